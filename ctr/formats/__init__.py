@@ -1,0 +1,1 @@
+"""Trees and schemes from and to files, dictionaries and graphs."""

@@ -1,0 +1,54 @@
+"""Model a program's runtime against the size of its input, and predict larger sizes.
+
+>>> model = fit([10, 20, 40, 80], [0.5, 2, 8, 32])
+>>> model.text()
+'0.005 * p^2'
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fitting.annealer import Schedule as Schedule
+    from fitting.curve import Curve as Curve
+    from fitting.errors import InputError as InputError
+    from fitting.families import FAMILIES as FAMILIES
+    from fitting.family import Belief as Belief
+    from fitting.family import Family as Family
+    from fitting.family import Parameter as Parameter
+    from fitting.fitter import fit as fit
+    from fitting.metrics import METRICS as METRICS
+    from fitting.metrics import Metric as Metric
+    from fitting.model import Model as Model
+    from fitting.series import Series as Series
+    from fitting.storage import from_dict as from_dict
+    from fitting.storage import load as load
+
+# Names are imported on first use, so that `python -m fitting --help` needs neither NumPy nor SciPy.
+_HOMES = {
+    "FAMILIES": "families",
+    "METRICS": "metrics",
+    "Belief": "family",
+    "Curve": "curve",
+    "Family": "family",
+    "InputError": "errors",
+    "Metric": "metrics",
+    "Model": "model",
+    "Parameter": "family",
+    "Schedule": "annealer",
+    "Series": "series",
+    "fit": "fitter",
+    "from_dict": "storage",
+    "load": "storage",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fitting' has no attribute {name!r}")
+    return getattr(import_module(f"fitting.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,127 @@
+"""What all the hypotheses together, each weighted by its evidence, say about a run at any size."""
+
+import numpy as np
+from scipy.special import log_ndtr, ndtr, ndtri, softmax
+
+from fitting.curve import Curve
+from fitting.evidence import DRIFTS, LEAST_TIMING_NOISE, Evidence
+from fitting.family import Family
+from fitting.series import Flags, Floats, Series
+
+_KEPT = 2000
+_SAMPLED = 300
+_SIZES_AT_ONCE = 256
+# Drift that sets in only beyond the measurements, such as the next cache level, leaves no trace in them.
+_UNSEEN_DRIFT = 0.06
+# Beyond this growth in ln time, doubt about the rate is a factor on the growth rather than a term added to it.
+_LINEAR_GROWTH = 8.0
+
+
+class Forecast:
+    """A mixture of normal distributions of the log time. It depends on the runs and the families alone."""
+
+    def __init__(self, families: tuple[Family, ...], series: Series) -> None:
+        self.evidence = evidence = Evidence(families, series)
+        bounds = series.where(series.timed_out)
+        # A bound can overturn the ranking, so the unlikely hypotheses stay until the first few have been heard.
+        kept = np.argsort(-evidence.log_weights, axis=None)[: None if len(bounds) else _KEPT]
+        self._form, drift, noise = np.unravel_index(kept, evidence.log_weights.shape)
+        self._drift, self._noise = DRIFTS[drift], evidence.noises[self._form, noise]
+        self._log_weights = evidence.log_weights.ravel()[kept]
+        # One more coefficient, on which the finished runs have no bearing: the drift outside their range
+        means, roots = evidence.coefficients(self._form, drift, noise)
+        self._means, self._roots = np.pad(means, ((0, 0), (0, 1))), np.pad(roots, ((0, 0), (0, 1), (0, 1)))
+        self._roots[:, -1, -1] = 1
+        for run in np.lexsort((-bounds.times, bounds.sizes)):
+            self._observe_bound(bounds.sizes[run], np.log(bounds.times[run]))
+            self._keep(np.argsort(-self._log_weights)[: max(_KEPT, len(self._form) // 3)])
+
+        weights = softmax(self._log_weights)
+        self._form_weights = np.bincount(self._form, weights, minlength=len(evidence.forms))
+        drawn = np.searchsorted(weights.cumsum(), (np.arange(_SAMPLED) + 0.5) / _SAMPLED)
+        rows, counts = np.unique(drawn, return_counts=True)
+        self._keep(rows)
+        self._log_weights = np.log(counts / _SAMPLED)
+
+    def ranking(self) -> list[tuple[float, Curve]]:
+        """Each family's probability and likeliest curve, the most probable first."""
+        forms = self.evidence.forms
+        shares = np.bincount(forms.family_index, self._form_weights, minlength=len(forms.families))
+        return [
+            (float(shares[index]), forms.curve(self._likeliest_forms(index)[0]))
+            for index in np.argsort(-shares, kind="stable")
+        ]
+
+    def hints(self, family: Family) -> list[tuple[Floats, Flags]]:
+        """The family's points of search, likeliest first, each with the axes on which it has a round value."""
+        forms = self.evidence.forms
+        rows = self._likeliest_forms(forms.families.index(family))[:8]
+        return [(forms.point(row), forms.spreads[row, 2 : 2 + len(family.parameters)] == 0) for row in rows]
+
+    def log_quantile(self, sizes: Floats, probability: float) -> Floats:
+        """The log time that a run at each of `sizes` stays below with this probability."""
+        parts = np.array_split(sizes, len(sizes) // _SIZES_AT_ONCE + 1)
+        with np.errstate(all="ignore"):
+            return np.concatenate([self._log_quantile(part, probability) for part in parts])
+
+    def _log_quantile(self, sizes: Floats, probability: float) -> Floats:
+        means, loads, noise = self._predict(sizes)
+        last = self.evidence.points.log_times[-1]
+        spreads = np.sqrt(np.square(loads).sum(axis=-1) + noise[:, None]) / np.hypot(_LINEAR_GROWTH, means - last)
+        means = np.arcsinh((means - last) / _LINEAR_GROWTH)
+        each = means + ndtri(probability) * spreads
+        low, high, weights = each.min(axis=0), each.max(axis=0), np.exp(self._log_weights)
+        for _ in range(44):
+            middle = (low + high) / 2
+            below = weights @ ndtr((middle - means) / spreads) < probability
+            low, high = np.where(below, middle, low), np.where(below, high, middle)
+        return last + _LINEAR_GROWTH * np.sinh((low + high) / 2)
+
+    def _likeliest_forms(self, family_index: int) -> np.ndarray:
+        rows = np.flatnonzero(self.evidence.forms.family_index == family_index)
+        return rows[np.lexsort((-self.evidence.log_weights[rows].max(axis=(1, 2)), -self._form_weights[rows]))]
+
+    def _predict(self, sizes: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each hypothesis's mean log times, their loads on its independent unknowns, and one run's own variance."""
+        points = self.evidence.points
+        distinct, index = np.unique(self._form, return_inverse=True)
+        forms = self.evidence.forms.take(distinct)
+        predicted, slopes = forms.linearised(np.r_[sizes, points.sizes[[0, -1]]])
+        nearest_end = np.where(sizes < points.sizes[0], predicted[:, -2:-1], predicted[:, -1:])
+        predicted, slopes = predicted[:, :-2], slopes[:, :-2]
+
+        distance = np.abs(np.log(sizes / np.clip(sizes, points.sizes[0], points.sizes[-1])))
+        # The slope wanders at first, but does not keep straying for ever.
+        reach = np.maximum(np.abs(predicted - nearest_end), distance) * np.sqrt(distance / (3 + 3 * distance))
+        noise = self._noise**2 + points.run_variance
+        unseen = _UNSEEN_DRIFT * np.minimum(1, np.sqrt(noise) / LEAST_TIMING_NOISE)
+        effects = np.concatenate(
+            [
+                slopes[index],
+                self._drift[:, None, None] * points.drift_basis(sizes),
+                (np.hypot(self._drift, unseen)[:, None] * reach[index])[..., None],
+            ],
+            axis=-1,
+        )
+        origin = predicted - (slopes @ forms.deviations[..., None])[..., 0]
+        return origin[index] + (effects @ self._means[..., None])[..., 0], effects @ self._roots, noise
+
+    def _observe_bound(self, size: float, log_time: float) -> None:
+        """Learn that a run took at least this long: cut each normal distribution there, and match its moments."""
+        means, loads, noise = self._predict(np.array([size]))
+        loads = loads[:, 0]
+        explained = np.square(loads).sum(axis=1)
+        variance = explained + noise
+        margin = np.clip((means[:, 0] - log_time) / np.sqrt(variance), -1e3, 1e3)
+        log_chance = log_ndtr(margin)
+        hazard = np.exp(-0.5 * (margin**2 + np.log(2 * np.pi)) - log_chance)
+        shift = (self._roots @ loads[..., None])[..., 0]
+        narrowing = np.clip(hazard * (hazard + margin), 0, 1) / variance
+        root_narrowing = narrowing / (1 + np.sqrt(np.maximum(1 - narrowing * explained, 0)))
+        self._log_weights = self._log_weights + log_chance
+        self._means += shift * (hazard / np.sqrt(variance))[:, None]
+        self._roots -= (root_narrowing[:, None] * shift)[:, :, None] * loads[:, None, :]
+
+    def _keep(self, rows: np.ndarray) -> None:
+        self._form, self._drift, self._noise = self._form[rows], self._drift[rows], self._noise[rows]
+        self._log_weights, self._means, self._roots = self._log_weights[rows], self._means[rows], self._roots[rows]

@@ -1,0 +1,131 @@
+"""Forms: the simple hypotheses that a family's prior is made of.
+
+A form takes one `Belief` for each parameter and one for c0, as in "p^2, no logarithm, a small c0". Its coefficients
+are written as deviations from the believed values, in units of their spreads: the level, c0, then the parameters.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from fitting.curve import Curve
+from fitting.family import Belief, Family
+from fitting.series import Floats
+
+_NO_OFFSET = -1e4
+# ln(c0 / the shortest time): no fixed cost to speak of, a small one, or one that dominates the small sizes.
+_OFFSETS = (Belief(35, _NO_OFFSET), Belief(35, -2.0, 1.1), Belief(30, -0.35, 0.4))
+# ln(c1 * g / the time) at the largest size
+_LEVEL = Belief(1, 0.0, 1.2)
+_STEP = 1e-6
+
+
+@dataclass(frozen=True)
+class Forms:
+    """A table with one form a row. `size` is the largest size measured."""
+
+    families: tuple[Family, ...]
+    size: float
+    family_index: np.ndarray
+    log_prior: Floats
+    believed: Floats
+    spreads: Floats
+    deviations: Floats
+
+    @classmethod
+    def of(cls, families: tuple[Family, ...], sizes: Floats, log_times: Floats) -> "Forms":
+        width = max(len(family.parameters) for family in families)
+        indices, log_priors, rows = [], [], []
+        for index, family in enumerate(families):
+            axes = [(_LEVEL,), _OFFSETS if family.has_offset else _OFFSETS[:1]]
+            axes += [parameter.beliefs for parameter in family.parameters]
+            axes += [(Belief(1, 0),)] * (width - len(family.parameters))
+            table = np.array(list(product(*axes)), dtype=float)
+            weights = table[..., 0].prod(axis=1)
+            indices.append(np.full(len(table), index))
+            log_priors.append(np.log(family.weight * weights / weights.sum()))
+            rows.append(table)
+        _, believed, spreads = np.concatenate(rows).transpose(2, 0, 1)
+        believed[:, :2] += log_times[-1], log_times.min()
+        index_column, log_prior = np.concatenate(indices), np.concatenate(log_priors)
+        return cls(families, float(sizes[-1]), index_column, log_prior, believed, spreads, np.zeros(believed.shape))
+
+    def __len__(self) -> int:
+        return len(self.log_prior)
+
+    def take(self, rows: np.ndarray) -> "Forms":
+        columns = (self.family_index, self.log_prior, self.believed, self.spreads, self.deviations)
+        return Forms(self.families, self.size, *(column[rows] for column in columns))
+
+    def __add__(self, other: "Forms") -> "Forms":
+        names = ("family_index", "log_prior", "believed", "spreads", "deviations")
+        return replace(self, **{name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in names})
+
+    def point(self, row: int) -> Floats:
+        """Where the form lies along its family's parameters."""
+        count = len(self.families[self.family_index[row]].parameters)
+        return (self.believed + self.spreads * self.deviations)[row, 2 : 2 + count]
+
+    def curve(self, row: int) -> Curve:
+        family, point = self.families[self.family_index[row]], self.point(row)
+        level, log_c0 = (self.believed + self.spreads * self.deviations)[row, :2]
+        log_c1 = level - family.log_growth_at(point, self.size, np.array([self.size]))[0]
+        shape = {name: float(value) for name, value in family.shape(point, self.size).items()}
+        return Curve(family, float(np.exp(log_c0)), float(log_c1), shape)
+
+    def log_growth(self, values: Floats, sizes: Floats) -> Floats:
+        """ln g of each form, for coefficients `values` of shape (..., forms, coefficients)."""
+        result = np.empty((*values.shape[:-1], len(sizes)))
+        for index, family in enumerate(self.families):
+            rows = self.family_index == index
+            if rows.any():
+                points = values[..., rows, 2 : 2 + len(family.parameters)]
+                result[..., rows, :] = family.log_growth_at(points, self.size, sizes)
+        return np.where(np.isnan(result), 1e100, np.clip(result, -1e100, 1e100))
+
+    def linearised(self, sizes: Floats) -> tuple[Floats, Floats]:
+        """The log times (forms, sizes), and their derivatives by the deviations (forms, sizes, coefficients)."""
+        count = self.believed.shape[1]
+        nudges = _STEP * np.eye(count)[1:, None, :]
+        nudges[0] = 0
+        values = self.believed + self.spreads * (self.deviations + nudges)
+        growth = self.log_growth(values, np.append(sizes, self.size))
+        terms = values[0, :, :1] + growth[..., :-1] - growth[..., -1:]
+        log_c0 = np.where(self.believed[:, 1:2] < _NO_OFFSET / 2, -np.inf, values[0, :, 1:2])
+        log_times = np.logaddexp(log_c0, terms[0])
+        share = np.exp(terms[0] - log_times)
+        slopes = [share * self.spreads[:, :1], (1 - share) * self.spreads[:, 1:2]]
+        return log_times, np.stack([*slopes, *(share * (terms[1:] - terms[0]) / _STEP)], axis=-1)
+
+    def fitted(
+        self, sizes: Floats, log_times: Floats, weights: Floats, is_bound: np.ndarray, least_noise: float, steps: int
+    ) -> tuple["Forms", Floats]:
+        """Each form at its most probable coefficients, by Gauss-Newton, and its root-mean-square error there."""
+        current, best = self, self.deviations.copy()
+        best_score, best_error = np.full(len(self), np.inf), np.full(len(self), np.inf)
+        count = np.count_nonzero(~is_bound)
+        identity = np.eye(best.shape[1])
+        for _ in range(steps):
+            predicted, slopes = current.linearised(sizes)
+            counted = weights * (~is_bound | (predicted < log_times))
+            errors = np.clip(log_times - predicted, -1e3, 1e3) * counted
+            slopes = np.clip(slopes, -1e4, 1e4) * counted[..., None]
+            squares = np.square(errors).sum(axis=1) / count
+            variance = squares + least_noise**2
+            score = count * np.log(variance) + np.square(current.deviations).sum(axis=1)
+            better = score < best_score
+            best[better], best_score[better] = current.deviations[better], score[better]
+            best_error[better] = np.sqrt(squares[better])
+
+            transposed = slopes.transpose(0, 2, 1)
+            normal = transposed @ slopes
+            # The second term keeps the system regular when there are more coefficients than points.
+            normal += variance[:, None, None] * identity + 1e-15 * normal * identity
+            pull = transposed @ errors[..., None] - (variance[:, None] * current.deviations)[..., None]
+            step = np.linalg.solve(normal, pull)[..., 0]
+            longest = np.abs(step).max(axis=1, keepdims=True)
+            if longest.max() < 1e-11:
+                break
+            current = replace(current, deviations=current.deviations + step / np.maximum(longest, 1))
+        return replace(self, deviations=best), best_error

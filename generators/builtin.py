@@ -1,0 +1,72 @@
+"""The built-in families. Each is written as a user's own would be."""
+
+from functools import partial
+from typing import Annotated, Literal
+
+from numpy.random import Generator
+
+from generators.constructors import Constructor, Part, loop, tape
+from generators.unfold import MAX_CALLS
+from generators.values import draw
+
+Count = Annotated[int, range(1, MAX_CALLS + 1)]
+Balance = Literal["even", "shrinking-remainder", "shrinking-both", "shrinking-prefix"]
+
+
+def sequence(depth: Count = 9, balance: Balance = "even", k: float = 1) -> Constructor:
+    """A routine that calls itself, `depth` calls in all. A shrinking tape is 5 * k per call below."""
+
+    def shrinking(index: int) -> float:
+        return round((depth - 1 - index) * 5 * k, 9)
+
+    prefix = shrinking if balance in ("shrinking-prefix", "shrinking-both") else 5
+    remainder = shrinking if balance in ("shrinking-remainder", "shrinking-both") else 5
+    last = Constructor(tape=10, cost=10, checkpoint=10, result=10)
+    if depth == 1:
+        return last
+    return Constructor(
+        tape=prefix, cost=10, checkpoint=10, result=10, middle=last, right=tape(remainder), repeat=depth - 1
+    )
+
+
+def fork(
+    depth: Count = 8, width: Count = 4, balance: Balance = "even", k: float = 1, remainder: float = 0
+) -> Constructor:
+    """A root that calls the sequence `width` times and then records `remainder` more."""
+    calls = loop(sequence(depth, balance, k), tape(5), times=width)
+    return Constructor(tape=5, cost=10, middle=calls, right=tape(remainder))
+
+
+def balanced(depth: Annotated[int, range(1, 10_001)] = 4, width: Count = 2) -> Constructor:
+    """A tree of `depth` levels in which every call but the leaves makes `width` calls."""
+    level = Constructor(tape=10, cost=10, checkpoint=10, result=10)
+    for _ in range(depth - 1):
+        level = Constructor(tape=5, cost=10, checkpoint=10, result=10, middle=loop(level, tape(5), times=width))
+    return level
+
+
+def random(rng: Generator, calls: Count = 100) -> Constructor:
+    """Each of `calls` calls hangs under any earlier one, with uniformly drawn sizes and costs."""
+    size, cost = draw("integers", 0, 101), draw("integers", 1, 101)
+    checkpoint, result = draw("integers", 1, 41), draw("integers", 1, 21)
+    routine = partial(Constructor, tape=size, cost=cost, checkpoint=checkpoint, result=result)
+    callers = rng.integers(range(1, calls)).tolist()
+    bodies: dict[int, list[Part]] = {caller: [] for caller in [0, *callers]}
+    leaf, between = routine(), tape(size)
+    for callee, caller in enumerate(callers, 1):
+        bodies[caller] += routine(middle=bodies[callee]) if callee in bodies else leaf, between
+    return routine(middle=bodies[0])
+
+
+def timestepping(steps: Count = 10, newton: Count = 3, krylov: Count = 5, state: Count = 100) -> Constructor:
+    """Time steps around Newton around a Krylov solver, with iteration counts drawn around their means."""
+
+    def routine(name: str, vectors: int, *body: Part) -> Constructor:
+        size = vectors * state
+        return Constructor(name, tape=size, cost=size, checkpoint=2 * state, result=state, middle=body)
+
+    iteration = routine("matvec", 4), routine("precondition", 6), tape(3 * state)
+    solve = routine("solve", 1, loop(*iteration, times=lambda rng: 1 + rng.poisson(krylov - 1)), tape(state))
+    update = routine("newton", 1, routine("residual", 12), routine("jacobian", 30), solve, tape(2 * state))
+    step = routine("step", 1, loop(update, times=lambda rng: 1 + rng.poisson(newton - 1)), tape(state))
+    return routine("main", 1, loop(step, times=steps), tape(state))

@@ -1,0 +1,150 @@
+"""Unfold and contract constructors into a call tree, in one walk in call order."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from generators.blueprint import Blueprint, draw_up, whole
+from generators.constructors import Constructor
+from generators.errors import GeneratorError
+from generators.values import Number
+
+MAX_CALLS = 2_000_000
+# Contracted vertices add no call, so they need a limit of their own.
+_VERTICES_PER_CALL = 20
+
+
+@dataclass(slots=True)
+class _Call:
+    name: str | None
+    caller: _Call | None
+    depth: int
+    tape: list[Number]
+    cost: Number = 0
+    checkpoint: Number = 0
+    result: Number | None = None
+    id: str = ""
+
+
+def generate(root: Constructor, seed: int | np.random.Generator = 0, *, max_calls: int = MAX_CALLS) -> nx.DiGraph:
+    """The call tree that `root` unfolds into, as a graph that `ctr.solve` takes as it is.
+
+    Calls are numbered by name in call order (`step1`, `step2`, ...), the unnamed ones as `s1`, `s2`, ...
+    """
+    with collector_paused():
+        return as_graph(list_calls(root, seed, max_calls))
+
+
+def list_calls(root: Constructor, seed: int | np.random.Generator, max_calls: int = MAX_CALLS) -> list[dict[str, Any]]:
+    """The calls as a tree file lists them."""
+    if not isinstance(root, Constructor):
+        raise GeneratorError(f"the root must be a Constructor, got {type(root).__name__}")
+    return _entries(_unfold(draw_up(root, np.random.default_rng(seed)), max_calls))
+
+
+def as_graph(entries: list[dict[str, Any]]) -> nx.DiGraph:
+    graph = nx.DiGraph()
+    graph.add_nodes_from(entry["id"] for entry in entries)
+    graph.add_edges_from((entry["parent"], entry["id"]) for entry in entries[1:])
+    for entry, (_, fields) in zip(entries, graph.nodes(data=True), strict=True):
+        fields |= entry
+        del fields["id"]
+        fields.pop("parent", None)
+    return graph
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Millions of small objects, none of them garbage, would keep the collector busy for half of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _unfold(root: Blueprint, max_calls: int) -> list[_Call]:
+    calls: list[_Call] = []
+    vertices, max_vertices = 0, _VERTICES_PER_CALL * max_calls
+
+    def check_room(more_vertices: int, more_calls: int) -> None:
+        if len(calls) + more_calls > max_calls:
+            raise GeneratorError(f"the tree would have more than {max_calls:,} calls")
+        if vertices + more_vertices > max_vertices:
+            raise GeneratorError(f"the tree would have more than {max_vertices:,} vertices before contraction")
+
+    check_room(root.vertices, root.callees + 1)
+    # (blueprint, whether its edge is contracted, the call that the edge leaves, repeat index, copies left or 0 if new)
+    stack: list[tuple[Blueprint, bool, _Call | None, int, int]] = [(root, False, None, 0, 0)]
+    while stack:
+        blueprint, contracted, call, index, copies = stack.pop()
+        depth = 0 if call is None else call.depth + (not contracted)
+        try:
+            if not copies and (repeat := blueprint.repeat) is not None:
+                copies, index = (whole(repeat(depth, index)) if callable(repeat) else repeat), 0
+                if not copies:
+                    continue
+                more_vertices, more_calls = blueprint.size(copies)
+                check_room(more_vertices, more_calls + (not contracted))
+            tape, cost, checkpoint, result = blueprint.values
+            if call is None or not contracted:
+                if call is not None:
+                    call.tape.append(0)
+                call = _Call(blueprint.constructor.name, call, depth, [0])
+                calls.append(call)
+            call.tape[-1] += tape(depth, index) if callable(tape) else tape
+            call.cost += cost(depth, index) if callable(cost) else cost
+            call.checkpoint += checkpoint(depth, index) if callable(checkpoint) else checkpoint
+            if result is not None:
+                call.result = (call.result or 0) + (result(depth, index) if callable(result) else result)
+        except GeneratorError as error:
+            raise GeneratorError(f"in {blueprint.constructor!r} at depth {depth}: {error}") from None
+        vertices += 1
+        check_room(0, 0)
+
+        for target, mark in reversed(blueprint.right):
+            stack.append((target, mark, call, index, 0))
+        if copies > 1:
+            stack.append((blueprint, blueprint.constructor.contract_repeats, call, index + 1, copies - 1))
+        else:
+            for target, mark in reversed(blueprint.middle):
+                stack.append((target, mark, call, index, 0))
+        for target, mark in reversed(blueprint.left):
+            stack.append((target, mark, call, index, 0))
+    if not calls:
+        raise GeneratorError("the root's repeat count is 0, so there is no call")
+    return calls
+
+
+def _entries(calls: list[_Call]) -> list[dict[str, Any]]:
+    entries = []
+    numbers: dict[str, int] = {}
+    for call in calls:
+        stem = call.name or "s"
+        if stem[-1] in "_0123456789":  # or else the first `f1` and the eleventh `f` would share an id
+            stem += "_"
+        number = numbers[stem] = numbers.get(stem, 0) + 1
+        call.id = f"{stem}{number}"
+        entry = {"id": call.id, "tape": list(map(_plain, call.tape)), "cost": _plain(call.cost)}
+        if call.name:
+            entry["name"] = call.name
+        if call.caller is not None:
+            entry["parent"] = call.caller.id
+            entry["checkpoint"] = _plain(call.checkpoint)
+            if call.result is not None:
+                entry["result"] = _plain(call.result)
+        entries.append(entry)
+    return entries
+
+
+def _plain(number: Number) -> float:
+    return number if isinstance(number, int) else float(number)

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fitting.analysis import Analysis as Analysis
     from fitting.annealer import Schedule as Schedule
     from fitting.curve import Curve as Curve
     from fitting.errors import InputError as InputError
@@ -20,14 +21,19 @@ if TYPE_CHECKING:
     from fitting.metrics import METRICS as METRICS
     from fitting.metrics import Metric as Metric
     from fitting.model import Model as Model
+    from fitting.readers import read as read
+    from fitting.report import write_report as write_report
     from fitting.series import Series as Series
     from fitting.storage import from_dict as from_dict
     from fitting.storage import load as load
+    from fitting.validation import Validation as Validation
+    from fitting.validation import validate as validate
 
 # Names are imported on first use, so that `python -m fitting --help` needs neither NumPy nor SciPy.
 _HOMES = {
     "FAMILIES": "families",
     "METRICS": "metrics",
+    "Analysis": "analysis",
     "Belief": "family",
     "Curve": "curve",
     "Family": "family",
@@ -37,9 +43,13 @@ _HOMES = {
     "Parameter": "family",
     "Schedule": "annealer",
     "Series": "series",
+    "Validation": "validation",
     "fit": "fitter",
     "from_dict": "storage",
     "load": "storage",
+    "read": "readers",
+    "validate": "validation",
+    "write_report": "report",
 }
 __all__ = list(_HOMES)
 

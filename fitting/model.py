@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fitting import display
 from fitting.annealer import Schedule
 from fitting.curve import Curve
 from fitting.errors import InputError
@@ -16,6 +17,9 @@ from fitting.family import Family
 from fitting.forecast import Forecast
 from fitting.metrics import Metric, evaluate
 from fitting.series import Flags, Floats, Series, positive
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _LARGEST_SIZE = 1e18
 
@@ -73,6 +77,11 @@ class Model:
         """Every metric over the finished runs that the fit rests on."""
         runs = self.used.finished
         return self.score(runs.sizes, runs.times)
+
+    @property
+    def notes(self) -> list[str]:
+        """What a user should know about the runs, in sentences."""
+        return display.notes(self)
 
     def score(self, sizes: ArrayLike, times: ArrayLike) -> dict[str, float]:
         """Every metric over other measurements."""
@@ -135,6 +144,14 @@ class Model:
     def latex(self) -> str:
         return self.curve.latex()
 
+    def plot(
+        self, axes: "Axes | None" = None, held_out: Series | None = None, until: float | None = None, level: float = 0.9
+    ) -> "Axes":
+        """Draw the runs, the formula and its interval, as far as the runs go or `until` a larger size."""
+        from fitting.plots import plot_model
+
+        return plot_model(self, axes, held_out, until, level)
+
     def to_dict(self) -> dict[str, Any]:
         from fitting.storage import to_dict
 
@@ -150,6 +167,12 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model {self.family}: {self.text()}>"
+
+    def _repr_latex_(self) -> str:
+        return f"$t(p) = {self.latex()}$"
+
+    def _repr_markdown_(self) -> str:
+        return display.markdown(self)
 
     @cached_property
     def _forecast(self) -> Forecast:

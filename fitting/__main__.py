@@ -1,0 +1,3 @@
+from fitting.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,133 @@
+"""All that the command says about one series, as text and as JSON."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fitting.display import Table, aligned, candidate_table, listed, metric_table, percent, printable, size_text
+from fitting.model import Model
+from fitting.notation import from_logarithm, number
+from fitting.storage import finite
+from fitting.validation import Validation
+
+
+@dataclass(frozen=True)
+class Analysis:
+    name: str
+    model: Model
+    validation: Validation | None = None
+    predict: tuple[float, ...] = ()
+    budget: float | None = None
+    level: float = 0.9
+    skipped_lines: tuple[int, ...] = ()
+
+    @property
+    def notes(self) -> list[str]:
+        skipped = f"Runs that failed or have no time were left out: line {listed(self.skipped_lines)}."
+        return self.model.notes + [skipped] * bool(self.skipped_lines)
+
+    def text(self) -> str:
+        title = f"{printable(self.name)}: " if self.name else ""
+        blocks = [[f"{title}t(p) = {self.model.text()}", *self.notes], *self.model_blocks(), *self.outcome_blocks()]
+        return "\n\n".join("\n".join(block) for block in blocks)
+
+    def model_blocks(self) -> list[list[str]]:
+        columns = {"training": self.model.metrics}
+        if self.validation and self.validation.metrics:
+            columns["held out"] = self.validation.metrics
+        return [aligned(candidate_table(self.model)), aligned(metric_table(self.model, columns))]
+
+    def outcome_blocks(self) -> list[list[str]]:
+        blocks = []
+        if self.validation:
+            blocks.append(self._held_out_lines(self.validation) + aligned(self._robustness_table(self.validation)))
+        if self.predict:
+            blocks.append(aligned(self._prediction_table()))
+        if self.budget is not None:
+            typical, safe = (_size_limit(self.model.largest_size(self.budget, level)) for level in (None, self.level))
+            safely = f"by the upper end of the {percent(self.level)} interval"
+            blocks.append([f"Largest size within {number(self.budget, 10)}: {typical}; {safely}: {safe}"])
+        return blocks
+
+    def to_dict(self) -> dict[str, Any]:
+        """A number that is infinite or undefined is null."""
+        model = self.model
+        low, high = model.interval(self.predict, self.level)
+        document = {
+            "name": self.name,
+            **_formula(model),
+            "metric": model.settings.metric.name,
+            "metrics": _finite_values(model.metrics),
+            "candidates": [
+                {"family": entry.family, "probability": entry.probability, "formula": entry.curve.text()}
+                for entry in model.candidates
+            ],
+            "outliers": np.unique(model.runs.sizes[model.outliers]).tolist(),
+            "start_up": np.unique(model.runs.sizes[model.start_up]).tolist(),
+            "timed_out_runs": int(model.runs.timed_out.sum()),
+            "skipped_lines": list(self.skipped_lines),
+            "notes": self.notes,
+            "level": self.level,
+            "predictions": [
+                _finite_values(dict(zip(("size", "time", "low", "high", "log10_time"), row, strict=True)))
+                for row in zip(
+                    self.predict, model.predict(self.predict), low, high, model.curve.log10(self.predict), strict=True
+                )
+            ],
+        }
+        if self.budget is not None:
+            typical, safe = model.largest_size(self.budget), model.largest_size(self.budget, self.level)
+            document["budget"] = _finite_values({"time": self.budget, "largest_size": typical, "safe_size": safe})
+        if self.validation:
+            document["held_out"] = {
+                "runs": len(self.validation.runs),
+                "error": finite(self.validation.error),
+                "coverage": finite(self.validation.coverage),
+                "contradicted_bounds": self.validation.contradicted_bounds,
+                "metrics": _finite_values(self.validation.metrics),
+                "robust": _formula(self.validation.robust),
+            }
+        return document
+
+    def _held_out_lines(self, validation: Validation) -> list[str]:
+        lines, interval = [], f"the {percent(self.level)} interval"
+        if finished := len(validation.runs.finished):
+            factor = from_logarithm(validation.error * math.log(10))
+            covered = round(validation.coverage * finished)
+            lines.append(
+                f"Held out: off by a factor of {factor} on average; {covered} of {finished} within {interval}."
+            )
+        if validation.contradicted_bounds:
+            lines.append(f"Held-out time-outs above {interval}: {validation.contradicted_bounds}.")
+        return lines
+
+    def _robustness_table(self, validation: Validation) -> Table:
+        before, after = self.model.coefficients, validation.robust.coefficients
+        rows = [[name, number(before[name]), number(after[name])] for name in before]
+        return [["robustness", "training", "all runs"], *rows]
+
+    def _prediction_table(self) -> Table:
+        low, high = self.model.interval(self.predict, self.level)
+        times, logs = self.model.predict(self.predict), self.model.curve.log10(self.predict) * math.log(10)
+        rows = [
+            [size_text(size), number(time) if time < math.inf else from_logarithm(log), f"{number(a)} to {number(b)}"]
+            for size, time, log, a, b in zip(self.predict, times, logs, low, high, strict=True)
+        ]
+        return [["p", "time", f"{percent(self.level)} interval"], *rows]
+
+
+def _size_limit(size: float) -> str:
+    if size in (0, math.inf):
+        return "no limit" if size else "none"
+    return str(math.floor(size)) if size >= 1000 else number(math.floor(size * 100) / 100, 5)
+
+
+def _formula(model: Model) -> dict[str, Any]:
+    coefficients = _finite_values(model.coefficients)
+    return {"family": model.family, "formula": model.text(), "latex": model.latex(), "coefficients": coefficients}
+
+
+def _finite_values(values: dict[str, float]) -> dict[str, float | None]:
+    return {name: finite(value) for name, value in values.items()}

@@ -1,0 +1,165 @@
+"""`python -m fitting`. It uses argparse because `--predict` takes any number of values."""
+
+import argparse
+import json
+import math
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NoReturn
+
+import fitting
+from fitting.display import printable
+from fitting.errors import InputError
+
+if TYPE_CHECKING:
+    from fitting.analysis import Analysis
+    from fitting.readers.runs import Group
+
+_SCHEDULE = {
+    "chains": int,
+    "temperatures": int,
+    "steps_per_temperature": int,
+    "first_temperature": float,
+    "last_temperature": float,
+    "backtrack_after": int,
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        _run(_parser().parse_args(arguments))
+    except InputError as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except BrokenPipeError:
+        return 1
+    except OSError as error:
+        print(f"Error: {printable(str(error.filename or 'output'))}: {error.strerror}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _run(options: argparse.Namespace) -> None:
+    groups = fitting.read(
+        options.file, size=options.size, time=options.time, group=options.group, timed_out=options.timed_out
+    )
+    for name in options.only or ():
+        if name not in groups:
+            raise InputError(f"{options.file}: no series is named {name!r}; there are {', '.join(map(repr, groups))}")
+    analyses, unfitted = [], {}
+    for name in dict.fromkeys(options.only or groups):
+        group = groups[name].holding_out_above(options.hold_out_above)
+        try:
+            group.training.check_enough_sizes()
+        except InputError as error:
+            # A solver that never finished must not hide the models of the others.
+            unfitted[name] = f"{group.place}: {error}" + (f", in {name!r}" if name else "")
+        else:
+            analyses.append(_analyse(name, group, options))
+    if not analyses:
+        raise InputError(f"{options.file}: {next(iter(unfitted.values()))}")
+
+    if options.report:
+        fitting.write_report(analyses, options.report)
+    if options.json:
+        document = {"format": "fitting-result/1", "series": [entry.to_dict() for entry in analyses]}
+        print(json.dumps(document | {"unfitted": unfitted}, indent=2, allow_nan=False))
+    else:
+        print(f"\n\n{'-' * 40}\n".join(entry.text() for entry in analyses))
+    for cause in unfitted.values():
+        print(printable(f"Not fitted: {options.file}: {cause}"), file=sys.stderr)
+
+
+def _analyse(name: str, group: "Group", options: argparse.Namespace) -> "Analysis":
+    training, held_out = group.training, group.held_out
+    model = fitting.fit(
+        training.sizes,
+        training.times,
+        options.family or "auto",
+        options.metric,
+        options.seed,
+        timed_out=training.timed_out,
+        ranges=dict(options.range or ()),
+        schedule=fitting.Schedule(**{key: getattr(options, key) for key in _SCHEDULE if key in options}),
+    )
+    validation = None
+    if len(held_out):
+        validation = fitting.validate(
+            model, held_out.sizes, held_out.times, timed_out=held_out.timed_out, level=options.level
+        )
+    predict, skipped = tuple(options.predict or ()), tuple(group.skipped_lines)
+    return fitting.Analysis(name, model, validation, predict, options.budget, options.level, skipped)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see --help)")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="python -m fitting",
+        usage="%(prog)s FILE [options]",
+        description="Model runtime against size, and predict larger sizes.",
+    )
+    add = parser.add_argument
+    add("file", metavar="FILE", help="SimAnMo's ( p ; t ) lines, CSV, or Extra-P's text or JSON Lines")
+    families = (
+        "auto (default), constant, pol-log, exp, exp-pol, factorial or lin-log; repeat it to choose among several"
+    )
+    add("--family", action="append", metavar="F", help=families)
+    metrics = "what to minimise: relative (default), mape, rss or log; with one --family, nothing else is heeded"
+    add("--metric", metavar="M", help=metrics)
+    add("--predict", action="extend", nargs="+", type=_positive, metavar="P", help="sizes to predict")
+    add("--budget", type=_positive, metavar="TIME", help="find the largest size that takes at most this time")
+    add("--level", type=_level, default=0.9, help="of the intervals (default: 0.9)")
+    add("--json", action="store_true", help="print JSON")
+    add("--report", type=_pdf, metavar="OUT.pdf", help="write the fit, prediction, metrics and annealing history")
+
+    add = parser.add_argument_group("input").add_argument
+    add("--size", metavar="COLUMN", help="default: calls, size, p or n, or the first of two columns")
+    add("--time", metavar="COLUMN", help="default: seconds, time, runtime or t, or the second of two columns")
+    add("--group", action="extend", nargs="*", metavar="COLUMN", help="a model for each value (default: solver)")
+    add("--timed-out", metavar="COLUMN", help="true where the time is only a lower bound (default: timed_out)")
+    add("--only", action="extend", nargs="+", metavar="NAME", help="fit only these series")
+    add("--hold-out-above", type=_positive, default=math.inf, metavar="P", help="test on the larger sizes")
+
+    add = parser.add_argument_group("annealer").add_argument
+    add("--seed", type=int, default=0, metavar="N")
+    add("--range", action="append", type=_range, metavar="NAME=LOW:HIGH", help="limit a coefficient, as in i=1:3")
+    for name, kind in _SCHEDULE.items():
+        add(f"--{name.replace('_', '-')}", type=kind, default=argparse.SUPPRESS, metavar="N" if kind is int else "T")
+    return parser
+
+
+def _positive(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a positive number, not {text!r}")
+
+
+def _level(text: str) -> float:
+    if _positive(text) >= 1:
+        raise argparse.ArgumentTypeError(f"expected a number between 0 and 1, such as 0.9, not {text!r}")
+    return float(text)
+
+
+def _pdf(text: str) -> str:
+    # This also keeps `--report FILE` from replacing the measurements.
+    if not text.lower().endswith(".pdf"):
+        raise argparse.ArgumentTypeError(f"the report's name must end in .pdf, not {text!r}")
+    return text
+
+
+def _range(text: str) -> tuple[str, tuple[float, float]]:
+    name, _, limits = text.partition("=")
+    low, _, high = limits.partition(":")
+    try:
+        return name, (float(low), float(high or low))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected NAME=LOW:HIGH or NAME=VALUE, not {text!r}") from None

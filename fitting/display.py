@@ -1,0 +1,80 @@
+"""A model in words and tables."""
+
+import math
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from fitting.notation import number
+
+if TYPE_CHECKING:
+    from fitting.model import Model
+
+Table = list[list[str]]
+
+_METRIC_TITLES = {"rss": "RSS", "nrss": "nRSS", "anrss": "anRSS", "r2": "R^2", "rmse": "RMSE", "mape": "MAPE"}
+_MOST_LISTED = 8
+
+
+def printable(text: str) -> str:
+    """Control characters are escaped, so that a name from a file cannot drive a terminal."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def size_text(size: float) -> str:
+    return number(size, 10)
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.3g} %"
+
+
+def listed(values: Iterable[float]) -> str:
+    distinct = sorted(set(values))
+    more = f" and {len(distinct) - _MOST_LISTED} more" if len(distinct) > _MOST_LISTED else ""
+    return ", ".join(map(size_text, distinct[:_MOST_LISTED])) + more
+
+
+def notes(model: "Model") -> list[str]:
+    runs, found = model.runs, []
+    fate = "kept in this plain fit" if model.settings.plain else "set aside"
+    if model.start_up.any():
+        last = size_text(runs.sizes[model.start_up].max())
+        found.append(f"Start-up range up to p = {last}, which does not follow the larger sizes: {fate}.")
+    if model.outliers.any():
+        found.append(f"Outliers at p = {listed(runs.sizes[model.outliers])}: {fate}.")
+    if model.last_size_departs:
+        found.append("The largest size departs from the trend. It was kept; measure it again, and a larger one.")
+    if runs.timed_out.any():
+        found.append(f"Time-outs at p = {listed(runs.sizes[runs.timed_out])}: taken as lower bounds.")
+    if model.curve.c0 < 0:
+        found.append("c0 is negative, so the formula gives negative times at small sizes.")
+    return found
+
+
+def candidate_table(model: "Model") -> Table:
+    rows = [[entry.family, f"{100 * entry.probability:.1f} %", entry.curve.text()] for entry in model.candidates]
+    return [["family", "probability", "formula"], *rows]
+
+
+def metric_table(model: "Model", columns: dict[str, dict[str, float]]) -> Table:
+    """One row for each of the paper's metrics and the minimised one, and a column for each set of values."""
+    titles = {model.settings.metric.name: model.settings.metric.name} | _METRIC_TITLES
+    rows = [
+        [title, *("-" if math.isnan(values[name]) else number(values[name]) for values in columns.values())]
+        for name, title in titles.items()
+    ]
+    return [["metric", *columns], *rows]
+
+
+def aligned(table: Table) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in table]
+
+
+def markdown(model: "Model") -> str:
+    rows = [f"| {entry.family} | {entry.probability:.1%} | ${entry.curve.latex()}$ |" for entry in model.candidates]
+    runs = model.used.finished
+    quality = f"MAPE {percent(model.metrics['mape'])} over {len(runs)} runs"
+    span = f"from p = {size_text(runs.sizes.min())} to {size_text(runs.sizes.max())}."
+    table = "\n".join(["| family | probability | formula |", "| --- | ---: | --- |", *rows])
+    return "\n\n".join([f"$$t(p) = {model.latex()}$$", " ".join([quality, span, *model.notes]), table])

@@ -1,0 +1,51 @@
+"""Files of measurements. The kind of file is told from its first line, not from its name."""
+
+from collections.abc import Sequence
+from os import PathLike
+
+from fitting.errors import InputError
+from fitting.files import read_text
+from fitting.readers.extrap import KEYWORDS, read_extrap_json_lines, read_extrap_text
+from fitting.readers.runs import Group
+from fitting.readers.simanmo import read_simanmo
+from fitting.readers.table import Columns, read_table
+
+
+def read(
+    path: str | PathLike[str],
+    *,
+    size: str | None = None,
+    time: str | None = None,
+    group: str | Sequence[str] | None = None,
+    timed_out: str | None = None,
+) -> dict[str, Group]:
+    """The series in a SimAnMo, CSV or Extra-P file, by name; a file's only, unnamed series is under "".
+
+    The keywords name columns of a CSV file. `group` may be several columns, or `[]` to pool all the rows.
+    """
+    lines = read_text(path).split("\n")
+    columns = Columns(size, time, [group] if isinstance(group, str) else group, timed_out)
+    try:
+        groups = _read_lines(lines, columns)
+        if not any(group.runs for group in groups.values()):
+            raise InputError("no measurements found")
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return groups
+
+
+def _read_lines(lines: list[str], columns: Columns) -> dict[str, Group]:
+    first = next((line.strip() for line in lines if line.partition("#")[0].strip()), None)
+    if first is None:
+        return {}
+    if first.startswith("("):
+        reader = read_simanmo
+    elif first.startswith(("{", "[")):
+        reader = read_extrap_json_lines
+    elif first.split()[0].upper() in KEYWORDS[:2] or first.split()[0] in KEYWORDS:
+        reader = read_extrap_text
+    else:
+        return read_table(lines, columns)
+    if columns != Columns():
+        raise InputError("columns can be chosen only in a CSV file")
+    return reader(lines)

@@ -1,0 +1,182 @@
+"""What the workers do: build a tree, or solve one cell."""
+
+from __future__ import annotations
+
+import json
+import math
+import pickle
+import platform
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ctr
+import ctr.solvers
+from ctr.bounds import as_number, read_bound
+from ctr.errors import InputError, located
+from ctr.exact import read_number, to_ticks
+from ctr.reversal import measure
+from ctr.sweep.settings import split_solver
+from ctr.ties import group_calls
+
+_PACKAGES = ("call-tree-reversal", "highspy", "numba", "numpy", "pyomo", "scipy")
+
+
+class Recipe(NamedTuple):
+    family: str
+    parameters: tuple[tuple[str, Any], ...]
+    seed: int
+
+
+Source = Recipe | Path
+
+
+@dataclass(frozen=True)
+class BuiltTree:
+    packed: bytes
+    fingerprint: str
+    calls: int
+    split_peak: float
+    bounds: list[float]
+    """One for each place on the sweep's axis of tightness or bounds."""
+
+
+@dataclass(frozen=True)
+class BuildTree:
+    """Gives a BuiltTree, or the InputError for which the whole sweep is refused."""
+
+    source: Source
+    tightness: tuple[float, ...]
+    bounds: tuple[float | str, ...]
+    tie: str | None
+    seconds_allowed: float
+    memory_limit: int | None
+
+    def prepare(self) -> None:
+        if isinstance(self.source, Recipe):
+            _family(self.source.family)
+
+    def run(self) -> BuiltTree | InputError:
+        source = self.source
+        try:
+            if isinstance(source, Recipe):
+                tree = ctr.Tree.from_dict(_family(source.family).document(source.seed, **dict(source.parameters)))
+            else:
+                tree = ctr.load(source)
+            with located(source if isinstance(source, Path) else tree.description):
+                return self._survey(tree)
+        except InputError as error:
+            return error
+
+    def _survey(self, tree: ctr.Tree) -> BuiltTree:
+        # Packed before anything is cached on it, so that every solver starts from the same.
+        packed = zlib.compress(pickle.dumps(tree), level=1)
+        split_peak, _ = measure(tree, group_calls(tree, self.tie).all_split())
+
+        @cache
+        def least() -> int:
+            memory = ctr.least_memory(tree, self.tie, time_limit=self.seconds_allowed / 2)
+            if memory is None:
+                raise TimeoutError("the least memory with ties was not proven; raise tree_time_limit, or give bounds")
+            return to_ticks(read_number(memory), tree.memory_places)
+
+        # As `ctr.bound_at`, but honouring ties, and with one search for the least memory.
+        shares = (Fraction(read_number(tightness)) for tightness in self.tightness)
+        bounds = [tree.as_memory(math.floor((1 - share) * split_peak + share * least())) for share in shares]
+        bounds += [as_number(read_bound(bound, tree, lambda: split_peak, least)) for bound in self.bounds]
+        return BuiltTree(packed, tree.fingerprint, len(tree), tree.as_memory(split_peak), bounds)
+
+
+@dataclass(frozen=True)
+class SolveCell:
+    """Gives the solver's part of a row of the database."""
+
+    packed_tree: bytes
+    bound: float
+    solver: str
+    seed: int
+    tie: str | None
+    gap: float
+    time_limit: float
+    memory_limit: int | None
+
+    @property
+    def seconds_allowed(self) -> float:
+        """Solvers stop by themselves, and then need a moment to replay their best scheme."""
+        return 1.25 * self.time_limit + 5
+
+    def prepare(self) -> None:
+        _warm_up(split_solver(self.solver)[0])
+
+    def run(self) -> dict[str, Any]:
+        solver, result_checkpoints = split_solver(self.solver)
+        solution = ctr.solve(
+            pickle.loads(zlib.decompress(self.packed_tree)),
+            self.bound,
+            solver=solver,
+            result_checkpoints=result_checkpoints,
+            tie=self.tie,
+            time_limit=self.time_limit,
+            gap=self.gap,
+            seed=self.seed,
+            threads=1,
+        )
+        if solution.stopped == "interrupt":
+            raise KeyboardInterrupt
+        scheme = solution.scheme
+        exact = ("peak", "cost", "lower_bound", "extra_cost", "least_memory")
+        return {name: repr(value) for name in exact if (value := getattr(solution, name)) is not None} | {
+            "status": solution.status,
+            "gap": solution.gap,
+            "seconds": solution.seconds,
+            "build_seconds": solution.build_seconds,
+            "solve_seconds": solution.seconds - solution.build_seconds,
+            "timed_out": solution.stopped == "time limit",
+            "solver_used": solution.solver,
+            "scheme": scheme and json.dumps(scheme.to_dict()),
+            "joint_calls": scheme and len(scheme.joint),
+            "stored_results": scheme and len(scheme.results),
+            **_versions(solver),
+        }
+
+
+@dataclass(frozen=True)
+class ReadVersions:
+    """Asked of a worker, since a cluster may run other code than this machine."""
+
+    solvers: tuple[str, ...]
+    seconds_allowed: float = 600
+    memory_limit: int | None = None
+
+    def prepare(self) -> None:
+        pass
+
+    def run(self) -> dict[str, dict[str, str]]:
+        return {name: _versions(split_solver(name)[0]) for name in self.solvers}
+
+
+@cache
+def _family(name: str) -> Any:
+    from generators import find_family
+
+    return find_family(name)
+
+
+@cache
+def _warm_up(solver: str) -> None:
+    _versions(solver)  # of the code as it is being loaded, should the files change later in the night
+    ctr.solvers.warm_up(solver)
+
+
+@cache
+def _versions(solver: str) -> dict[str, str]:
+    packages = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            packages[package] = metadata.version(package)
+    return {"solver_version": ctr.solvers.version(solver), "packages": json.dumps(packages)}

@@ -1,0 +1,69 @@
+"""The memory that a step needs whatever is recomputed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ctr.torch.objects import is_plain, tensors_in
+from ctr.torch.rehearsal import Rehearsal
+from ctr.units import format_bytes
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """In bytes."""
+
+    parameters: int
+    buffers: int
+    optimizer_state: int
+    other: int
+    """The batch, what the previous step left behind, and on CUDA everything else that is allocated."""
+    gradients: int = 0
+    temporaries: int = 0
+    """What the step or the optimizer needs on top of all that, even if nothing at all is saved for backward."""
+
+    @property
+    def resident(self) -> int:
+        """In use before a step begins."""
+        return self.parameters + self.buffers + self.optimizer_state + self.other
+
+    @property
+    def floor(self) -> int:
+        return self.resident + self.gradients + self.temporaries
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name.replace('_', ' ')} {format_bytes(size)}" for name, size in vars(self).items() if size)
+
+
+def resident_footprint(rehearsal: Rehearsal, used_storages: Iterable[Any]) -> Footprint:
+    """Count what is on the device between steps, each storage once."""
+    counted: set[Any] = set()
+
+    def storage_bytes(storages: Iterable[Any]) -> int:
+        new = {storage for storage in storages if storage.device == rehearsal.device} - counted
+        counted.update(new)
+        return sum(storage.nbytes() for storage in new)
+
+    def tensor_bytes(tensors: Iterable[Tensor]) -> int:
+        parts = (part for tensor in tensors for part in _plain_parts(tensor))
+        return storage_bytes(part.untyped_storage() for part in parts)
+
+    states = [state for optimizer in rehearsal.snapshot.optimizers for state in optimizer.state.values()]
+    parameters, buffers = tensor_bytes(rehearsal.model.parameters()), tensor_bytes(rehearsal.model.buffers())
+    state = tensor_bytes(tensor for entry in states for tensor in tensors_in(entry))
+    if rehearsal.device.type == "cuda":
+        other = torch.cuda.memory_allocated(rehearsal.device) - parameters - buffers - state
+    else:
+        other = storage_bytes(used_storages)
+    return Footprint(parameters, buffers, state, other)
+
+
+def _plain_parts(tensor: Tensor) -> list[Tensor]:
+    if tensor.is_sparse:
+        return [tensor._indices(), tensor._values()]
+    if tensor.layout is torch.sparse_csr:
+        return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+    return [part for part in (tensor, *tensors_in(vars(tensor))) if is_plain(part)]

@@ -1,0 +1,115 @@
+"""A confirmed plan: applying it, printing it and storing it."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from itertools import groupby
+from os import PathLike
+from pathlib import Path
+
+from torch import nn
+
+from ctr.atomic import replacing
+from ctr.errors import InputError, located
+from ctr.text import printable
+from ctr.torch.footprint import Footprint
+from ctr.torch.identity import Identity, unwrapped
+from ctr.torch.routing import Router, Schedule, intercept, path_of, release
+from ctr.torch.storage import read_record
+from ctr.units import format_bytes
+
+FORMAT = "ctr-plan/1"
+_MOST_LINES = 12
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """Which calls to recompute, and what a real step under that choice measured. Sizes are in bytes."""
+
+    budget: int
+    plain_peak: int
+    predicted_peak: int
+    measured_peak: int
+    predicted_slowdown: float
+    measured_slowdown: float
+    """The confirming step's time, over that time without its recomputations."""
+    costs: str
+    device: str
+    footprint: Footprint
+    schedule: Schedule
+    model: Identity
+    unsafe: dict[str, str] = field(default_factory=dict)
+    """The calls that must stay split, and why."""
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        schedule = self.schedule
+        for call in (*schedule.joint, *(schedule.joint_accumulating or ())):
+            if path_of(call) not in schedule.calls:
+                raise InputError(f"the joint call {call!r} is of no module in the schedule")
+        for path, count in schedule.calls.items():
+            if path not in self.model.modules or count < 1:
+                raise InputError(f"the schedule's module {path!r} is not one that the model calls")
+
+    @property
+    def joint(self) -> tuple[str, ...]:
+        """The calls that are recomputed."""
+        return self.schedule.joint
+
+    def apply(self, model: nn.Module) -> None:
+        """Make the model follow this plan, in place of any other. It must be built like the one that was planned."""
+        model = unwrapped(model)
+        self.model.check(model)
+        release(model)
+        intercept(model, Router(self.schedule), self.schedule.calls)
+
+    @staticmethod
+    def remove(model: nn.Module) -> None:
+        """Leave the model as it was before any plan was applied."""
+        release(model)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        with replacing(path) as temporary:
+            temporary.write_text(json.dumps({"format": FORMAT, **asdict(self)}, indent=1) + "\n", encoding="utf-8")
+
+    @staticmethod
+    def load(path: str | PathLike[str]) -> "Plan":
+        with located(path):
+            return read_record(Path(path), Plan, FORMAT)
+
+    def __repr__(self) -> str:
+        peaks = map(format_bytes, (self.predicted_peak, self.measured_peak, self.plain_peak))
+        reasons = defaultdict(list)
+        for call, reason in self.unsafe.items():
+            reasons[reason].append(call)
+        sections = {
+            "peak": ["{} predicted, {} measured ({} without the plan)".format(*peaks)],
+            "slowdown": [
+                f"{self.predicted_slowdown:.2f}x predicted ({self.costs} costs), {self.measured_slowdown:.2f}x measured"
+            ],
+            "counted": [f"{self.footprint}, and saved activations"],
+            "recomputed": abridged(self.joint) or ["nothing"],
+            "kept split": [f"{line}: {reason}" for reason, calls in reasons.items() for line in abridged(calls)],
+            "note": list(self.notes),
+        }
+        lines = [f"Plan for {self.model.modules['model']} on {self.device}, within {format_bytes(self.budget)}"]
+        for heading, entries in sections.items():
+            more = [f"and {len(entries) - _MOST_LINES} more"] * (len(entries) > _MOST_LINES)
+            lines += [f"  {'' if i else heading:12}{line}" for i, line in enumerate(entries[:_MOST_LINES] + more)]
+        return "\n".join(map(printable, lines))
+
+
+def abridged(calls: Iterable[str]) -> list[str]:
+    """Calls that differ only in their first number on one line, as in `model.layers.{0-3,5}.mlp`."""
+    numbers: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for call in calls:
+        match = re.fullmatch(r"(.*?[.#])(\d{1,9})((?:[.#].*)?)", call)
+        numbers[(match[1], match[3]) if match else (call, "")] += [int(match[2])] if match else []
+    lines = []
+    for (before, after), found in numbers.items():
+        runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(found)), lambda pair: pair[1] - pair[0])]
+        text = ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+        lines.append(before + (f"{{{text}}}" if len(found) > 1 else text) + after)
+    return lines

@@ -1,0 +1,72 @@
+"""Run a scheme while checking that each replay saves the values that the first run saved."""
+
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ctr.torch.allocator import Meter
+from ctr.torch.joint import JointCall
+from ctr.torch.objects import is_plain
+from ctr.torch.routing import Router, Schedule
+
+_SAMPLES = 251
+
+
+def _sample(tensor: Tensor) -> np.ndarray | None:
+    # Bytes are kernels' workspaces, parts of which are never written.
+    if not is_plain(tensor) or tensor.dtype is torch.uint8 or tensor.is_complex() or not tensor.numel():
+        return None
+    count = min(_SAMPLES, tensor.numel())
+    stride = tensor.numel() // count - 1 | 1  # odd, so that it does not stay in one column
+    values = tensor.detach().take(torch.arange(0, count * stride, stride, device=tensor.device))
+    return np.nan_to_num(values.to("cpu", torch.float64).numpy(), posinf=0.0, neginf=0.0)
+
+
+class Verifier(Router):
+    """`tolerance` is the relative difference that the step's own nondeterminism may explain."""
+
+    def __init__(self, schedule: Schedule, meter: Meter, tolerance: float) -> None:
+        super().__init__(schedule)
+        self.meter, self.tolerance = meter, tolerance
+        self.differing: set[str] = set()
+        self.replay_seconds = 0.0
+        self._samples: weakref.WeakKeyDictionary[JointCall, list[np.ndarray | None]] = weakref.WeakKeyDictionary()
+
+    @contextmanager
+    def around(self, counts: dict[str, int], joint: frozenset[str], call: JointCall, replaying: bool) -> Iterator[None]:
+        samples: list[np.ndarray | None] = []
+        # These are the checkpoint's hooks. Only the innermost pair is called, so ours must pass each tensor on.
+        pack, unpack = torch._C._autograd._top_saved_tensors_default_hooks(True)
+
+        def sample_and_pack(tensor: Tensor) -> Any:
+            with self.meter.pause():
+                samples.append(_sample(tensor))
+            return pack(tensor)
+
+        began = self.meter.read_clock()
+        try:
+            with super().around(counts, joint, call, replaying):
+                with torch.autograd.graph.saved_tensors_hooks(sample_and_pack, unpack):
+                    yield
+        finally:
+            if not replaying:
+                self._samples[call] = samples
+            else:
+                self.replay_seconds += self.meter.read_clock() - began
+                with self.meter.pause():
+                    if not self._agree(self._samples.get(call, samples), samples):
+                        self.differing.add(call.id)
+
+    def _agree(self, first: list[np.ndarray | None], replayed: list[np.ndarray | None]) -> bool:
+        return len(first) == len(replayed) and all(
+            a is None or (b is not None and a.shape == b.shape and self._close(a, b))
+            for a, b in zip(first, replayed, strict=True)
+        )
+
+    def _close(self, a: np.ndarray, b: np.ndarray) -> bool:
+        return bool(np.abs(a - b).max() <= self.tolerance * np.abs(a).max())

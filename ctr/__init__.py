@@ -4,4 +4,29 @@ from ctr.errors import InputError
 from ctr.formats.files import load, load_scheme, save, save_scheme
 from ctr.reversal import Action, Replay, actions, replay
 from ctr.scheme import Scheme
+from ctr.solution import Progress, Solution
+from ctr.solving import bound_at, least_memory, solve
+from ctr.tradeoff import Frontier, Point, frontier
 from ctr.tree import Tree
+
+__all__ = [
+    "Action",
+    "Frontier",
+    "InputError",
+    "Point",
+    "Progress",
+    "Replay",
+    "Scheme",
+    "Solution",
+    "Tree",
+    "actions",
+    "bound_at",
+    "frontier",
+    "least_memory",
+    "load",
+    "load_scheme",
+    "replay",
+    "save",
+    "save_scheme",
+    "solve",
+]

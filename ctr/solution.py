@@ -1,0 +1,59 @@
+"""What a solve gives back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ctr.scheme import SOLUTION_FIELDS, Scheme
+from ctr.tree import Tree
+
+Status = Literal["optimal", "feasible", "infeasible", "unknown"]
+Stop = Literal["time limit", "interrupt"]
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A scheme with its replayed peak and cost, and what was proven about it."""
+
+    status: Status
+    """`optimal`: proven within the gap. `feasible`: fits. `infeasible`: proven that nothing fits. Else `unknown`."""
+    solver: str
+    bound: float
+    peak: float | None
+    cost: float | None
+    extra_cost: float | None
+    lower_bound: float | None
+    """No scheme within the bound costs less."""
+    gap: float | None
+    """(cost - lower_bound) / extra_cost."""
+    least_memory: float | None
+    joint: list[str]
+    results: list[str]
+    seconds: float
+    build_seconds: float
+    """The part of `seconds` spent on building an integer program."""
+    stopped: Stop | None
+    """Why the solver ended early, if it did."""
+    tree: Tree = field(repr=False, compare=False)
+
+    @property
+    def fits(self) -> bool:
+        return self.status in ("optimal", "feasible")
+
+    @property
+    def scheme(self) -> Scheme | None:
+        return Scheme(self.joint, self.results) if self.fits else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `solve --json` prints."""
+        return {name: getattr(self, name) for name in SOLUTION_FIELDS}
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where a running solve stands."""
+
+    cost: float | None
+    lower_bound: float | None
+    gap: float | None

@@ -1,0 +1,101 @@
+"""The integer programs, solved by HiGHS.
+
+HiGHS works in floating point, so it is given a slightly relaxed model, and the replay has the last word. A scheme that
+overflows is cut off. So is one whose exact cost leaves the gap open, until HiGHS's bound on all the rest closes it.
+"""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+
+
+
+from ctr.reversal import measure
+from ctr.solvers.ip.highs import OutOfTimeError
+from ctr.solvers.ip.outline import SLACK
+from ctr.solvers.ip.session import Session, build
+from ctr.solvers.ip.strengthening import strengthen
+from ctr.solvers.search import Incumbent, Search
+
+MAX_CALLS = 50_000
+"""Distinct calls. A larger model would take gigabytes, and HiGHS would prove nothing on it."""
+TOLERANCE = 1e-4
+"""How far HiGHS's bound is trusted, in the model's scaled units."""
+
+
+def is_within_reach(search: Search) -> bool:
+    problem = search.problem
+    calls = len(set(problem.twin)) if problem.groups.tie else len(problem.tree)
+    return calls * (5 if search.results else 1) <= MAX_CALLS
+
+
+def solve(search: Search) -> None:
+    if not search.over and is_within_reach(search):
+        with suppress(OutOfTimeError):
+            _minimise_cost(search, _open(search))
+
+
+def _open(search: Search) -> Session:
+    started = search.clock.elapsed
+    try:
+        built = build(search.problem, search.bound, search.results, search.clock)
+        if not built.outline.tied:
+            strengthen(built)
+        options = {"random_seed": search.seed % 2**31, "mip_rel_gap": 0.0, **search.highs_options}
+        return Session(built, search.clock, options)
+    finally:
+        search.build_seconds += search.clock.elapsed - started
+
+
+def _minimise_cost(search: Search, session: Session) -> None:
+    unit, step = session.built.outline.cost_unit, math.gcd(*search.problem.tree.cost) or 1
+
+    def prove(lower: float) -> bool:
+        """HiGHS's bound holds for the schemes not cut off. None that was cut off is better than the best."""
+        if lower == math.inf and search.best:
+            search.prove(search.best.extra)
+        elif math.isfinite(lower):
+            ticks = step * max(0, math.ceil((lower - TOLERANCE) * (unit // step)))
+            ticks = min(ticks, search.best.extra) if search.best else ticks
+            if search.lower is None or ticks > search.lower:
+                search.prove(ticks)
+        return search.solved
+
+    start = session.start(search.best.choice) if search.best else []
+    while not search.over:
+        outcome = session.highs.run(start, lambda values: search.offer(session.choice(values)), prove)
+        choice = None if outcome.values is None else session.choice(outcome.values)
+        fits = choice is not None and search.offer(choice)
+        prove(outcome.lower)
+        if not outcome.finished or search.over:
+            return
+        if choice is None:
+            search.infeasible = search.best is None
+        elif fits:
+            session.cut_exactly(choice)
+            start = []
+            if search.highs_options.keys() & {"mip_rel_gap", "mip_abs_gap"}:
+                return
+        else:
+            session.cut_overflow(choice, search.bound)
+
+
+def least_peak(search: Search, lean: Incumbent) -> tuple[Incumbent, bool]:
+    """Lower a scheme's peak as far as the ties allow. Also returns whether that is proven."""
+    problem, step = search.problem, math.gcd(*search.problem.sizes) or 1
+    with suppress(OutOfTimeError):
+        built = build(problem, lean.peak - 1, False, search.clock) if is_within_reach(search) else None
+        if built:
+            built.model.objective.expr = built.model.peak[0]
+            session = Session(built, search.clock, {"mip_rel_gap": 0.0})
+        while built and not search.clock.expired:
+            outcome = session.highs.run([], lambda _: None, lambda _: False)
+            if outcome.values is None:
+                return lean, outcome.finished
+            choice = session.choice(outcome.values)
+            lean = min(lean, Incumbent(choice, *measure(problem.tree, choice)), key=lambda scheme: scheme.peak)
+            if (outcome.lower - SLACK) * built.outline.memory_unit > lean.peak - step:
+                return lean, True
+            session.cut_overflow(choice, lean.peak - 1)
+    return lean, False

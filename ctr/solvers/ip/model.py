@@ -1,0 +1,126 @@
+"""The two integer programs.
+
+Every quantity belongs to one call and is measured from the stack below that call, so it does not depend on where the
+call stands. With ties, equal subtrees therefore share their variables. Variables are indexed by call number;
+`joint` and `stored` by group, which without ties is the same.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pyomo.core as pyo
+
+from ctr.solvers.ip.algebra import Algebra
+from ctr.solvers.ip.outline import Outline, Station
+
+
+class BasicModel:
+    """Argument checkpoints alone. Call `add` for each of the outline's calls, then `finish`."""
+
+    def __init__(self, outline: Outline) -> None:
+        self.outline, self.tree, self.groups = outline, outline.problem.tree, outline.problem.groups
+        self.model = model = pyo.ConcreteModel("call_tree_reversal")
+        self.let = Algebra(model)
+        modes = {None: (0, 1), "split": (0, 0), "joint": (1, 1)}
+        model.joint = pyo.Var(pyo.Any, dense=False, domain=pyo.Binary, bounds=lambda _, g: modes[self.groups.fixed[g]])
+
+    def add(self, call: int) -> None:
+        model, let, room = self.model, self.let, self.outline.room(call)
+        stations = list(self.outline.stations(call))
+        stack: Any = 0
+        moments = []
+        for station in stations:
+            passed = sum(count * model.kept[callee] for callee, count in station.passed.items())
+            stack = let.sum("stack", (call, station.segment), stack + passed + station.tape, at_most=room)
+            if station.overhead or station.callee is None:
+                moments.append(stack + station.overhead)
+            if station.callee is not None:
+                moments.append(stack + self.reach(station.callee))
+        let.largest("peak", call, moments, at_most=room)
+        if call:
+            self.add_modes(call, stations, recorded=stack)
+
+    def finish(self) -> pyo.ConcreteModel:
+        model, outline = self.model, self.outline
+        model.fits = pyo.Constraint(expr=model.peak[0] <= outline.bound)
+        extra = pyo.quicksum(outline.copies[call] * self.rerecording(call) for call in outline.calls if call)
+        model.extra_cost = pyo.Expression(expr=extra)
+        model.objective = pyo.Objective(expr=model.extra_cost)
+        return model
+
+    def joint(self, call: int) -> Any:
+        return self.model.joint[self.groups.of_call[call]]
+
+    def checkpoint(self, call: int) -> float:
+        return self.outline.size(self.tree.checkpoint[call])
+
+    def add_modes(self, call: int, stations: list[Station], recorded: Any) -> None:
+        """What the call leaves in memory for its caller to build on."""
+        self.let.either("kept", call, self.joint(call), self.checkpoint(call), recorded)
+
+    def reach(self, call: int) -> Any:
+        """The most memory during the call's reversal."""
+        held = self.checkpoint(call) if self.tree.hold_checkpoints else 0
+        return self.model.peak[call] + held * self.joint(call)
+
+    def rerecording(self, call: int) -> Any:
+        """The extra cost of the call's being joint."""
+        return self.outline.cost(self.tree.total_cost[call]) * self.joint(call)
+
+
+class ResultModel(BasicModel):
+    """Argument and result checkpoints.
+
+    A result is stored if two joint calls lie around it. It waits until the outer of the nearest two is recorded.
+    """
+
+    def __init__(self, outline: Outline) -> None:
+        super().__init__(outline)
+        storable = self.groups.storable
+        self.model.stored = pyo.Var(pyo.Any, dense=False, domain=pyo.Binary, bounds=lambda _, g: (0, int(storable[g])))
+
+    def add_modes(self, call: int, stations: list[Station], recorded: Any) -> None:
+        model, let, outline = self.model, self.let, self.outline
+        joint, stored = self.joint(call), model.stored[self.groups.of_call[call]]
+        checkpoint, room = self.checkpoint(call), outline.room(call)
+
+        def over_callees(variables: str) -> Any:
+            passed = (item for station in stations for item in station.passed.items())
+            return sum(count * getattr(model, variables)[callee] for callee, count in passed)
+
+        # Results at or inside the call: `near` with no joint call in between, `far` with one.
+        near = let.either("near", call, stored, outline.size(self.tree.result[call] or 0), over_callees("near_if_split"))
+        near_if_split = let.either("near_if_split", call, joint, 0, near)
+        near_if_joint = let.either("near_if_joint", call, joint, near, 0)
+        let.require("near_is_split_or_joint", call, near_if_split + near_if_joint >= near)
+        far_until = {}
+        far: Any = 0
+        for station in stations:
+            passed = sum(count * model.waiting[callee] for callee, count in station.passed.items())
+            far = far_until[station.segment] = let.sum("far", (call, station.segment), far + passed)
+        let.sum("waiting", call, far + near_if_joint)
+        let.either("kept", call, joint, checkpoint + far, recorded, at_most=max(room, checkpoint))
+
+        # While a call is recorded again, the results of the callees still ahead are waiting on top of its stack.
+        moments = [recorded]
+        for segment, _, _, _, callee in stations[:-1]:
+            ahead = far - far_until[segment] - model.waiting[callee]
+            moments.append(model.stack[call, segment] + model.entering[callee] + ahead)
+        surge = let.largest("surge", call, moments)
+        let.either("entering", call, joint, checkpoint + far + near, surge)
+        let.either("surge_if_joint", call, joint, surge, 0, at_most=room)
+        let.largest("height", call, [model.peak[call], model.surge_if_joint[call]], at_most=room)
+
+        cost = outline.cost(self.tree.cost[call])
+        rerun = let.either("rerun", call, stored, 0, cost + over_callees("rerun"))
+        rerecord = let.sum("rerecord", call, cost + over_callees("share"))
+        share = let.either("share", call, joint, rerun, rerecord)  # of its caller's `rerecord`
+        let.require("share_covers_rerun", call, share >= rerun)
+        let.either("paid", call, joint, rerecord, 0)
+
+    def reach(self, call: int) -> Any:
+        return super().reach(call) - self.model.peak[call] + self.model.height[call]
+
+    def rerecording(self, call: int) -> Any:
+        return self.model.paid[call]

@@ -1,0 +1,55 @@
+"""A tree with the variant of the problem that is posed on it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+from ctr.least import Leanest, leanest
+from ctr.reversal import measure
+from ctr.scheme import Choice
+from ctr.ties import Groups
+from ctr.tree import Tree
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Holds what several solvers need to know about a tree, so that each fact is worked out once."""
+
+    tree: Tree
+    groups: Groups
+
+    @cached_property
+    def leanest(self) -> Leanest:
+        """Ties aside."""
+        return leanest(self.tree)
+
+    @cached_property
+    def leanest_tied(self) -> Choice:
+        """The leanest scheme bent to the ties: a free group is joint if any of its members is."""
+        groups = self.groups
+        wanted = groups.containing(self.leanest.choice.joint)
+        modes = (mode or ("joint" if group in wanted else "split") for group, mode in enumerate(groups.fixed))
+        return groups.choice(group for group, mode in enumerate(modes) if mode == "joint")
+
+    @cached_property
+    def all_split_peak(self) -> int:
+        return measure(self.tree, self.groups.all_split())[0]
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        """Every size that is not zero. No peak is above their sum."""
+        tree = self.tree
+        return list(filter(None, chain(*map(chain.from_iterable, (tree.tape, tree.overhead)), tree.checkpoint, tree.result)))
+
+    @cached_property
+    def twin(self) -> list[int]:
+        """For each call, the last call whose subtree has the same numbers and, with ties, the same groups."""
+        tree, twin = self.tree, [0] * len(self.tree)
+        last_with: dict[tuple, int] = {}
+        group = self.groups.of_call if self.groups.tie else tree.fixed
+        for call in range(len(tree) - 1, -1, -1):
+            own = tree.tape[call], tree.overhead[call], tree.checkpoint[call], tree.result[call], tree.cost[call]
+            twin[call] = last_with.setdefault((*own, group[call], *[twin[c] for c in tree.callees[call]]), call)
+        return twin

@@ -1,0 +1,140 @@
+"""`solve`: from a tree and a bound to a replayed solution."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from fractions import Fraction
+from functools import cache
+from numbers import Integral
+from typing import TYPE_CHECKING
+
+from ctr.bounds import Bound, as_number, read_bound
+from ctr.errors import InputError, located, quoted
+from ctr.exact import read_number, to_ticks
+from ctr.scheme import Scheme
+from ctr.solution import Progress, Solution, Status
+from ctr.solvers import auto, check_options
+from ctr.solvers.clock import Clock
+from ctr.solvers.problem import Problem
+from ctr.solvers.search import Incumbent, Search
+from ctr.solvers.tied_memory import least_tied_memory
+from ctr.ties import group_calls
+from ctr.tree import Tree, as_tree
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+def solve(
+    tree: Tree | nx.DiGraph,
+    bound: Bound,
+    solver: str = "auto",
+    result_checkpoints: bool = False,
+    tie: str | None = None,
+    time_limit: float = 60,
+    gap: float = 1e-4,
+    seed: int = 0,
+    *,
+    threads: int | None = None,
+    highs_options: Mapping[str, object] | None = None,
+    progress: Callable[[Progress], None] | None = None,
+) -> Solution:
+    """Find the cheapest scheme whose peak is within the bound.
+
+    `bound` is a number in the tree's unit, or a text such as "1.5GiB", "40%" (of the all-split peak) or "min".
+    The search ends once the scheme is proven within `gap` of the least extra cost. At the time limit, or on Ctrl-C,
+    it returns the best scheme so far, and `stopped` says so. `progress` is called on every improvement.
+    """
+    clock = Clock(read_time_limit(time_limit))
+    check_options(solver, result_checkpoints, tie)
+    if isinstance(seed, bool) or not isinstance(seed, Integral) or seed < 0:
+        raise InputError(f"seed: {quoted(seed)} is not a whole number from 0 up")
+    tree = as_tree(tree)
+    problem = Problem(tree, group_calls(tree, tie))
+    options = dict(highs_options or {})
+    search = Search(problem, 0, clock, result_checkpoints, read_gap(gap), seed, read_threads(threads), options, progress)
+
+    @cache
+    def least() -> tuple[Incumbent | None, int | None]:
+        with clock.share(0.3):
+            return least_tied_memory(search) if tie else (None, problem.leanest.of_call[0])
+
+    def least_known() -> int:
+        lean, proven = least()
+        return lean.peak if lean else proven or 0
+
+    with clock.running():
+        exact_bound = read_bound(bound, tree, lambda: problem.all_split_peak, least_known)
+        search.bound = to_ticks(exact_bound, tree.memory_places)
+        lean, least_memory = least()
+        if lean and lean.peak <= search.bound:
+            search.offer(lean.choice)
+        search.infeasible = bool(tie) and least_memory is not None and least_memory > search.bound
+        used = auto.run(search, solver)
+        return conclude(search, used, exact_bound, least_memory)
+
+
+def conclude(search: Search, solver: str, bound: Fraction, least_memory: int | None) -> Solution:
+    tree, best, standing = search.problem.tree, search.best, search.progress()
+    status: Status = "infeasible" if search.infeasible else "unknown"
+    if best:
+        status = "optimal" if search.solved else "feasible"
+    scheme = Scheme.from_choice(tree, best.choice) if best else Scheme()
+    return Solution(
+        status=status,
+        solver=solver,
+        bound=as_number(bound),
+        peak=tree.as_memory(best.peak) if best else None,
+        cost=standing.cost,
+        extra_cost=tree.as_cost(best.extra) if best else None,
+        lower_bound=None if search.infeasible else standing.lower_bound,
+        gap=standing.gap,
+        least_memory=None if least_memory is None else tree.as_memory(least_memory),
+        joint=list(scheme.joint),
+        results=list(scheme.results),
+        seconds=round(search.clock.elapsed, 6),
+        build_seconds=round(search.build_seconds, 6),
+        stopped=None if search.solved and not search.clock.interrupted else search.clock.stopped,
+        tree=tree,
+    )
+
+
+def least_memory(tree: Tree | nx.DiGraph, tie: str | None = None, time_limit: float = 60) -> float | None:
+    """The least bound at which any scheme fits. With ties that takes a search, and is None if it was not proven."""
+    tree = as_tree(tree)
+    problem, clock = Problem(tree, group_calls(tree, tie)), Clock(read_time_limit(time_limit))
+    with clock.running():
+        least = least_tied_memory(Search(problem, 0, clock))[1] if tie else problem.leanest.of_call[0]
+    return None if least is None else tree.as_memory(least)
+
+
+def bound_at(tree: Tree | nx.DiGraph, tightness: float) -> float:
+    """The bound that is this share of the way from the all-split peak (0) down to the least memory (1)."""
+    with located("tightness"):
+        share = Fraction(read_number(tightness))
+        if share > 1:
+            raise InputError(f"{tightness} is not between 0 and 1")
+    tree = as_tree(tree)
+    problem = Problem(tree, group_calls(tree))
+    return tree.as_memory(math.floor((1 - share) * problem.all_split_peak + share * problem.leanest.of_call[0]))
+
+
+def read_time_limit(seconds: float) -> float:
+    with located("time limit"):
+        return math.inf if seconds == math.inf else float(read_number(seconds))
+
+
+def read_gap(gap: float | Decimal) -> Fraction:
+    with located("gap"):
+        return Fraction(read_number(gap))
+
+
+def read_threads(threads: int | None) -> int:
+    if threads is None:
+        return min(4, os.cpu_count() or 1)
+    if not isinstance(threads, Integral) or threads < 1:
+        raise InputError(f"threads: {quoted(threads)} is not a whole number from 1 up")
+    return int(threads)

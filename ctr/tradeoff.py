@@ -1,0 +1,62 @@
+"""The frontier: the least cost at every memory bound."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ctr.solvers.clock import Clock
+from ctr.solvers.problem import Problem
+from ctr.solving import read_gap, read_threads, read_time_limit
+from ctr.ties import group_calls
+from ctr.tree import Tree, as_tree
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+class Point(NamedTuple):
+    peak: float
+    cost: float
+
+
+@dataclass(frozen=True)
+class Frontier:
+    """`ctr.solve(tree, point.peak)` gives a scheme for any point."""
+
+    points: list[Point] = field(repr=False)
+    """Schemes' peaks and costs, from the least memory to the least cost."""
+    exact: bool
+    """Whether `points` is the whole frontier. If not, it is an upper curve."""
+    lower: list[Point] = field(repr=False)
+    """Unless `exact`: the corners of a polyline that no scheme is below."""
+    gap: float
+    """The most that any point is above `lower`, as a share of its extra cost."""
+    seconds: float
+    tree: Tree = field(compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `frontier --json` prints."""
+        curves = {"points": self.points} if self.exact else {"points": self.points, "lower": self.lower}
+        listed = {name: [point._asdict() for point in points] for name, points in curves.items()}
+        return {**listed, "exact": self.exact, "gap": self.gap}
+
+
+def frontier(tree: Tree | nx.DiGraph, time_limit: float = 60, gap: float = 0, threads: int | None = None) -> Frontier:
+    """The trade-off between peak and cost, without result checkpoints or ties.
+
+    It is exact unless the time limit, the memory or a `gap` above 0 ends the work first.
+    """
+    clock = Clock(read_time_limit(time_limit))
+    from ctr.solvers.dp.frontier import FrontierSearch
+
+    tree = as_tree(tree)
+    with clock.running():
+        search = FrontierSearch(Problem(tree, group_calls(tree)), clock, read_gap(gap), read_threads(threads))
+        search.run()
+
+    def in_units(points: list[tuple[int, int]]) -> list[Point]:
+        return [Point(tree.as_memory(peak), tree.as_cost(tree.total_cost[0] + extra)) for peak, extra in points]
+
+    lower = [] if search.exact else in_units(search.lower)
+    return Frontier(in_units(search.points), search.exact, lower, search.gap, clock.elapsed, tree)

@@ -16,7 +16,7 @@ class Schedule:
 
     chains: int = 24
     temperatures: int = 25
-    steps_per_temperature: int = 5
+    steps_per_temperature: int = 6
     first_temperature: float = 1.0
     last_temperature: float = 1e-3
     backtrack_after: int = 12
@@ -51,14 +51,19 @@ def anneal(
     failures = np.zeros(len(points), dtype=int)
     history = [costs.copy()]
     for temperature in np.geomspace(schedule.first_temperature, schedule.last_temperature, schedule.temperatures):
-        for _ in range(schedule.steps_per_temperature):
-            # Cauchy steps are mostly short, and now and then leave a valley.
-            proposals = confine(points + reach[:, None] * widths * random.standard_cauchy(points.shape))
+        for step in range(schedule.steps_per_temperature):
+            # Cauchy steps are mostly short, and now and then leave a valley. Every other step heads along the line to
+            # another chain instead, which follows a narrow valley that both have found.
+            jumps = random.standard_cauchy(points.shape)
+            alone = step % 2 == 0 or len(points) == 1
+            towards = best_points[random.integers(len(points), size=len(points))] - points
+            proposals = confine(points + (reach[:, None] * widths * jumps if alone else 0.5 * jumps[:, :1] * towards))
             proposed = cost(proposals)
             taken = proposed * random.random(len(points)) ** temperature <= costs
             points[taken], costs[taken] = proposals[taken], proposed[taken]
-            # These factors balance when about a third of the steps is taken.
-            reach = np.minimum(reach * np.where(taken, 1.5, 0.8), 0.3)
+            if alone:
+                # These factors balance when about a third of the steps is taken.
+                reach = np.minimum(reach * np.where(taken, 2, 0.7), 0.3)
 
             improved = costs < best_costs
             best_points[improved], best_costs[improved] = points[improved], costs[improved]

@@ -4,9 +4,9 @@ A hypothesis is a form, a level of drift and a level of noise. It says that
 
     ln time = the form's ln time + drift + noise.
 
-Drift stands for what no formula captures, such as caches and lower-order terms: the slope on log-log axes takes a random
-walk away from the formula's, on both sides of the largest size measured. Once the form is linearised at its best fit,
-every hypothesis is a Gaussian linear model, whose evidence and posterior have a closed form.
+Drift stands for what no formula captures, such as caches and lower-order terms: the slope on log-log axes takes a
+random walk away from the formula's, on both sides of the largest size measured. Once the form is linearised at its best
+fit, every hypothesis is a Gaussian linear model, whose evidence and posterior have a closed form.
 """
 
 from dataclasses import dataclass

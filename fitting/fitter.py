@@ -14,12 +14,14 @@ from fitting.metrics import Metric, find_metric
 from fitting.model import Candidate, Model, Settings
 from fitting.objective import Objective, Ranges, check_ranges
 from fitting.screening import screen
-from fitting.search import search
-from fitting.series import Series
+from fitting.search import quick_fit, search
+from fitting.series import Floats, Series
 
 # The formula is held to the forecast until the size or the time has grown by these factors, whichever comes first.
 _SIZE_HORIZON = 8.0
 _TIME_HORIZON = 1e4
+# A round exponent is kept if it makes the errors no more than this much larger.
+_ROUNDNESS = 1.4
 
 
 def fit(
@@ -71,16 +73,22 @@ def fit_series(series: Series, settings: Settings) -> Model:
         same = judges == settings.families and len(used) == np.sum(~screening.outliers & ~screening.start_up)
         forecast = screening.forecast if same else Forecast(settings.families, used)
 
-        ranking = forecast.ranking()
-        family = ranking[0][1].family
-        targets = series if settings.plain else _guided_targets(used, forecast)
-        objective = Objective(family, settings.metric, targets, forecast.evidence.forms.size, settings.ranges)
-        # As in Akaike's criterion, a free exponent must pay for itself.
-        tolerance = 1.0 if settings.plain else np.exp((settings.metric.power or 2) / len(targets))
+        (probability, family), *others = forecast.ranking()
+        size = forecast.evidence.forms.size
+        typical = _typical_times(used, forecast)
+        targets = series if settings.plain else typical + _anchors(forecast)
+        tolerance = 1.0 if settings.plain else _ROUNDNESS ** (settings.metric.power or 2)
+        objective = Objective(family, settings.metric, targets, size, settings.ranges)
         curve, history = search(objective, forecast.hints(family), tolerance, settings.schedule, settings.seed)
+        runners_up = [
+            Candidate(
+                share, quick_fit(Objective(other, settings.metric, typical, size, {}), forecast.hints(other)[0].point)
+            )
+            for share, other in others
+        ]
     return Model(
         curve=curve,
-        candidates=(Candidate(ranking[0][0], curve), *(Candidate(*entry) for entry in ranking[1:])),
+        candidates=(Candidate(probability, curve), *runners_up),
         runs=series,
         outliers=screening.outliers,
         start_up=screening.start_up,
@@ -90,20 +98,24 @@ def fit_series(series: Series, settings: Settings) -> Model:
     )
 
 
-def _guided_targets(series: Series, forecast: Forecast) -> Series:
-    """The typical time at each size, and the forecast's median at three larger sizes."""
+def _typical_times(series: Series, forecast: Forecast) -> Series:
+    """One time for each size, and the bounds at sizes where no run finished."""
+    points, bounds = forecast.evidence.points, series.where(series.timed_out)
+    # Where some runs timed out, those that finished are the fast ones, so the forecast speaks for that size.
+    complete = ~np.isin(points.sizes, bounds.sizes)
+    measured = Series.of(points.sizes[complete], np.exp(points.log_times[complete]))
+    return measured + _medians(forecast, points.sizes[~complete]) + bounds.where(~np.isin(bounds.sizes, points.sizes))
+
+
+def _anchors(forecast: Forecast) -> Series:
+    """The forecast at three larger sizes, repeated until together they weigh about as much as the measurements."""
     points = forecast.evidence.points
     ladder = points.sizes[-1] * _SIZE_HORIZON ** np.linspace(0, 1, 13)[1:] ** 2
     growth = forecast.log_quantile(ladder, 0.5) - points.log_times[-1]
     horizon = np.interp(np.log(_TIME_HORIZON), np.maximum.accumulate(growth), ladder)
-    anchors = np.repeat(np.geomspace(points.sizes[-1], horizon, 4)[1:], max(1, round(len(points.sizes) / 3)))
+    sizes = np.geomspace(points.sizes[-1], horizon, 4)[1:]
+    return _medians(forecast, np.repeat(sizes, round(len(points.sizes) / 3)))
 
-    # Where some runs timed out, the ones that finished are the fast ones, so the forecast speaks for that size.
-    bounds = series.where(series.timed_out)
-    complete = ~np.isin(points.sizes, bounds.sizes)
-    forecast_sizes = np.r_[points.sizes[~complete], anchors]
-    forecast_times = np.exp(np.clip(forecast.log_quantile(forecast_sizes, 0.5), -700, 700))
-    known = Series.of(
-        np.r_[points.sizes[complete], forecast_sizes], np.r_[np.exp(points.log_times[complete]), forecast_times]
-    )
-    return known + bounds.where(~np.isin(bounds.sizes, points.sizes))
+
+def _medians(forecast: Forecast, sizes: Floats) -> Series:
+    return Series.of(sizes, np.exp(np.clip(forecast.log_quantile(sizes, 0.5), -700, 700)))

@@ -1,9 +1,10 @@
 """What all the hypotheses together, each weighted by its evidence, say about a run at any size."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri, softmax
 
-from fitting.curve import Curve
 from fitting.evidence import DRIFTS, LEAST_TIMING_NOISE, Evidence
 from fitting.family import Family
 from fitting.series import Flags, Floats, Series
@@ -15,6 +16,13 @@ _SIZES_AT_ONCE = 256
 _UNSEEN_DRIFT = 0.06
 # Beyond this growth in ln time, doubt about the rate is a factor on the growth rather than a term added to it.
 _LINEAR_GROWTH = 8.0
+
+
+class Hint(NamedTuple):
+    """A likely point of a family's search, and the axes on which its value is a round one."""
+
+    point: Floats
+    is_round: Flags
 
 
 class Forecast:
@@ -43,20 +51,17 @@ class Forecast:
         self._keep(rows)
         self._log_weights = np.log(counts / _SAMPLED)
 
-    def ranking(self) -> list[tuple[float, Curve]]:
-        """Each family's probability and likeliest curve, the most probable first."""
+    def ranking(self) -> list[tuple[float, Family]]:
+        """Each family with its probability, the most probable first."""
         forms = self.evidence.forms
         shares = np.bincount(forms.family_index, self._form_weights, minlength=len(forms.families))
-        return [
-            (float(shares[index]), forms.curve(self._likeliest_forms(index)[0]))
-            for index in np.argsort(-shares, kind="stable")
-        ]
+        return [(min(float(shares[index]), 1), forms.families[index]) for index in np.argsort(-shares, kind="stable")]
 
-    def hints(self, family: Family) -> list[tuple[Floats, Flags]]:
-        """The family's points of search, likeliest first, each with the axes on which it has a round value."""
+    def hints(self, family: Family) -> list[Hint]:
+        """The family's likeliest forms, best first."""
         forms = self.evidence.forms
         rows = self._likeliest_forms(forms.families.index(family))[:8]
-        return [(forms.point(row), forms.spreads[row, 2 : 2 + len(family.parameters)] == 0) for row in rows]
+        return [Hint(forms.point(row), forms.spreads[row, 2 : 2 + len(family.parameters)] == 0) for row in rows]
 
     def log_quantile(self, sizes: Floats, probability: float) -> Floats:
         """The log time that a run at each of `sizes` stays below with this probability."""
@@ -65,10 +70,13 @@ class Forecast:
             return np.concatenate([self._log_quantile(part, probability) for part in parts])
 
     def _log_quantile(self, sizes: Floats, probability: float) -> Floats:
-        means, loads, noise = self._predict(sizes)
-        last = self.evidence.points.log_times[-1]
-        spreads = np.sqrt(np.square(loads).sum(axis=-1) + noise[:, None]) / np.hypot(_LINEAR_GROWTH, means - last)
-        means = np.arcsinh((means - last) / _LINEAR_GROWTH)
+        fitted, means, loads, noise = self._predict(sizes)
+        points = self.evidence.points
+        last = points.log_times[-1]
+        growth = np.where(sizes > points.sizes[-1], fitted, means) - last
+        stretch = np.hypot(_LINEAR_GROWTH, growth)
+        spreads = np.sqrt(np.square(loads).sum(axis=-1) + noise[:, None]) / stretch
+        means = np.arcsinh(growth / _LINEAR_GROWTH) + (means - last - growth) / stretch
         each = means + ndtri(probability) * spreads
         low, high, weights = each.min(axis=0), each.max(axis=0), np.exp(self._log_weights)
         for _ in range(44):
@@ -81,8 +89,9 @@ class Forecast:
         rows = np.flatnonzero(self.evidence.forms.family_index == family_index)
         return rows[np.lexsort((-self.evidence.log_weights[rows].max(axis=(1, 2)), -self._form_weights[rows]))]
 
-    def _predict(self, sizes: Floats) -> tuple[Floats, Floats, Floats]:
-        """Each hypothesis's mean log times, their loads on its independent unknowns, and one run's own variance."""
+    def _predict(self, sizes: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """For each hypothesis: its form's log times, its mean ones, their loads on its independent unknowns, and the
+        variance of one run."""
         points = self.evidence.points
         distinct, index = np.unique(self._form, return_inverse=True)
         forms = self.evidence.forms.take(distinct)
@@ -104,11 +113,12 @@ class Forecast:
             axis=-1,
         )
         origin = predicted - (slopes @ forms.deviations[..., None])[..., 0]
-        return origin[index] + (effects @ self._means[..., None])[..., 0], effects @ self._roots, noise
+        means = origin[index] + (effects @ self._means[..., None])[..., 0]
+        return predicted[index], means, effects @ self._roots, noise
 
     def _observe_bound(self, size: float, log_time: float) -> None:
         """Learn that a run took at least this long: cut each normal distribution there, and match its moments."""
-        means, loads, noise = self._predict(np.array([size]))
+        _, means, loads, noise = self._predict(np.array([size]))
         loads = loads[:, 0]
         explained = np.square(loads).sum(axis=1)
         variance = explained + noise

@@ -9,7 +9,6 @@ from itertools import product
 
 import numpy as np
 
-from fitting.curve import Curve
 from fitting.family import Belief, Family
 from fitting.series import Floats
 
@@ -38,7 +37,7 @@ class Forms:
         width = max(len(family.parameters) for family in families)
         indices, log_priors, rows = [], [], []
         for index, family in enumerate(families):
-            axes = [(_LEVEL,), _OFFSETS if family.has_offset else _OFFSETS[:1]]
+            axes: list[tuple[Belief, ...]] = [(_LEVEL,), _OFFSETS if family.has_offset else _OFFSETS[:1]]
             axes += [parameter.beliefs for parameter in family.parameters]
             axes += [(Belief(1, 0),)] * (width - len(family.parameters))
             table = np.array(list(product(*axes)), dtype=float)
@@ -54,25 +53,20 @@ class Forms:
     def __len__(self) -> int:
         return len(self.log_prior)
 
+    @property
+    def _columns(self) -> tuple[np.ndarray, ...]:
+        return self.family_index, self.log_prior, self.believed, self.spreads, self.deviations
+
     def take(self, rows: np.ndarray) -> "Forms":
-        columns = (self.family_index, self.log_prior, self.believed, self.spreads, self.deviations)
-        return Forms(self.families, self.size, *(column[rows] for column in columns))
+        return Forms(self.families, self.size, *(column[rows] for column in self._columns))
 
     def __add__(self, other: "Forms") -> "Forms":
-        names = ("family_index", "log_prior", "believed", "spreads", "deviations")
-        return replace(self, **{name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in names})
+        return Forms(self.families, self.size, *map(np.concatenate, zip(self._columns, other._columns, strict=True)))
 
     def point(self, row: int) -> Floats:
         """Where the form lies along its family's parameters."""
         count = len(self.families[self.family_index[row]].parameters)
         return (self.believed + self.spreads * self.deviations)[row, 2 : 2 + count]
-
-    def curve(self, row: int) -> Curve:
-        family, point = self.families[self.family_index[row]], self.point(row)
-        level, log_c0 = (self.believed + self.spreads * self.deviations)[row, :2]
-        log_c1 = level - family.log_growth_at(point, self.size, np.array([self.size]))[0]
-        shape = {name: float(value) for name, value in family.shape(point, self.size).items()}
-        return Curve(family, float(np.exp(log_c0)), float(log_c1), shape)
 
     def log_growth(self, values: Floats, sizes: Floats) -> Floats:
         """ln g of each form, for coefficients `values` of shape (..., forms, coefficients)."""

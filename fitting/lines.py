@@ -8,7 +8,7 @@ import numpy as np
 
 from fitting.series import Flags, Floats
 
-_MOST_ROUNDS = 50
+_MOST_ROUNDS = 20
 _TINY = 1e-300
 
 
@@ -34,11 +34,16 @@ def _dot(x: Floats, y: Floats) -> Floats:
     return np.einsum("...n,...n->...", x, y)
 
 
+def _still_counted(fitted: Floats, y: Floats, is_bound: Flags) -> Flags:
+    # Without the margin, a bound that is met to the last digit would be dropped and taken up again for ever.
+    return ~is_bound | (fitted < y + 1e-9 * np.abs(y))
+
+
 def _squares_scale(b: Floats, y: Floats, is_bound: Flags) -> Floats:
-    counted = np.ones(b.shape, dtype=bool)
+    counted = ~is_bound[None]
     for _ in range(_MOST_ROUNDS):
         factor = _dot(b * counted, y) / (_dot(b * counted, b) + _TINY)
-        previous, counted = counted, ~is_bound | (factor[:, None] * b < y)
+        previous, counted = counted, _still_counted(factor[:, None] * b, y, is_bound)
         if (previous == counted).all():
             break
     return factor
@@ -46,17 +51,18 @@ def _squares_scale(b: Floats, y: Floats, is_bound: Flags) -> Floats:
 
 def _squares_line(a: Floats, b: Floats, y: Floats, is_bound: Flags) -> tuple[Floats, Floats]:
     """Least squares over the measurements and the bounds that are missed, until that set is stable."""
-    counted = np.ones(b.shape, dtype=bool)
+    counted = ~is_bound[None]
     for _ in range(_MOST_ROUNDS):
         unit = a * counted / _dot(a * counted, a)[:, None]
         b_along_a, y_along_a = _dot(unit, b), _dot(unit, y)
         rest = (b - b_along_a[:, None] * a) * counted
         length = _dot(rest, rest)
-        c1 = _dot(rest, y - y_along_a[:, None] * a) / np.where(length > 1e-24, length, np.inf)
+        # If b is a multiple of a to within rounding, c0 alone does the work.
+        c1 = _dot(rest, y - y_along_a[:, None] * a) / np.where(length > 1e-24 * b_along_a**2, length, np.inf)
         c0 = y_along_a - c1 * b_along_a
         if not is_bound.any():
             break
-        previous, counted = counted, ~is_bound | (c0[:, None] * a + c1[:, None] * b < y)
+        previous, counted = counted, _still_counted(c0[:, None] * a + c1[:, None] * b, y, is_bound)
         if (previous == counted).all():
             break
     return c0, c1

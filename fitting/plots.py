@@ -13,6 +13,7 @@ from fitting.series import Floats, Series
 MODEL_COLOUR, HELD_OUT_COLOUR, ASIDE_COLOUR, OTHER_COLOUR = "#0072b2", "#009e73", "#d55e00", "#777777"
 # Matplotlib's logarithmic axes overflow well before a float does.
 _DRAWABLE = (1e-200, 1e200)
+_SHOWN = (1e-150, 1e150)
 _LEAST_SHOWN_PROBABILITY = 0.01
 
 
@@ -28,7 +29,7 @@ def plot_model(model: Model, axes: Axes | None, held_out: Series | None, until: 
     low, high = np.clip(model.interval(sizes, level), *_DRAWABLE)
     axes.set(xscale="log" if last / first > 30 else "linear", yscale="log", xlabel="size p", ylabel="time")
     # An interval or a runner-up may span many orders of magnitude, which must not flatten the runs.
-    shown = np.log(np.clip(np.r_[runs.times, predicted[sizes >= model.used.sizes.min()]], *_DRAWABLE))
+    shown = np.log(np.clip(np.r_[runs.times, predicted[sizes >= model.used.sizes.min()]], *_SHOWN))
     margin = max(0.08 * np.ptp(shown), 0.1)
     axes.set_ylim(np.exp(shown.min() - margin), np.exp(shown.max() + margin))
 

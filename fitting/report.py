@@ -3,12 +3,14 @@
 import textwrap
 from collections.abc import Iterable
 from os import PathLike
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from fitting.analysis import Analysis
 from fitting.display import printable
@@ -16,10 +18,10 @@ from fitting.files import replacing
 from fitting.model import Model
 from fitting.plots import HELD_OUT_COLOUR, plot_curve, plot_history
 
-_STYLE = {"font.size": 9, "axes.spines.top": False, "axes.spines.right": False, "pdf.fonttype": 42}
+_STYLE: dict[Any, Any] = {"font.size": 9, "axes.spines.top": False, "axes.spines.right": False, "pdf.fonttype": 42}
 _A4_LANDSCAPE = (11.69, 8.27)
-_TEXT_COLUMNS = 84
-_LINE_INCHES = 0.14
+_TEXT_COLUMNS = 79
+_LINE_INCHES = 0.145
 
 
 def write_report(analyses: Iterable[Analysis | Model], path: str | PathLike[str]) -> None:
@@ -38,9 +40,9 @@ def page(analysis: Analysis) -> Figure:
     left, right = _lines([*analysis.model_blocks(), analysis.notes]), _lines(analysis.outcome_blocks())
     text_height = max(3.0, _LINE_INCHES * max(len(left), len(right)))
     width, height = _A4_LANDSCAPE
-    figure = Figure(figsize=(width, height - 3 + text_height), layout="constrained")
-    figure.get_layout_engine().set(w_pad=0.15, h_pad=0.1)  # type: ignore[call-arg, union-attr]
-    heading, pictures, words = figure.subfigures(3, 1, height_ratios=[0.9, height - 4.1, text_height + 0.2])
+    figure = Figure(figsize=(width, height - 3 + text_height), layout=ConstrainedLayoutEngine(0.1, 0.15))
+    grid = figure.add_gridspec(3, 1, height_ratios=[0.9, height - 4.1, text_height + 0.2])
+    heading, pictures, words = (figure.add_subfigure(grid[row]) for row in range(3))
 
     name = textwrap.shorten(printable(analysis.name), 100) if analysis.name else "Runtime model"
     heading.text(0.02, 0.65, name, fontsize=13, fontweight="bold", parse_math=False)
@@ -51,7 +53,7 @@ def page(analysis: Analysis) -> Figure:
     plot_history(model, history)
     history.set_title("Annealing")
     for x, lines in ((0.02, left), (0.52, right)):
-        words.text(x, 0.97, "\n".join(lines), family="monospace", fontsize=7.8, va="top", parse_math=False)
+        words.text(x, 0.97, "\n".join(lines), family="monospace", fontsize=8.3, va="top", parse_math=False)
     return figure
 
 

@@ -15,6 +15,7 @@ _LEAST_MISS = 0.15
 _OUTLIER_DENSITY = 0.25 * 0.03 / 3
 # A trend needs this many sizes before anything can be said to depart from it.
 _TREND_SIZES = 5
+_MOST_ODD_SIZES = 8
 
 
 @dataclass(frozen=True)
@@ -28,28 +29,30 @@ class Screening:
 
 
 def screen(families: tuple[Family, ...], series: Series) -> Screening:
-    outliers = _unlike_their_repetitions(series)
-    start_up = np.zeros(len(series), dtype=bool)
-    forecast = Forecast(families, series.where(~outliers))
-    first_steady = _first_steady_size(families, series.where(~outliers), forecast)
-    if first_steady:
-        start_up = series.sizes < first_steady
-        forecast = Forecast(families, series.where(~outliers & ~start_up))
+    odd_runs = _unlike_their_repetitions(series)
+    first_steady = _first_steady_size(families, series.where(~odd_runs))
+    start_up = series.sizes < first_steady
+    odd_sizes, last_size_departs, forecast = _off_the_trend(families, series.where(~odd_runs & ~start_up))
+    outliers = (odd_runs | np.isin(series.sizes, odd_sizes)) & ~series.timed_out & ~start_up
+    return Screening(outliers, start_up, last_size_departs, forecast)
 
+
+def _off_the_trend(families: tuple[Family, ...], series: Series) -> tuple[list[float], bool, Forecast]:
+    """Sizes that the others fail to predict, whether the largest is one, and the forecast without the rest of them."""
+    forecast = Forecast(families, series)
     count = len(forecast.evidence.points.sizes)
-    last_size_departs = False
-    for _ in range(min(count - _TREND_SIZES, max(1, count // 5), 8)):
-        sizes = forecast.evidence.points.sizes
+    odd_sizes: list[float] = []
+    for _ in range(min(count - _TREND_SIZES, max(1, count // 5), _MOST_ODD_SIZES)):
         log_density, excess = forecast.evidence.left_out()
         suspicion = np.where(np.abs(excess) > _LEAST_MISS, np.log(_OUTLIER_DENSITY) - log_density, 0)
-        worst = suspicion.argmax()
-        # The largest size may be the first of a new regime, and it says the most about what comes next.
-        last_size_departs = worst == len(sizes) - 1
-        if suspicion[worst] <= 0 or last_size_departs:
+        if not suspicion.max() > 0:
             break
-        outliers |= (series.sizes == sizes[worst]) & ~series.timed_out
-        forecast = Forecast(families, series.where(~outliers & ~start_up))
-    return Screening(outliers & ~start_up, start_up, bool(last_size_departs), forecast)
+        # The largest size may be the first of a new regime, and it says the most about what comes next.
+        if suspicion.argmax() == len(suspicion) - 1:
+            return odd_sizes, True, forecast
+        odd_sizes.append(forecast.evidence.points.sizes[suspicion.argmax()])
+        forecast = Forecast(families, series.where(series.timed_out | ~np.isin(series.sizes, odd_sizes)))
+    return odd_sizes, False, forecast
 
 
 def _unlike_their_repetitions(series: Series) -> Flags:
@@ -67,17 +70,16 @@ def _unlike_their_repetitions(series: Series) -> Flags:
     return misses > np.maximum(8 * scale, _LEAST_MISS)
 
 
-def _first_steady_size(families: tuple[Family, ...], series: Series, forecast: Forecast) -> float | None:
+def _first_steady_size(families: tuple[Family, ...], series: Series) -> float:
     """Predict the smallest sizes from the others. The start-up is the leading ones that all miss on the same side."""
-    points = forecast.evidence.points
-    suspects = min(len(points.sizes) * 2 // 5, len(points.sizes) - _TREND_SIZES)
-    plain_misses = np.log(forecast.ranking()[0][1](points.sizes)) - points.log_times
-    if suspects < 1 or np.abs(plain_misses).max() < _LEAST_MISS / 2:
-        return None
-    steady = Forecast(families, series.where(series.sizes >= points.sizes[suspects]))
-    sizes, log_times = points.sizes[:suspects], points.log_times[:suspects]
-    low, middle, high = (steady.log_quantile(sizes, probability) for probability in (0.01, 0.5, 0.99))
-    misses = (log_times - middle) * np.sign(log_times[0] - middle[0])
-    leading = int(np.cumprod(misses > _LEAST_MISS).sum())
-    surprising = (log_times < low) | (log_times > high)
-    return float(points.sizes[leading]) if leading and surprising[0] else None
+    sizes, log_times, _ = series.pooled()
+    suspects = min(len(sizes) * 2 // 5, len(sizes) - _TREND_SIZES)
+    if suspects < 1:
+        return 0
+    *_, steady = _off_the_trend(families, series.where(series.sizes >= sizes[suspects]))
+    low, high = (steady.log_quantile(sizes[:1], probability)[0] for probability in (0.01, 0.99))
+    if low <= log_times[0] <= high:
+        return 0
+    misses = log_times[:suspects] - steady.log_quantile(sizes[:suspects], 0.5)
+    leading = np.cumprod(misses * np.sign(misses[0]) > _LEAST_MISS).sum()
+    return float(sizes[leading]) if leading else 0

@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 from fitting.annealer import Schedule, anneal
 from fitting.curve import Curve
 from fitting.errors import InputError
+from fitting.forecast import Hint
 from fitting.objective import WORST, Objective
 from fitting.series import Flags, Floats
 
@@ -17,12 +18,11 @@ _ROUNDING = 1e-11
 
 
 def search(
-    objective: Objective, hints: Sequence[tuple[Floats, Flags]], tolerance: float, schedule: Schedule, seed: int
+    objective: Objective, hints: Sequence[Hint], tolerance: float, schedule: Schedule, seed: int
 ) -> tuple[Curve, Floats]:
     """The curve and the annealing history.
 
-    A hint is a likely point, with the axes on which its value is a round one. Each axis held at such a value may
-    multiply the cost by `tolerance`.
+    Some chains start at the hints. Each parameter held at a hint's round value may multiply the cost by `tolerance`.
     """
     random = np.random.default_rng(seed)
     widths = objective.high - objective.low
@@ -31,21 +31,41 @@ def search(
         starts[chain] = point
     ends, history = anneal(objective, objective.confine, starts, widths, schedule, random)
 
-    candidates = {(False,) * len(widths): ends[0]}
-    for point, is_round in hints[:1]:
-        for first_held in range(len(widths)):
-            candidates.setdefault(tuple(is_round & (np.arange(len(widths)) >= first_held)), point)
+    candidates = [(np.zeros(len(widths), dtype=bool), ends[0]), *_round_starts(hints[:4])]
     floor = objective.cost(objective.targets.times * (1 + _ROUNDING))
     scored = []
-    for held, start in candidates.items():
-        point = _polish_shape(objective, start, ~np.array(held, dtype=bool))
-        scored.append(((objective(point[None])[0] + floor) / tolerance ** sum(held), -sum(held), point))
+    for held, start in candidates:
+        point = _polish_shape(objective, start, ~held)
+        scored.append(((objective(point[None])[0] + floor) / tolerance ** held.sum(), -held.sum(), point))
     point = min(scored, key=lambda entry: entry[:2])[2]
     if objective(point[None])[0] >= WORST:
         family, metric = objective.family.name, objective.metric.name
         raise InputError(f"no {family} model within the ranges has a finite {metric} on these measurements")
     curve = objective.curve(point) if objective.metric.power else _polish_everything(objective, point)
     return curve, history
+
+
+def quick_fit(objective: Objective, point: Floats) -> Curve:
+    """A curve for a runner-up: the best along the first parameter through `point`, on ever finer grids."""
+    if len(point):
+        low, high = objective.low[0], objective.high[0]
+        for _ in range(5):
+            grid = np.tile(point, (41, 1))
+            grid[:, 0] = np.linspace(low, high, len(grid))
+            best = objective(grid).argmin()
+            point, low, high = grid[best], grid[max(best - 1, 0), 0], grid[min(best + 1, len(grid) - 1), 0]
+    return objective.curve(point)
+
+
+def _round_starts(hints: Sequence[Hint]) -> list[tuple[Flags, Floats]]:
+    """The distinct ways to hold a hint's round values, or all but its first few, each with a point to start from."""
+    starts = {}
+    for point, is_round in reversed(hints):
+        for first_held in range(len(point)):
+            held = is_round & (np.arange(len(point)) >= first_held)
+            if held.any():
+                starts[held.tobytes(), point[held].tobytes()] = held, point
+    return list(starts.values())
 
 
 def _polish_shape(objective: Objective, start: Floats, free: Flags) -> Floats:

@@ -38,6 +38,14 @@ class Group:
     def held_out(self) -> Series:
         return self._series([run for run in self.runs if run.held_out])
 
+    def add_untimed_time_outs(self, lines_and_sizes: list[tuple[int, float]]) -> None:
+        """A run that was stopped at an unrecorded limit lasted at least as long as the others under that limit."""
+        if self.runs:
+            longest = max(run.time for run in self.runs)
+            self.runs += [Run(line, size, longest, timed_out=True) for line, size in lines_and_sizes]
+        else:
+            self.skipped_lines += [line for line, _ in lines_and_sizes]
+
     def holding_out_above(self, size: float) -> "Group":
         return Group([run._replace(held_out=run.held_out or run.size > size) for run in self.runs], self.skipped_lines)
 

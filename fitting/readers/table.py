@@ -1,11 +1,12 @@
 """CSV with a header row, such as a sweep's export."""
 
 import csv
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fitting.errors import InputError
-from fitting.readers.runs import Group, at_line, is_number, new_groups, parse_run, quoted
+from fitting.readers.runs import Group, at_line, is_number, new_groups, parse_run, positive_number, quoted
 
 _USUAL_NAMES = {"size": ("calls", "size", "p", "n"), "time": ("seconds", "time", "runtime", "t")}
 _FLAGS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0", ""), False)
@@ -49,7 +50,7 @@ def read_table(lines: list[str], columns: Columns) -> dict[str, Group]:
             raise at_line(line, f"{quoted(text)} has a point, in a file with decimal commas; use one of them only")
         return text.replace(",", ".") if decimal_comma else text
 
-    groups = new_groups()
+    groups, untimed = new_groups(), defaultdict(list)
     for line, cells in rows:
         if len(cells) > len(header):
             cause = (
@@ -60,13 +61,17 @@ def read_table(lines: list[str], columns: Columns) -> dict[str, Group]:
             raise at_line(line, f"whether it timed out must be true or false, not {quoted(_cell(cells, flag))}")
         outcome = _cell(cells, status).lower()
         timed_out = _FLAGS[_cell(cells, flag).lower()] or outcome == "timeout"
-        group = groups["/".join(_cell(cells, key) for key in keys)]
-        size_text = number(line, cells, size)
+        name = "/".join(_cell(cells, key) for key in keys)
+        group, size_text = groups[name], number(line, cells, size)
         time_text = number(line, cells, time) or (number(line, cells, limit) if timed_out else "")
-        if not (size_text and time_text) if timed_out else outcome in _FAILURES:
+        if not size_text if timed_out else outcome in _FAILURES:
             group.skipped_lines.append(line)
+        elif timed_out and not time_text:
+            untimed[name].append((line, positive_number(size_text, "size", line)))
         else:
             group.runs.append(parse_run(line, size_text, time_text, timed_out))
+    for name, places in untimed.items():
+        groups[name].add_untimed_time_outs(places)
     return dict(groups)
 
 

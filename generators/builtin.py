@@ -7,20 +7,28 @@ from numpy.random import Generator
 
 from generators.constructors import Constructor, Part, loop, tape
 from generators.unfold import MAX_CALLS
-from generators.values import draw
+from generators.values import Value, draw
 
 Count = Annotated[int, range(1, MAX_CALLS + 1)]
-Balance = Literal["even", "shrinking-remainder", "shrinking-both", "shrinking-prefix"]
+Balance = Literal["even", "shrinking-remainder", "shifting", "shrinking-prefix"]
 
 
 def sequence(depth: Count = 9, balance: Balance = "even", k: float = 1) -> Constructor:
-    """A routine that calls itself, `depth` calls in all. A shrinking tape is 5 * k per call below."""
+    """A routine that calls itself, `depth` calls in all. Uneven tapes change by 5 * k a level."""
 
     def shrinking(index: int) -> float:
-        return round((depth - 1 - index) * 5 * k, 9)
+        return round(5 * k * (depth - 1 - index), 9)
 
-    prefix = shrinking if balance in ("shrinking-prefix", "shrinking-both") else 5
-    remainder = shrinking if balance in ("shrinking-remainder", "shrinking-both") else 5
+    def growing(index: int) -> float:
+        return round(5 * k * (index + 1), 9)
+
+    balances: dict[Balance, tuple[Value, Value]] = {
+        "even": (5, 5),
+        "shrinking-remainder": (5, shrinking),
+        "shifting": (growing, shrinking),
+        "shrinking-prefix": (shrinking, 5),
+    }
+    prefix, remainder = balances[balance]
     last = Constructor(tape=10, cost=10, checkpoint=10, result=10)
     if depth == 1:
         return last

@@ -52,7 +52,7 @@ def test_a_users_family_gets_typed_values_and_cannot_spoil_the_json(tmp_path):
         ("fork -p width=2 -p width=3", "twice"),
         ("fork -p seed=1", "--seed"),
         ("fork -p remainder=-1", "non-negative"),
-        ("fork -p k=nan -p balance=shrinking-both", "non-negative"),
+        ("fork -p k=nan -p balance=shifting", "non-negative"),
         ("balanced -p depth=100", "more than 2,000,000 calls"),
         ("fork -o missing/tree.json", "folder does not exist"),
     ],

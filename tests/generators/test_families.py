@@ -29,7 +29,7 @@ def test_the_sequence_is_the_thesis_example():
         ("even", 1, [[5, 5], [5, 5], [5, 5], [10]]),
         ("shrinking-remainder", 1, [[5, 15], [5, 10], [5, 5], [10]]),
         ("shrinking-remainder", 0.14, [[5, 2.1], [5, 1.4], [5, 0.7], [10]]),
-        ("shrinking-both", 2, [[30, 30], [20, 20], [10, 10], [10]]),
+        ("shifting", 2, [[10, 30], [20, 20], [30, 10], [10]]),
         ("shrinking-prefix", 1, [[15, 5], [10, 5], [5, 5], [10]]),
     ],
 )

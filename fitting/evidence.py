@@ -9,68 +9,47 @@ random walk away from the formula's, on both sides of the largest size measured.
 fit, every hypothesis is a Gaussian linear model, whose evidence and posterior have a closed form.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.special import logsumexp
 
 from fitting.family import Family
 from fitting.forms import Forms
-from fitting.series import Floats, Series
+from fitting.points import Points
+from fitting.series import Floats
 
 # By what fraction the slope wanders while the size grows by a factor of e, and how often each level is met
 DRIFTS = np.array([0.0, 0.025, 0.075, 0.25])
 _DRIFT_PRIOR = np.array([0.3, 0.3, 0.28, 0.12])
 _KNOTS = 5
 
-# Timings scatter by a few percent, give or take a factor of four. Counts and computed values hardly scatter at all.
+# Most timings scatter by a few percent, those of randomised algorithms by tens. Counts and computed values hardly do.
 LEAST_TIMING_NOISE = 0.002
 _TIMING_NOISES = np.geomspace(LEAST_TIMING_NOISE, 3, 24)
-_TIMING_PRIOR = np.exp(-0.5 * (np.log(_TIMING_NOISES / 0.03) / 1.4) ** 2)
+_TIMING_PRIOR = sum(
+    share / spread * np.exp(-0.5 * (np.log(_TIMING_NOISES / usual) / spread) ** 2)
+    for share, usual, spread in [(0.8, 0.03, 1.2), (0.2, 0.3, 0.9)]
+)
 _EXACT_NOISES = np.geomspace(1e-11, LEAST_TIMING_NOISE / 1.5, len(_TIMING_NOISES))
 _EXACT_SHARE = 0.05
 
 # ln of the most steps that a measured run can have taken
 _MOST_STEPS = np.log(1e18)
-_MOST_SIZES = 120
 
 
-@dataclass(frozen=True)
-class Points:
-    """The finished runs, pooled by size."""
-
-    sizes: Floats
-    log_times: Floats
-    weights: Floats
-    run_variance: float
-    """Of the log times of runs at one size; 0 if no size repeats."""
-    runs_per_size: float
-
-    @classmethod
-    def of(cls, series: Series) -> "Points":
-        sizes, log_times, counts = series.pooled()
-        runs = series.finished
-        scatter = np.log(runs.times) - log_times[np.searchsorted(sizes, runs.sizes)]
-        run_variance = np.square(scatter).sum() / max(len(runs) - len(sizes), 1)
-        kept = np.unique(np.linspace(0, len(sizes) - 1, _MOST_SIZES).round().astype(int))
-        # Repeating a run removes only part of its error: the rest belongs to the size.
-        weights = (0.5 + 0.5 * counts.mean() / counts) ** -0.5
-        return cls(sizes[kept], log_times[kept], weights[kept], float(run_variance), float(counts.mean()))
-
-    def drift_basis(self, sizes: Floats) -> Floats:
-        """(sizes, knots): the effect of a unit of drift at each knot, on the sizes below that knot."""
-        span = np.log(self.sizes[-1] / self.sizes[0])
-        slope = max(1.0, abs(self.log_times[-1] - self.log_times[0]) / span)
-        knots = span * (np.arange(_KNOTS) + 0.5) / _KNOTS
-        return slope * np.sqrt(span / _KNOTS) * np.maximum(np.log(self.sizes[-1] / sizes)[:, None] - knots, 0)
+def drift_basis(points: Points, sizes: Floats) -> Floats:
+    """(sizes, knots): the effect of a unit of drift at each knot, on the sizes below that knot."""
+    span = np.log(points.sizes[-1] / points.sizes[0])
+    slope = max(1.0, abs(points.log_times[-1] - points.log_times[0]) / span)
+    knots = span * (np.arange(_KNOTS) + 0.5) / _KNOTS
+    return slope * np.sqrt(span / _KNOTS) * np.maximum(np.log(points.sizes[-1] / sizes)[:, None] - knots, 0)
 
 
 class Evidence:
     """Arrays have the axes (form, drift, noise). Coefficients are the form's deviations, then the drift's knots."""
 
-    def __init__(self, families: tuple[Family, ...], series: Series) -> None:
-        self.points = points = Points.of(series)
-        self.forms, is_exact = _fit_forms(families, points, series)
+    def __init__(self, families: tuple[Family, ...], points: Points) -> None:
+        self.points = points
+        self.forms, is_exact = _fit_forms(families, points)
         self.noises = np.where(is_exact[:, None], _EXACT_NOISES, _TIMING_NOISES)
         self._variances = (self.noises**2 + points.run_variance / points.runs_per_size)[:, None, :]
 
@@ -81,7 +60,7 @@ class Evidence:
         # Rows of zeros give the decomposition a vector for every coefficient, even when there are fewer points.
         design = np.zeros((len(self.forms), len(DRIFTS), max(count, own + _KNOTS), own + _KNOTS))
         design[:, :, :count, :own] = (slopes * points.weights[:, None])[:, None]
-        design[:, :, :count, own:] = DRIFTS[:, None, None] * points.drift_basis(points.sizes) * points.weights[:, None]
+        design[:, :, :count, own:] = DRIFTS[:, None, None] * drift_basis(points, points.sizes) * points.weights[:, None]
         target = np.zeros((len(self.forms), 1, design.shape[2]))
         target[:, 0, :count] = misses * points.weights
 
@@ -92,15 +71,21 @@ class Evidence:
         misfit = (self._along[:, :, None, :] ** 2 / totals + np.log(totals)).sum(axis=-1)
         misfit += np.square(self._across).sum(axis=-1)[..., None] / self._variances
         misfit += (count - own - _KNOTS) * np.log(self._variances)
+        misfit += np.log(2 * np.pi / points.weights**2).sum()
 
         noise_prior = np.where(
             is_exact[:, None],
             _EXACT_SHARE / len(_EXACT_NOISES),
-            (1 - _EXACT_SHARE) * _TIMING_PRIOR / _TIMING_PRIOR.sum(),
+            (1 - _EXACT_SHARE) * _TIMING_PRIOR / np.sum(_TIMING_PRIOR),
         )
         log_prior = (self.forms.log_prior + _log_plausibility(self.forms))[:, None] + np.log(noise_prior)
         self.log_weights = log_prior[:, None, :] + np.log(_DRIFT_PRIOR)[:, None] - misfit / 2
         self._is_exact = is_exact
+
+    @property
+    def log_total(self) -> float:
+        """The log density of the points' log times, over all the hypotheses."""
+        return logsumexp(self.log_weights)
 
     def coefficients(self, form: np.ndarray, drift: np.ndarray, noise: np.ndarray) -> tuple[Floats, Floats]:
         """The posterior means of the listed hypotheses, and square roots of their covariances."""
@@ -125,18 +110,16 @@ class Evidence:
         without = log_weights[form, drift][..., None] - log_density
         total = logsumexp(without, axis=(0, 1))
         excess = (np.exp(without - total) * residuals / freedom).sum(axis=(0, 1)) / self.points.weights
-        return logsumexp(self.log_weights) - total, excess
+        return self.log_total - total, excess
 
 
-def _fit_forms(families: tuple[Family, ...], points: Points, series: Series) -> tuple[Forms, np.ndarray]:
+def _fit_forms(families: tuple[Family, ...], points: Points) -> tuple[Forms, np.ndarray]:
     """Every form fitted as to timings, then the closest ones once more as to exact values, and which are the latter."""
-    bounds = series.where(series.timed_out)
-    lowest = np.unique(bounds.sizes, return_index=True)[1][:_MOST_SIZES]
     data = (
-        np.r_[points.sizes, bounds.sizes[lowest]],
-        np.r_[points.log_times, np.log(bounds.times[lowest])],
-        np.r_[points.weights, np.ones(len(lowest))],
-        np.arange(len(points.sizes) + len(lowest)) >= len(points.sizes),
+        np.r_[points.sizes, points.bound_sizes],
+        np.r_[points.log_times, points.log_bounds],
+        np.r_[points.weights, np.ones(len(points.bound_sizes))],
+        np.arange(len(points.sizes) + len(points.bound_sizes)) >= len(points.sizes),
     )
     forms, errors = Forms.of(families, points.sizes, points.log_times).fitted(*data, least_noise=0.01, steps=10)
     close = np.flatnonzero(errors < 0.01)

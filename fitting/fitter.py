@@ -13,9 +13,10 @@ from fitting.forecast import Forecast
 from fitting.metrics import Metric, find_metric
 from fitting.model import Candidate, Model, Settings
 from fitting.objective import Objective, Ranges, check_ranges
+from fitting.points import Points
 from fitting.screening import screen
 from fitting.search import quick_fit, search
-from fitting.series import Floats, Series
+from fitting.series import Series
 
 # The formula is held to the forecast until the size or the time has grown by these factors, whichever comes first.
 _SIZE_HORIZON = 8.0
@@ -74,8 +75,8 @@ def fit_series(series: Series, settings: Settings) -> Model:
         forecast = screening.forecast if same else Forecast(settings.families, used)
 
         (probability, family), *others = forecast.ranking()
-        size = forecast.evidence.forms.size
-        typical = _typical_times(used, forecast)
+        size = forecast.points.sizes[-1]
+        typical = _typical_times(forecast.points)
         targets = series if settings.plain else typical + _anchors(forecast)
         tolerance = 1.0 if settings.plain else _ROUNDNESS ** (settings.metric.power or 2)
         objective = Objective(family, settings.metric, targets, size, settings.ranges)
@@ -98,24 +99,16 @@ def fit_series(series: Series, settings: Settings) -> Model:
     )
 
 
-def _typical_times(series: Series, forecast: Forecast) -> Series:
-    """One time for each size, and the bounds at sizes where no run finished."""
-    points, bounds = forecast.evidence.points, series.where(series.timed_out)
-    # Where some runs timed out, those that finished are the fast ones, so the forecast speaks for that size.
-    complete = ~np.isin(points.sizes, bounds.sizes)
-    measured = Series.of(points.sizes[complete], np.exp(points.log_times[complete]))
-    return measured + _medians(forecast, points.sizes[~complete]) + bounds.where(~np.isin(bounds.sizes, points.sizes))
+def _typical_times(points: Points) -> Series:
+    sizes, log_times = np.r_[points.sizes, points.bound_sizes], np.r_[points.log_times, points.log_bounds]
+    return Series(sizes, np.exp(log_times), np.arange(len(sizes)) >= len(points.sizes))
 
 
 def _anchors(forecast: Forecast) -> Series:
     """The forecast at three larger sizes, repeated until together they weigh about as much as the measurements."""
-    points = forecast.evidence.points
+    points = forecast.points
     ladder = points.sizes[-1] * _SIZE_HORIZON ** np.linspace(0, 1, 13)[1:] ** 2
     growth = forecast.log_quantile(ladder, 0.5) - points.log_times[-1]
     horizon = np.interp(np.log(_TIME_HORIZON), np.maximum.accumulate(growth), ladder)
-    sizes = np.geomspace(points.sizes[-1], horizon, 4)[1:]
-    return _medians(forecast, np.repeat(sizes, round(len(points.sizes) / 3)))
-
-
-def _medians(forecast: Forecast, sizes: Floats) -> Series:
+    sizes = np.repeat(np.geomspace(points.sizes[-1], horizon, 4)[1:], round(len(points.sizes) / 3))
     return Series.of(sizes, np.exp(np.clip(forecast.log_quantile(sizes, 0.5), -700, 700)))

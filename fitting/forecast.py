@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri, softmax
 
-from fitting.evidence import DRIFTS, LEAST_TIMING_NOISE, Evidence
+from fitting.evidence import DRIFTS, LEAST_TIMING_NOISE, Evidence, drift_basis
 from fitting.family import Family
+from fitting.points import Points, normal_hazard
 from fitting.series import Flags, Floats, Series
 
 _KEPT = 2000
@@ -29,10 +30,10 @@ class Forecast:
     """A mixture of normal distributions of the log time. It depends on the runs and the families alone."""
 
     def __init__(self, families: tuple[Family, ...], series: Series) -> None:
-        self.evidence = evidence = Evidence(families, series)
-        bounds = series.where(series.timed_out)
+        self.points = points = Points.of(series)
+        self.evidence = evidence = Evidence(families, points)
         # A bound can overturn the ranking, so the unlikely hypotheses stay until the first few have been heard.
-        kept = np.argsort(-evidence.log_weights, axis=None)[: None if len(bounds) else _KEPT]
+        kept = np.argsort(-evidence.log_weights, axis=None)[: None if len(points.bound_sizes) else _KEPT]
         self._form, drift, noise = np.unravel_index(kept, evidence.log_weights.shape)
         self._drift, self._noise = DRIFTS[drift], evidence.noises[self._form, noise]
         self._log_weights = evidence.log_weights.ravel()[kept]
@@ -40,8 +41,8 @@ class Forecast:
         means, roots = evidence.coefficients(self._form, drift, noise)
         self._means, self._roots = np.pad(means, ((0, 0), (0, 1))), np.pad(roots, ((0, 0), (0, 1), (0, 1)))
         self._roots[:, -1, -1] = 1
-        for run in np.lexsort((-bounds.times, bounds.sizes)):
-            self._observe_bound(bounds.sizes[run], np.log(bounds.times[run]))
+        for bound in zip(points.bound_sizes, points.log_bounds, points.bound_variances, strict=True):
+            self._observe_bound(*bound)
             self._keep(np.argsort(-self._log_weights)[: max(_KEPT, len(self._form) // 3)])
 
         weights = softmax(self._log_weights)
@@ -70,8 +71,9 @@ class Forecast:
             return np.concatenate([self._log_quantile(part, probability) for part in parts])
 
     def _log_quantile(self, sizes: Floats, probability: float) -> Floats:
-        fitted, means, loads, noise = self._predict(sizes)
-        points = self.evidence.points
+        fitted, means, loads = self._predict(sizes)
+        points = self.points
+        noise = self._noise**2 + points.run_variance
         last = points.log_times[-1]
         growth = np.where(sizes > points.sizes[-1], fitted, means) - last
         stretch = np.hypot(_LINEAR_GROWTH, growth)
@@ -89,10 +91,9 @@ class Forecast:
         rows = np.flatnonzero(self.evidence.forms.family_index == family_index)
         return rows[np.lexsort((-self.evidence.log_weights[rows].max(axis=(1, 2)), -self._form_weights[rows]))]
 
-    def _predict(self, sizes: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        """For each hypothesis: its form's log times, its mean ones, their loads on its independent unknowns, and the
-        variance of one run."""
-        points = self.evidence.points
+    def _predict(self, sizes: Floats) -> tuple[Floats, Floats, Floats]:
+        """For each hypothesis: its form's log times, its mean ones, and their loads on its independent unknowns."""
+        points = self.points
         distinct, index = np.unique(self._form, return_inverse=True)
         forms = self.evidence.forms.take(distinct)
         predicted, slopes = forms.linearised(np.r_[sizes, points.sizes[[0, -1]]])
@@ -107,28 +108,27 @@ class Forecast:
         effects = np.concatenate(
             [
                 slopes[index],
-                self._drift[:, None, None] * points.drift_basis(sizes),
+                self._drift[:, None, None] * drift_basis(points, sizes),
                 (np.hypot(self._drift, unseen)[:, None] * reach[index])[..., None],
             ],
             axis=-1,
         )
         origin = predicted - (slopes @ forms.deviations[..., None])[..., 0]
         means = origin[index] + (effects @ self._means[..., None])[..., 0]
-        return predicted[index], means, effects @ self._roots, noise
+        return predicted[index], means, effects @ self._roots
 
-    def _observe_bound(self, size: float, log_time: float) -> None:
-        """Learn that a run took at least this long: cut each normal distribution there, and match its moments."""
-        _, means, loads, noise = self._predict(np.array([size]))
+    def _observe_bound(self, size: float, log_time: float, run_variance: float) -> None:
+        """Learn that the time exceeds a bound: cut each normal distribution there, and match its moments."""
+        _, means, loads = self._predict(np.array([size]))
         loads = loads[:, 0]
         explained = np.square(loads).sum(axis=1)
-        variance = explained + noise
+        variance = explained + self._noise**2 + run_variance
         margin = np.clip((means[:, 0] - log_time) / np.sqrt(variance), -1e3, 1e3)
-        log_chance = log_ndtr(margin)
-        hazard = np.exp(-0.5 * (margin**2 + np.log(2 * np.pi)) - log_chance)
+        hazard = normal_hazard(margin)
         shift = (self._roots @ loads[..., None])[..., 0]
         narrowing = np.clip(hazard * (hazard + margin), 0, 1) / variance
         root_narrowing = narrowing / (1 + np.sqrt(np.maximum(1 - narrowing * explained, 0)))
-        self._log_weights = self._log_weights + log_chance
+        self._log_weights = self._log_weights + log_ndtr(margin)
         self._means += shift * (hazard / np.sqrt(variance))[:, None]
         self._roots -= (root_narrowing[:, None] * shift)[:, :, None] * loads[:, None, :]
 

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fitting.evidence import Evidence
 from fitting.family import Family
 from fitting.forecast import Forecast
+from fitting.points import Points
 from fitting.series import Flags, Series
 
 # Less than this (in ln time) is not worth a flag, however clean the other runs are.
@@ -13,6 +15,9 @@ _LEAST_MISS = 0.15
 # The density of an outlier's ln time (within a factor of about 7 either way), times the share of runs that are
 # outliers, over the odds wanted for calling one so
 _OUTLIER_DENSITY = 0.25 * 0.03 / 3
+# The same for the first size of a start-up, which is more common, and the density of each further size's ln time
+_START_UP_DENSITY = 0.25 * 0.1 / 3
+_START_UP_STEP_DENSITY = 1.0
 # A trend needs this many sizes before anything can be said to depart from it.
 _TREND_SIZES = 5
 _MOST_ODD_SIZES = 8
@@ -33,14 +38,14 @@ def screen(families: tuple[Family, ...], series: Series) -> Screening:
     first_steady = _first_steady_size(families, series.where(~odd_runs))
     start_up = series.sizes < first_steady
     odd_sizes, last_size_departs, forecast = _off_the_trend(families, series.where(~odd_runs & ~start_up))
-    outliers = (odd_runs | np.isin(series.sizes, odd_sizes)) & ~series.timed_out & ~start_up
+    outliers = (odd_runs | np.isin(series.sizes, odd_sizes)) & ~start_up
     return Screening(outliers, start_up, last_size_departs, forecast)
 
 
 def _off_the_trend(families: tuple[Family, ...], series: Series) -> tuple[list[float], bool, Forecast]:
     """Sizes that the others fail to predict, whether the largest is one, and the forecast without the rest of them."""
     forecast = Forecast(families, series)
-    count = len(forecast.evidence.points.sizes)
+    count = len(forecast.points.sizes)
     odd_sizes: list[float] = []
     for _ in range(min(count - _TREND_SIZES, max(1, count // 5), _MOST_ODD_SIZES)):
         log_density, excess = forecast.evidence.left_out()
@@ -50,8 +55,8 @@ def _off_the_trend(families: tuple[Family, ...], series: Series) -> tuple[list[f
         # The largest size may be the first of a new regime, and it says the most about what comes next.
         if suspicion.argmax() == len(suspicion) - 1:
             return odd_sizes, True, forecast
-        odd_sizes.append(forecast.evidence.points.sizes[suspicion.argmax()])
-        forecast = Forecast(families, series.where(series.timed_out | ~np.isin(series.sizes, odd_sizes)))
+        odd_sizes.append(forecast.points.sizes[suspicion.argmax()])
+        forecast = Forecast(families, series.where(~np.isin(series.sizes, odd_sizes)))
     return odd_sizes, False, forecast
 
 
@@ -72,14 +77,21 @@ def _unlike_their_repetitions(series: Series) -> Flags:
 
 def _first_steady_size(families: tuple[Family, ...], series: Series) -> float:
     """Predict the smallest sizes from the others. The start-up is the leading ones that all miss on the same side."""
-    sizes, log_times, _ = series.pooled()
+    points = Points.of(series)
+    sizes, log_times = points.sizes, points.log_times
     suspects = min(len(sizes) * 2 // 5, len(sizes) - _TREND_SIZES)
     if suspects < 1:
         return 0
-    *_, steady = _off_the_trend(families, series.where(series.sizes >= sizes[suspects]))
-    low, high = (steady.log_quantile(sizes[:1], probability)[0] for probability in (0.01, 0.99))
-    if low <= log_times[0] <= high:
-        return 0
+    finished = series.where(np.isin(series.sizes, sizes))
+    odd_sizes, _, steady = _off_the_trend(families, finished.where(finished.sizes >= sizes[suspects]))
+    low, high = (steady.log_quantile(sizes[:1], probability)[0] for probability in (0.025, 0.975))
     misses = log_times[:suspects] - steady.log_quantile(sizes[:suspects], 0.5)
     leading = np.cumprod(misses * np.sign(misses[0]) > _LEAST_MISS).sum()
-    return float(sizes[leading]) if leading else 0
+    if low <= log_times[0] <= high or not leading:
+        return 0
+
+    # A few noisy sizes can extrapolate badly, so one curve through all of them must also be the worse explanation.
+    whole = finished.where(~np.isin(finished.sizes, odd_sizes))
+    apart = Evidence(families, Points.of(whole.where(whole.sizes >= sizes[leading]))).log_total
+    apart += np.log(_START_UP_DENSITY) + (leading - 1) * np.log(_START_UP_STEP_DENSITY)
+    return float(sizes[leading]) if apart > Evidence(families, Points.of(whole)).log_total else 0

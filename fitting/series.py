@@ -72,12 +72,6 @@ class Series:
     def finished(self) -> "Series":
         return self.where(~self.timed_out)
 
-    def pooled(self) -> tuple[Floats, Floats, NDArray[np.intp]]:
-        """The distinct sizes of the finished runs in order, the mean log time of each, and its number of runs."""
-        runs = self.finished
-        sizes, index, counts = np.unique(runs.sizes, return_inverse=True, return_counts=True)
-        return sizes, np.bincount(index, np.log(runs.times)) / counts, counts
-
     def check_enough_sizes(self) -> None:
         found = len(np.unique(self.finished.sizes))
         if found < LEAST_SIZES:

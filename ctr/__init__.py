@@ -5,7 +5,7 @@ from ctr.formats.files import load, load_scheme, save, save_scheme
 from ctr.reversal import Action, Replay, actions, replay
 from ctr.scheme import Scheme
 from ctr.solution import Progress, Solution
-from ctr.solving import bound_at, least_memory, solve
+from ctr.solving import bound_at, integer_program, least_memory, solve
 from ctr.tradeoff import Frontier, Point, frontier
 from ctr.tree import Tree
 
@@ -22,6 +22,7 @@ __all__ = [
     "actions",
     "bound_at",
     "frontier",
+    "integer_program",
     "least_memory",
     "load",
     "load_scheme",

@@ -54,12 +54,15 @@ class Replay:
     extra_cost: float
     """The cost beyond one run of the program."""
 
+    @staticmethod
+    def from_ticks(tree: Tree, peak: int, extra: int) -> Replay:
+        return Replay(tree.as_memory(peak), tree.as_cost(tree.total_cost[0] + extra), tree.as_cost(extra))
+
 
 def replay(tree: Tree | nx.DiGraph, scheme: Scheme) -> Replay:
     """The exact peak and cost of a scheme, in time linear in the tree."""
     tree = as_tree(tree)
-    peak, extra = measure(tree, scheme.to_choice(tree))
-    return Replay(tree.as_memory(peak), tree.as_cost(tree.total_cost[0] + extra), tree.as_cost(extra))
+    return Replay.from_ticks(tree, *measure(tree, scheme.to_choice(tree)))
 
 
 def actions(tree: Tree | nx.DiGraph, scheme: Scheme) -> Iterator[Action]:

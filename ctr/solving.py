@@ -27,6 +27,8 @@ from ctr.tree import Tree, as_tree
 if TYPE_CHECKING:
     import networkx as nx
 
+    from ctr.solvers.ip.program import Program
+
 
 def solve(
     tree: Tree | nx.DiGraph,
@@ -55,7 +57,9 @@ def solve(
     tree = as_tree(tree)
     problem = Problem(tree, group_calls(tree, tie))
     options = dict(highs_options or {})
-    search = Search(problem, 0, clock, result_checkpoints, read_gap(gap), seed, read_threads(threads), options, progress)
+    search = Search(
+        problem, 0, clock, result_checkpoints, read_gap(gap), seed, read_threads(threads), options, progress
+    )
 
     @cache
     def least() -> tuple[Incumbent | None, int | None]:
@@ -100,6 +104,15 @@ def conclude(search: Search, solver: str, bound: Fraction, least_memory: int | N
         stopped=None if search.solved and not search.clock.interrupted else search.clock.stopped,
         tree=tree,
     )
+
+
+def integer_program(
+    tree: Tree | nx.DiGraph, bound: Bound, result_checkpoints: bool = False, tie: str | None = None
+) -> Program:
+    """The problem as a Pyomo model to read, change, solve or write to a file."""
+    from ctr.solvers.ip.program import Program
+
+    return Program(as_tree(tree), bound, result_checkpoints, tie)
 
 
 def least_memory(tree: Tree | nx.DiGraph, tie: str | None = None, time_limit: float = 60) -> float | None:

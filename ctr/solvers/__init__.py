@@ -12,10 +12,15 @@ SOLVERS = ("auto", "ip", "dp", "anneal", "lmi", "lmd", "smi")
 BASELINES = ("lmi", "lmd", "smi")
 
 
+def solvers_for(result_checkpoints: bool = False, tie: str | None = None) -> tuple[str, ...]:
+    """The solvers, `auto` aside, that handle a variant of the problem."""
+    return ("ip", "anneal") if result_checkpoints or tie else SOLVERS[1:]
+
+
 def check_options(solver: str, result_checkpoints: bool = False, tie: str | None = None) -> None:
     if solver not in SOLVERS:
         raise unknown("solver", solver, SOLVERS)
-    if solver in ("dp", *BASELINES) and (result_checkpoints or tie):
+    if solver not in ("auto", *solvers_for(result_checkpoints, tie)):
         refused = "result checkpoints" if result_checkpoints else "ties"
         raise InputError(f"the solver {solver} cannot handle {refused}; use auto, ip or anneal")
 
@@ -35,7 +40,10 @@ def version(solver: str) -> str:
 
     check_options(solver)
     package = Path(__file__).parent.parent
-    sources = [*sorted(package.glob("solvers/**/*.py")), *(package / name for name in ("least.py", "reversal.py", "solving.py", "ties.py"))]
+    sources = [
+        *sorted(package.glob("solvers/**/*.py")),
+        *(package / name for name in ("least.py", "reversal.py", "solving.py", "ties.py")),
+    ]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
     libraries = ("numba", "pyomo", "highspy") if solver in ("auto", "ip") else ("numba",)
     return " ".join([digest, *(f"{name}-{installed(name)}" for name in libraries)])

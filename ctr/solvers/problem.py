@@ -41,7 +41,9 @@ class Problem:
     def sizes(self) -> list[int]:
         """Every size that is not zero. No peak is above their sum."""
         tree = self.tree
-        return list(filter(None, chain(*map(chain.from_iterable, (tree.tape, tree.overhead)), tree.checkpoint, tree.result)))
+        return list(
+            filter(None, chain(*map(chain.from_iterable, (tree.tape, tree.overhead)), tree.checkpoint, tree.result))
+        )
 
     @cached_property
     def twin(self) -> list[int]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-
 from ctr.reversal import measure
 from ctr.solvers.search import Incumbent, Search
 

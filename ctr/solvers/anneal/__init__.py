@@ -61,7 +61,9 @@ class Annealer:
         tapes = positive(gates["lead_tape"] + gates["last_tape"])
         self.cost_range = np.quantile(costs, 0.1) / 20, max(costs.mean() / 2, np.quantile(costs, 0.1))
         self.size_range = np.quantile(tapes, 0.1) / 20, tapes.max()
-        self.penalty = 2 * max(1.0, problem.tree.total_cost[0] / cost.unit) / max(1.0, problem.all_split_peak / memory.unit)
+        self.penalty = (
+            2 * max(1.0, problem.tree.total_cost[0] / cost.unit) / max(1.0, problem.all_split_peak / memory.unit)
+        )
 
     def round(self, length: int, executor: ThreadPoolExecutor) -> None:
         """First find a fit, if there is none yet; after that, make it cheap."""
@@ -73,8 +75,8 @@ class Annealer:
 
     def _chain(self, heat: float, seed: int, length: int, fit_only: bool) -> tuple[tuple[float, float], Any]:
         cold, hot = self.size_range if fit_only else self.cost_range
-        lists = [np.zeros(size, np.int64) for size in (MOST_SWITCHES + 8, *[len(self.on) + 1] * 4)]
-        tracks = Tracks(*lists, self.on.copy())
+        active, place, changed, is_changed = np.zeros((4, len(self.on) + 1), np.int64)
+        tracks = Tracks(np.zeros(MOST_SWITCHES + 8, np.int64), active, place, changed, is_changed, self.on.copy())
         schedule = max(hot * heat, 2 * cold), cold, 1.0 if fit_only else self.penalty, length // BATCH, int(seed)
         state = new_state(self.circuit, self.on)
         halt = self.search.clock.flag

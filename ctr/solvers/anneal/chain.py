@@ -171,6 +171,8 @@ def _propose(moves: Moves, on: Any, tracks: Tracks) -> None:
             group = _draw(moves.callers, moves.caller_start[group], moves.caller_start[group + 1])
         joint = on[2 * group]
         _want(moves, on, move, 2 * group, 1 - joint)
-        for index in range(moves.callee_start[group], min(moves.callee_start[group + 1], moves.callee_start[group] + MOST_SWITCHES)):
+        for index in range(
+            moves.callee_start[group], min(moves.callee_start[group + 1], moves.callee_start[group] + MOST_SWITCHES)
+        ):
             if random.random() < 0.8:
                 _want(moves, on, move, 2 * moves.callees[index], joint)

@@ -99,8 +99,8 @@ def grouped(keys: Any, values: Any, count: int) -> tuple[Any, Any]:
 
 def new_state(circuit: Circuit, on: Any) -> State:
     count = len(circuit.gates)
-    integers = [np.zeros(count + 1, np.int64) for _ in range(3)]
-    return State(on.copy(), np.zeros(count, SUMMARY), *integers, np.zeros(count, SUMMARY))
+    queue, queued, undo_gates = np.zeros((3, count + 1), np.int64)
+    return State(on.copy(), np.zeros(count, SUMMARY), queue, queued, undo_gates, np.zeros(count, SUMMARY))
 
 
 @inlined

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ctr.scheme import Choice
@@ -37,7 +39,7 @@ def solve(search: Search, *names: str) -> None:
         start = search.problem.groups.all_split() if name == "lmd" else search.problem.groups.all_joint()
         order = sorted(free, key=own_tape.__getitem__, reverse=name != "smi")
         state = State(**shape, rise=[0] * 2 * events, high=[0] * 2 * events, joint_leave=[0] * 2 * calls)
-        turns = list(start.joint), order
+        turns: Any = list(start.joint), order
         if not small:
             state, turns = State(*map(np.array, state)), tuple(np.array(turn, np.int64) for turn in turns)
         kernel = switch_in_turn if small else compiled(switch_in_turn)

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-
-
+from typing import Any
 
 from ctr.reversal import measure
+from ctr.scheme import Choice
 from ctr.solvers.ip.highs import OutOfTimeError
 from ctr.solvers.ip.outline import SLACK
 from ctr.solvers.ip.session import Session, build
@@ -33,7 +33,7 @@ def is_within_reach(search: Search) -> bool:
 def solve(search: Search) -> None:
     if not search.over and is_within_reach(search):
         with suppress(OutOfTimeError):
-            _minimise_cost(search, _open(search))
+            minimise_cost(search, _open(search), search.best and search.best.choice)
 
 
 def _open(search: Search) -> Session:
@@ -48,7 +48,9 @@ def _open(search: Search) -> Session:
         search.build_seconds += search.clock.elapsed - started
 
 
-def _minimise_cost(search: Search, session: Session) -> None:
+def minimise_cost(search: Search, session: Session, first: Choice | None) -> Any:
+    """Returns the variables' values at the best scheme, if HiGHS found that one."""
+    best_values = None
     unit, step = session.built.outline.cost_unit, math.gcd(*search.problem.tree.cost) or 1
 
     def prove(lower: float) -> bool:
@@ -56,29 +58,35 @@ def _minimise_cost(search: Search, session: Session) -> None:
         if lower == math.inf and search.best:
             search.prove(search.best.extra)
         elif math.isfinite(lower):
-            ticks = step * max(0, math.ceil((lower - TOLERANCE) * (unit // step)))
+            ticks = step * max(0, math.ceil((lower - TOLERANCE) * unit / step))
             ticks = min(ticks, search.best.extra) if search.best else ticks
             if search.lower is None or ticks > search.lower:
                 search.prove(ticks)
         return search.solved
 
-    start = session.start(search.best.choice) if search.best else []
+    def offer(values: Any) -> bool:
+        nonlocal best_values
+        best, fits = search.best, search.offer(session.choice(values))
+        best_values = best_values if search.best is best else values.copy()
+        return fits
+
+    start = session.start(first) if first else []
     while not search.over:
-        outcome = session.highs.run(start, lambda values: search.offer(session.choice(values)), prove)
-        choice = None if outcome.values is None else session.choice(outcome.values)
-        fits = choice is not None and search.offer(choice)
+        outcome = session.highs.run(start, offer, prove)
+        fits = outcome.values is not None and offer(outcome.values)
         prove(outcome.lower)
         if not outcome.finished or search.over:
-            return
-        if choice is None:
+            break
+        if outcome.values is None:
             search.infeasible = search.best is None
-        elif fits:
-            session.cut_exactly(choice)
-            start = []
-            if search.highs_options.keys() & {"mip_rel_gap", "mip_abs_gap"}:
-                return
+        elif not fits:
+            session.cut_overflow(session.choice(outcome.values), search.bound)
+        elif search.highs_options.keys() & {"mip_rel_gap", "mip_abs_gap"}:
+            break  # the user's own rule for stopping is met
         else:
-            session.cut_overflow(choice, search.bound)
+            session.cut_exactly(session.choice(outcome.values))
+            start = []
+    return best_values
 
 
 def least_peak(search: Search, lean: Incumbent) -> tuple[Incumbent, bool]:

@@ -10,7 +10,7 @@ from ctr.solvers.problem import Problem
 
 
 def to_blame(problem: Problem, choice: Choice, bound: int) -> tuple[set[int], set[int]]:
-    """The calls whose mode, and those whose stored result, bring about the first overflow.
+    """The calls whose mode, and those whose choice of a result, bring about the first overflow.
 
     Any scheme that agrees on these overflows as well. The fewer they are, the more schemes one cut rules out.
     """
@@ -32,8 +32,8 @@ def to_blame(problem: Problem, choice: Choice, bound: int) -> tuple[set[int], se
     around = _with_callers(problem, [call])
     if not results:
         return (checkpoints | (on_tape - around)) - {0}, results  # the calls around are on the stack in either mode
-    # How long a result waits depends on the modes of all calls around it.
-    return (checkpoints | on_tape | around | _with_callers(problem, results)) - {0}, results
+    results = _with_callers(problem, results) - {0}  # all calls around a result decide whether it waits, and how long
+    return (checkpoints | on_tape | around | results) - {0}, results
 
 
 def _with_callers(problem: Problem, calls: Iterable[int]) -> set[int]:

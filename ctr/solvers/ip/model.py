@@ -90,7 +90,9 @@ class ResultModel(BasicModel):
             return sum(count * getattr(model, variables)[callee] for callee, count in passed)
 
         # Results at or inside the call: `near` with no joint call in between, `far` with one.
-        near = let.either("near", call, stored, outline.size(self.tree.result[call] or 0), over_callees("near_if_split"))
+        near = let.either(
+            "near", call, stored, outline.size(self.tree.result[call] or 0), over_callees("near_if_split")
+        )
         near_if_split = let.either("near_if_split", call, joint, 0, near)
         near_if_joint = let.either("near_if_joint", call, joint, near, 0)
         let.require("near_is_split_or_joint", call, near_if_split + near_if_joint >= near)

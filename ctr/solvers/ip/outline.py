@@ -40,11 +40,11 @@ class Outline:
         self.calls = sorted(self.copies, reverse=True)
         """One of each distinct subtree, callees first."""
 
-        bound = min(bound, sum(problem.sizes))
-        self.memory_unit = _unit(math.gcd(*problem.sizes), bound, LARGEST_BOUND)
-        self.cost_unit = _unit(math.gcd(*tree.cost), tree.total_cost[0], LARGEST_COST)
-        whole = self.memory_unit == math.gcd(*problem.sizes)
-        self.bound = (bound // self.memory_unit if whole else bound / self.memory_unit) + SLACK
+        step = math.gcd(*problem.sizes) or 1
+        bound = min(bound, sum(problem.sizes)) // step * step
+        self.memory_unit = _unit(step, bound, LARGEST_BOUND)
+        self.cost_unit = _unit(math.gcd(*tree.cost) or 1, tree.total_cost[0], LARGEST_COST)
+        self.bound = bound / self.memory_unit + SLACK
         self._lowest = self._lowest_stacks()
 
     def size(self, ticks: int) -> float:
@@ -93,7 +93,9 @@ class Outline:
         tree, twin = self.problem.tree, self.twin
         kept: dict[int, int] = {}
         for call in self.calls:
-            kept[call] = min(tree.checkpoint[call], sum(tree.tape[call]) + sum(kept[twin[c]] for c in tree.callees[call]))
+            kept[call] = min(
+                tree.checkpoint[call], sum(tree.tape[call]) + sum(kept[twin[c]] for c in tree.callees[call])
+            )
         lowest = dict.fromkeys(self.calls, 0)
         for call in reversed(self.calls):
             stack = lowest[call]
@@ -104,6 +106,5 @@ class Outline:
 
 
 def _unit(divisor: int, total: int, largest: int) -> int:
-    """The numbers' common divisor, times the power of two that brings their total to at most `largest`."""
-    divisor = divisor or 1
-    return divisor << (total // (divisor * largest)).bit_length()
+    """1 for small numbers; else their common divisor, times a power of two that brings the total below `largest`."""
+    return 1 if total < largest else divisor << (total // (divisor * largest)).bit_length()

@@ -24,44 +24,45 @@ def pointless_checkpoints(built: BasicModel) -> set[int]:
 def strengthen(built: BasicModel) -> None:
     for call in pointless_checkpoints(built):
         built.model.joint[call].setub(0)
+    inside = _separate_outermost(built)
     if built.outline.results:
-        _separate_outermost(built)
+        _price_nesting(built, inside)
 
 
-def _separate_outermost(built: BasicModel) -> None:
-    """Tell the outermost joint calls from the nested ones.
+def _separate_outermost(built: BasicModel) -> list[Any]:
+    """Tell the outermost joint calls from the nested ones. Returns for each call whether it is, or is in, one.
 
-    The big Ms let a relaxed solution dodge both the memory and the cost of results. But the first pass is a plain
-    knapsack in the outermost calls: it keeps their checkpoints, all tape outside them and every stored result. And
-    each call inside one of them is paid for at least twice, whatever is stored.
+    The big Ms let a relaxed solution dodge much of the memory. But the first pass is a plain knapsack in the outermost
+    joint calls: it keeps their checkpoints, all tape outside them, and every stored result.
     """
     model, let, outline, tree = built.model, built.let, built.outline, built.tree
-    calls = range(1, len(tree))
-    model.outermost = pyo.Var(calls, domain=pyo.Binary)
-    inside: list[Any] = [0] * len(tree)  # 1 if the call is, or is in, a joint call
-    nesting: list[Any] = [0] * len(tree)  # how many joint calls lie around it, less the outermost
-    for call in calls:
-        caller, outermost, stored = tree.parent[call], model.outermost[call], model.stored[call]
+    model.outermost = pyo.Var(range(1, len(tree)), domain=pyo.Binary)
+    inside: list[Any] = [0] * len(tree)
+    first_pass = [sum(map(outline.size, tree.tape[0])), outline.size(tree.overhead[0][-1])]
+    for call, outermost in model.outermost.items():
         nested = model.joint[call] - outermost
-        inside[call] = let.sum("inside", call, inside[caller] + outermost, at_most=1)
-        nesting[call] = let.sum("nesting", call, nesting[caller] + nested)
+        inside[call] = let.sum("inside", call, inside[tree.parent[call]] + outermost, at_most=1)
         let.require("outermost_is_joint", call, nested >= 0)
-        let.require("nested_is_inside", call, nested <= inside[caller])
+        let.require("nested_is_inside", call, nested <= inside[tree.parent[call]])
+        first_pass.append(sum(map(outline.size, tree.tape[call])) * (1 - inside[call]))
+        first_pass.append(built.checkpoint(call) * outermost)
+        if outline.results:
+            first_pass.append(outline.size(tree.result[call] or 0) * model.stored[call])
+    model.first_pass_fits = pyo.Constraint(expr=pyo.quicksum(first_pass) <= outline.bound)
+    return inside
+
+
+def _price_nesting(built: BasicModel, inside: list[Any]) -> None:
+    """Restate the cost: an outermost joint call costs one whole run whatever is stored, and a nested one a rerun."""
+    model, let, outline, tree = built.model, built.let, built.outline, built.tree
+    nesting: list[Any] = [0] * len(tree)  # how many joint calls lie around each call, less the outermost
+    extra = []
+    for call, outermost in model.outermost.items():
+        caller, stored, nested = tree.parent[call], model.stored[call], model.joint[call] - outermost
+        nesting[call] = let.sum("nesting", call, nesting[caller] + nested)
         let.require("stored_is_restored", call, stored <= nesting[call])
         let.require("stored_is_inside", call, stored <= inside[caller])
         again = let.either("run_again", call, nested, model.rerun[call], 0)
         let.require("run_again_unless_stored", call, again >= outline.cost(tree.cost[call]) * (nested - stored))
-
-    def tape(call: int) -> float:
-        return sum(map(outline.size, tree.tape[call]))
-
-    first_pass = pyo.quicksum(
-        tape(call) * (1 - inside[call])
-        + built.checkpoint(call) * model.outermost[call]
-        + outline.size(tree.result[call] or 0) * model.stored[call]
-        for call in calls
-    )
-    model.first_pass_fits = pyo.Constraint(expr=tape(0) + outline.size(tree.overhead[0][-1]) + first_pass <= outline.bound)
-    model.extra_cost.expr = pyo.quicksum(
-        outline.cost(tree.total_cost[call]) * model.outermost[call] + model.run_again[call] for call in calls
-    )
+        extra.append(outline.cost(tree.total_cost[call]) * outermost + again)
+    model.extra_cost.expr = pyo.quicksum(extra)

@@ -1,0 +1,55 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+
+import click
+
+from ctr.atomic import check_writable
+from ctr.errors import InputError, located
+from ctr.formats.files import load, load_scheme
+from ctr.scheme import Choice
+from ctr.ties import TIE_FIELDS, group_calls
+from ctr.tree import Tree
+
+PATH = click.Path(path_type=Path)
+BOUND_HELP = "A number in the tree's unit, a size such as 1.5GiB, a share of the all-split peak such as 40%, or min."
+
+tree = click.argument("tree_file", metavar="TREE", type=PATH)
+scheme = click.argument("scheme_file", metavar="SCHEME", type=PATH)
+bound = click.option("--bound", "-b", required=True, metavar="B", help=BOUND_HELP)
+result_checkpoints = click.option("--result-checkpoints", is_flag=True, help="Let calls store their result.")
+tie = click.option("--tie", type=click.Choice(TIE_FIELDS), help="Decide all calls of one name or site together.")
+time_limit = click.option("--time-limit", type=float, default=60, show_default=True, metavar="S", help="In seconds.")
+gap = click.option(
+    "--gap",
+    type=float,
+    default=1e-4,
+    show_default=True,
+    metavar="G",
+    help="Stop once the extra cost is proven within this share of the least.",
+)
+seed = click.option("--seed", type=int, default=0, show_default=True, metavar="N", help="Of the annealer and HiGHS.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+
+
+def load_tree(path: Path, tie: str | None) -> Tree:
+    """Ties are checked here, where a fault can be reported with the file's name."""
+    loaded = load(path)
+    if tie:
+        with located(path):
+            group_calls(loaded, tie)
+    return loaded
+
+
+def check_outputs(source: Path, *outputs: Path | None) -> None:
+    """Refuse, before any work, an output that cannot be written or would replace the input."""
+    for output in filter(None, outputs):
+        check_writable(output)
+        if output.resolve() == source.resolve():
+            raise InputError(f"cannot write {output}: it is the input file")
+
+
+def load_choice(path: Path, of_tree: Tree) -> Choice:
+    loaded = load_scheme(path)
+    with located(path):
+        return loaded.to_choice(of_tree)

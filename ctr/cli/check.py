@@ -1,0 +1,56 @@
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+import ctr
+from ctr import summary
+from ctr.bounds import as_number, read_bound
+from ctr.cli import _options as options
+from ctr.cli._output import print_json, print_rows
+from ctr.exact import to_ticks
+from ctr.reversal import measure, stored_results
+from ctr.solvers.problem import Problem
+from ctr.ties import group_calls
+
+
+@click.command()
+@options.tree
+@options.scheme
+@click.option("--bound", "-b", metavar="B", help=options.BOUND_HELP)
+@options.as_json
+def check(tree_file: Path, scheme_file: Path, bound: str | None, as_json: bool) -> None:
+    """Replay any scheme for its exact peak and cost.
+
+    With --bound, exits with 1 if the scheme does not fit.
+    """
+    tree = ctr.load(tree_file)
+    choice = options.load_choice(scheme_file, tree)
+    peak, extra = measure(tree, choice)
+    replay = ctr.Replay.from_ticks(tree, peak, extra)
+    scheme = ctr.Scheme.from_choice(tree, choice._replace(results=stored_results(tree, choice)))
+    document: dict[str, Any] = {**asdict(replay), "joint": list(scheme.joint), "results": list(scheme.results)}
+    rows = [
+        ("peak", summary.memory(tree, replay.peak, exact=True)),
+        ("cost", summary.describe_cost(tree, replay.cost, replay.extra_cost)),
+        ("joint", summary.labels(tree, scheme.joint)),
+    ]
+    if choice.results:
+        unused = len(choice.results) - len(scheme.results)
+        note = f"; {unused:,} more would never be restored, and are not stored" if unused else ""
+        rows.append(("results", summary.labels(tree, scheme.results) + note))
+    if bound is not None:
+        problem = Problem(tree, group_calls(tree))
+        limit = read_bound(bound, tree, lambda: problem.all_split_peak, lambda: problem.leanest.of_call[0])
+        over = peak - to_ticks(limit, tree.memory_places)
+        document |= {"bound": as_number(limit), "fits": over <= 0}
+        verdict = "yes, within" if over <= 0 else f"no, {summary.memory(tree, tree.as_memory(over))} over"
+        rows.append(("fits", f"{verdict} the bound of {summary.memory(tree, as_number(limit))}"))
+    if as_json:
+        print_json(document)
+    else:
+        print_rows(rows)
+    raise SystemExit(0 if document.get("fits", True) else 1)

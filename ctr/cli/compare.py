@@ -1,0 +1,61 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import ctr
+from ctr import summary
+from ctr.cli import _options as options
+from ctr.cli._output import print_json, print_table, showing_progress
+from ctr.solvers import SOLVERS, solvers_for
+
+
+@click.command()
+@options.tree
+@options.bound
+@click.option("--solver", "chosen", multiple=True, type=click.Choice(SOLVERS), help="Only this one; may be repeated.")
+@options.result_checkpoints
+@options.tie
+@options.time_limit
+@options.gap
+@options.seed
+@options.as_json
+def compare(tree_file: Path, bound: str, chosen: tuple[str, ...], as_json: bool, **settings: Any) -> None:
+    """Run every solver, side by side.
+
+    Each gets the whole time limit. Those that cannot handle result checkpoints or ties are left out.
+    """
+    variant = settings["result_checkpoints"], settings["tie"]
+    for solver in chosen:
+        ctr.solvers.check_options(solver, *variant)
+    tree = options.load_tree(tree_file, settings["tie"])
+    solutions = []
+    for solver in chosen or solvers_for(*variant):
+        with showing_progress(tree, f"{solver} ") as progress:
+            solutions.append(ctr.solve(tree, bound, solver, progress=progress, **settings))
+        if solutions[-1].stopped == "interrupt":
+            break
+    if as_json:
+        print_json({"solutions": [solution.to_dict() for solution in solutions]})
+    else:
+        click.echo(f"bound {summary.memory(tree, solutions[0].bound)}")
+        best = min((s.extra_cost for s in solutions if s.extra_cost is not None), default=0)
+        header = "solver", "status", "peak", "cost", "recomputed", "above best", "gap", "joint", "seconds"
+        print_table(header, [_row(solution, best) for solution in solutions], left=2)
+    raise SystemExit(0 if any(solution.fits for solution in solutions) else 1)
+
+
+def _row(solution: ctr.Solution, best: float) -> list[str]:
+    tree, figures = solution.tree, ["-"] * 6
+    if solution.peak is not None and solution.cost is not None and solution.extra_cost is not None:
+        figures = [
+            summary.memory(tree, solution.peak),
+            summary.cost(tree, solution.cost),
+            summary.recomputation(tree, solution.extra_cost),
+            summary.percent(solution.extra_cost / best - 1) if best else "-",
+            "-" if solution.gap is None else summary.percent(solution.gap),
+            f"{len(solution.joint):,}",
+        ]
+    return [solution.solver, solution.status, *figures, f"{solution.seconds:.2f}"]

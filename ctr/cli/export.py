@@ -1,0 +1,45 @@
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+import ctr
+from ctr.atomic import replacing
+from ctr.cli import _options as options
+from ctr.errors import located
+from ctr.export import split_groups, tapenade_option
+from ctr.text import printable
+
+
+@click.command()
+@options.tree
+@options.scheme
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(("tapenade", "sites")),
+    default="tapenade",
+    show_default=True,
+    help="tapenade needs a scheme tied by name, and sites one tied by site.",
+)
+@click.option("--output", "-o", type=options.PATH, metavar="FILE", help="Write to a file.")
+def export(tree_file: Path, scheme_file: Path, form: str, output: Path | None) -> None:
+    """Turn a tied scheme into directives for Tapenade.
+
+    Prints the -nocheckpoint option with the split routines, or the split call sites, one a line, each of which
+    needs a NOCHECKPOINT directive. All other calls stay joint, which is Tapenade's default.
+    """
+    for source in (tree_file, scheme_file):
+        options.check_outputs(source, output)
+    tree, scheme = options.load_tree(tree_file, "name" if form == "tapenade" else "site"), ctr.load_scheme(scheme_file)
+    with located(scheme_file):
+        lines = [tapenade_option(tree, scheme)] if form == "tapenade" else split_groups(tree, scheme, "site")
+    text = "".join(f"{printable(line)}\n" for line in lines if line)
+    if not text:
+        click.echo("Every call is joint, so nothing needs a directive.", err=True)
+    if output:
+        with replacing(output) as temporary:
+            temporary.write_text(text, encoding="utf-8")
+    else:
+        click.echo(text, nl=False)

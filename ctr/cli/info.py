@@ -1,0 +1,28 @@
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+import ctr
+from ctr import summary
+from ctr.cli import _options as options
+from ctr.cli._output import print_json, print_rows
+
+
+@click.command()
+@options.tree
+@options.tie
+@options.time_limit
+@options.as_json
+def info(tree_file: Path, tie: str | None, time_limit: float, as_json: bool) -> None:
+    """Show a tree's size and its range of memory."""
+    tree = options.load_tree(tree_file, tie)
+    least = ctr.least_memory(tree, tie, time_limit)
+    if as_json:
+        size = {"calls": len(tree), "depth": max(tree.depth), "cost": tree.as_cost(tree.total_cost[0])}
+        ends = {name: asdict(replay) for name, replay in summary.extremes(tree, tie).items()}
+        print_json({**size, "units": dict(tree.units), "least_memory": least, **ends})
+    else:
+        print_rows(summary.describe_tree(tree, least, tie))

@@ -1,0 +1,130 @@
+"""Trees, schemes and solutions in words, as rows of a heading and a text. Labels in them are not yet escaped."""
+
+from __future__ import annotations
+
+from bisect import bisect
+from collections import Counter
+from collections.abc import Sequence
+from math import inf
+
+from ctr.reversal import Replay, measure
+from ctr.solution import Solution
+from ctr.ties import group_calls
+from ctr.tradeoff import Frontier
+from ctr.tree import Tree
+from ctr.units import bytes_in, format_cost, format_memory
+
+Rows = list[tuple[str, str]]
+MOST_LABELS = 12
+FRONTIER_HEADER = ("peak", "of all split", "cost", "recomputed")
+
+
+def memory(tree: Tree, size: float, exact: bool = False) -> str:
+    """With `exact`, a rounded size is followed by all its digits, to be used as a bound."""
+    unit = tree.units.get("memory")
+    text = format_memory(size, unit)
+    return f"{text} ({size} {unit})" if exact and bytes_in(unit) and text != f"{size} {unit}" else text
+
+
+def cost(tree: Tree, amount: float) -> str:
+    return format_cost(amount, tree.units.get("cost"))
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.3g} %" if share < 1 else f"{100 * share:,.0f} %"
+
+
+def recomputation(tree: Tree, extra_cost: float) -> str:
+    """As a share of one run of the program."""
+    return percent(extra_cost / tree.as_cost(tree.total_cost[0])) if extra_cost else "0 %"
+
+
+def labels(tree: Tree, ids: Sequence[str]) -> str:
+    """A few calls by label; many by routine, where that is shorter."""
+    if len(ids) <= MOST_LABELS:
+        return ", ".join(ids) or "none"
+    routines = Counter(tree.names[tree.index[label]] for label in ids)
+    parts = [f"{name} x {count:,}" if count > 1 else name for name, count in routines.most_common(MOST_LABELS // 2)]
+    more = len(ids) - sum(count for _, count in routines.most_common(MOST_LABELS // 2))
+    return f"{len(ids):,} calls: {', '.join(parts)}" + (f" and {more:,} more" if more else "")
+
+
+def extremes(tree: Tree, tie: str | None = None) -> dict[str, Replay]:
+    """The two plainest schemes, as far as `fixed` allows them."""
+    groups = group_calls(tree, tie)
+    choices = {"all_split": groups.all_split(), "all_joint": groups.all_joint()}
+    return {name: Replay.from_ticks(tree, *measure(tree, choice)) for name, choice in choices.items()}
+
+
+def describe_tree(tree: Tree, least: float | None, tie: str | None = None) -> Rows:
+    rows = [("description", tree.description)] if tree.description else []
+    held = ", checkpoints held while recomputing" if tree.hold_checkpoints else ""
+    rows.append(("calls", f"{len(tree):,} of {len(set(tree.names)):,} routines, depth {max(tree.depth):,}{held}"))
+    rows.append(("one run", cost(tree, tree.as_cost(tree.total_cost[0]))))
+    for name, replay in extremes(tree, tie).items():
+        figures = f"peak {memory(tree, replay.peak)}, cost {describe_cost(tree, replay.cost, replay.extra_cost)}"
+        rows.append((name.replace("_", " "), figures))
+    return [*rows, ("least memory", "not proven in time" if least is None else memory(tree, least, exact=True))]
+
+
+def describe_cost(tree: Tree, total: float, extra: float) -> str:
+    return f"{cost(tree, total)}, recomputing {cost(tree, extra)} ({recomputation(tree, extra)} of one run)"
+
+
+def describe_solution(solution: Solution) -> Rows:
+    tree = solution.tree
+    cut = {None: "", "time limit": ", stopped by the time limit", "interrupt": ", interrupted"}[solution.stopped]
+    rows = [("status", f"{solution.status} ({solution.solver}, {solution.seconds:.2f} s{cut})")]
+    if solution.peak is None or solution.cost is None or solution.extra_cost is None:
+        return [*rows, ("bound", memory(tree, solution.bound, exact=True)), *_advice(solution)]
+    rows.append(("peak", f"{memory(tree, solution.peak)} within a bound of {memory(tree, solution.bound)}"))
+    rows.append(("cost", describe_cost(tree, solution.cost, solution.extra_cost)))
+    if solution.lower_bound is None or solution.gap is None:
+        rows.append(("proof", "none: this solver finds schemes but no lower bound" if not cut else "none yet"))
+    elif solution.gap:
+        gap = f"a gap of {percent(solution.gap)} of the recomputation"
+        rows.append(("proof", f"no scheme costs less than {cost(tree, solution.lower_bound)}, {gap}"))
+    rows.append(("joint", labels(tree, solution.joint)))
+    return [*rows, ("results", labels(tree, solution.results))] if solution.results else rows
+
+
+def _advice(solution: Solution) -> Rows:
+    least = solution.least_memory
+    rows = [] if least is None else [("least memory", memory(solution.tree, least, exact=True))]
+    if least is not None and least > solution.bound:
+        step = (
+            f"Nothing fits. Raise the bound to at least {least} (--bound min), or split the largest tapes into calls."
+        )
+    elif solution.status == "infeasible":
+        step = "Nothing fits. Raise the bound (--bound min finds a fit), or drop the ties."
+    elif solution.stopped:
+        step = "No fit was found in time. Raise --time-limit or the bound."
+    else:
+        step = f"{solution.solver} found no fit, which proves nothing. Try --solver auto."
+    return [*rows, ("next", step)]
+
+
+def describe_frontier(frontier: Frontier) -> str:
+    if frontier.exact:
+        return f"The exact frontier has {len(frontier.points):,} point(s)."
+    within = f"each proven within {percent(frontier.gap)} of the least recomputation at its peak"
+    return f"Not the exact frontier: {len(frontier.points):,} scheme(s), {within}."
+
+
+def frontier_rows(frontier: Frontier, most: int = 20) -> list[tuple[str, ...]]:
+    """Points spread evenly over the range of memory, under FRONTIER_HEADER."""
+    tree, points = frontier.tree, frontier.points
+    low, high = points[0].peak, points[-1].peak
+    if len(points) > most:
+        bounds = [low + (high - low) * step / (most - 1) for step in range(most - 1)] + [high]
+        points = list(dict.fromkeys(points[max(0, bisect(points, (bound, inf)) - 1)] for bound in bounds))
+    one_run = tree.as_cost(tree.total_cost[0])
+    return [
+        (
+            memory(tree, peak, exact=True),
+            percent(peak / high if high else 1),
+            cost(tree, total),
+            recomputation(tree, total - one_run),
+        )
+        for peak, total in points
+    ]

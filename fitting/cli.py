@@ -1,6 +1,7 @@
 """`python -m fitting`. It uses argparse because `--predict` takes any number of values."""
 
 import argparse
+import io
 import json
 import math
 import sys
@@ -26,6 +27,8 @@ _SCHEDULE = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _run(_parser().parse_args(arguments))
     except InputError as error:

@@ -57,7 +57,9 @@ class Objective:
     def curve(self, point: Floats) -> Curve:
         c0, log_c1, _ = self._solve(point[None])
         shape = {name: float(value) for name, value in self.family.shape(point, self.size).items()}
-        return Curve(self.family, float(c0[0]), float(log_c1[0]), shape)
+        # Exact data without an offset leaves a c0 of rounding errors.
+        is_rounding = abs(c0[0]) < 1e-9 * self.targets.times.min() and self.c0_range[0] <= 0 <= self.c0_range[1]
+        return Curve(self.family, 0.0 if is_rounding else float(c0[0]), float(log_c1[0]), shape)
 
     def _solve(self, points: Floats) -> tuple[Floats, Floats, Floats]:
         log_b = self.family.log_growth_at(points, self.size, self.targets.sizes) + self._log_weights

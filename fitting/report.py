@@ -40,7 +40,8 @@ def page(analysis: Analysis) -> Figure:
     left, right = _lines([*analysis.model_blocks(), analysis.notes]), _lines(analysis.outcome_blocks())
     text_height = max(3.0, _LINE_INCHES * max(len(left), len(right)))
     width, height = _A4_LANDSCAPE
-    figure = Figure(figsize=(width, height - 3 + text_height), layout=ConstrainedLayoutEngine(0.1, 0.15))
+    layout = ConstrainedLayoutEngine(h_pad=0.1, w_pad=0.15)
+    figure = Figure(figsize=(width, height - 3 + text_height), layout=layout)
     grid = figure.add_gridspec(3, 1, height_ratios=[0.9, height - 4.1, text_height + 0.2])
     heading, pictures, words = (figure.add_subfigure(grid[row]) for row in range(3))
 

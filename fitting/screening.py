@@ -15,9 +15,10 @@ _LEAST_MISS = 0.15
 # The density of an outlier's ln time (within a factor of about 7 either way), times the share of runs that are
 # outliers, over the odds wanted for calling one so
 _OUTLIER_DENSITY = 0.25 * 0.03 / 3
-# The same for the first size of a start-up, which is more common, and the density of each further size's ln time
-_START_UP_DENSITY = 0.25 * 0.1 / 3
-_START_UP_STEP_DENSITY = 1.0
+# The share of series that have a start-up, over the same odds
+_START_UP_CHANCE = 0.1 / 3
+# In ln time: how far a start-up usually lies from the trend where it ends, and how that changes from size to size
+_START_UP_JUMP, _START_UP_STEP = 1.0, 0.3
 # A trend needs this many sizes before anything can be said to depart from it.
 _TREND_SIZES = 5
 _MOST_ODD_SIZES = 8
@@ -93,5 +94,7 @@ def _first_steady_size(families: tuple[Family, ...], series: Series) -> float:
     # A few noisy sizes can extrapolate badly, so one curve through all of them must also be the worse explanation.
     whole = finished.where(~np.isin(finished.sizes, odd_sizes))
     apart = Evidence(families, Points.of(whole.where(whole.sizes >= sizes[leading]))).log_total
-    apart += np.log(_START_UP_DENSITY) + (leading - 1) * np.log(_START_UP_STEP_DENSITY)
+    scales = np.r_[_START_UP_JUMP, np.full(leading - 1, _START_UP_STEP)]
+    steps = np.abs(np.diff(misses[:leading][::-1], prepend=0))
+    apart += np.log(_START_UP_CHANCE) - (steps / scales + np.log(2 * scales)).sum()
     return float(sizes[leading]) if apart > Evidence(families, Points.of(whole)).log_total else 0

@@ -52,7 +52,7 @@ def quick_fit(objective: Objective, point: Floats) -> Curve:
         for _ in range(5):
             grid = np.tile(point, (41, 1))
             grid[:, 0] = np.linspace(low, high, len(grid))
-            best = objective(grid).argmin()
+            best = int(objective(grid).argmin())
             point, low, high = grid[best], grid[max(best - 1, 0), 0], grid[min(best + 1, len(grid) - 1), 0]
     return objective.curve(point)
 

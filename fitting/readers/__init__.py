@@ -1,14 +1,21 @@
-"""Files of measurements. The kind of file is told from its first line, not from its name."""
+"""Files of measurements. The kind of file is told from its first lines, not from its name."""
 
+import re
 from collections.abc import Sequence
 from os import PathLike
 
 from fitting.errors import InputError
 from fitting.files import read_text
-from fitting.readers.extrap import KEYWORDS, read_extrap_json_lines, read_extrap_text
+from fitting.readers.extrap import read_extrap_json_lines, read_extrap_text
 from fitting.readers.runs import Group
 from fitting.readers.simanmo import read_simanmo
 from fitting.readers.table import Columns, read_table
+
+_READERS = (
+    (r"\(\s*[-+.\d]", read_simanmo),
+    (r'\[?\s*\{\s*"|[\[{]$', read_extrap_json_lines),
+    (r"(?i:PARAMETER|POINTS)\s+[\w(][^,;]*$", read_extrap_text),
+)
 
 
 def read(
@@ -35,17 +42,14 @@ def read(
 
 
 def _read_lines(lines: list[str], columns: Columns) -> dict[str, Group]:
-    first = next((line.strip() for line in lines if line.partition("#")[0].strip()), None)
-    if first is None:
+    content = [line.strip() for line in lines if line.partition("#")[0].strip()]
+    if not content:
         return {}
-    if first.startswith("("):
-        reader = read_simanmo
-    elif first.startswith(("{", "[")):
-        reader = read_extrap_json_lines
-    elif first.split()[0].upper() in KEYWORDS[:2] or first.split()[0] in KEYWORDS:
-        reader = read_extrap_text
-    else:
-        return read_table(lines, columns)
-    if columns != Columns():
-        raise InputError("columns can be chosen only in a CSV file")
-    return reader(lines)
+    # Looking past the first line lets the right reader name a stray title.
+    for line in content[:3]:
+        for opening, reader in _READERS:
+            if re.match(opening, line):
+                if columns != Columns():
+                    raise InputError("columns can be chosen only in a CSV file")
+                return reader(lines)
+    return read_table(lines, columns)

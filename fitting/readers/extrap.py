@@ -6,7 +6,7 @@ from typing import Any
 
 from fitting.readers.runs import Group, Run, at_line, new_groups, positive_number, quoted
 
-KEYWORDS = ("PARAMETER", "POINTS", "METRIC", "REGION", "DATA")
+_KEYWORDS = ("PARAMETER", "POINTS", "METRIC", "REGION", "DATA")
 
 
 def read_extrap_text(lines: list[str]) -> dict[str, Group]:
@@ -40,7 +40,7 @@ def read_extrap_text(lines: list[str]) -> dict[str, Group]:
             groups[_label(*names.values())].runs += [Run(number, sizes[len(data_lines)], time) for time in times]
             data_lines.append(number)
         elif keyword:
-            raise at_line(number, f"expected one of {', '.join(KEYWORDS)}, found {quoted(line.strip())}")
+            raise at_line(number, f"expected one of {', '.join(_KEYWORDS)}, found {quoted(line.strip())}")
     check_block_is_complete()
     return dict(groups)
 

@@ -11,7 +11,7 @@ from fitting.readers.runs import Group, at_line, is_number, new_groups, parse_ru
 _USUAL_NAMES = {"size": ("calls", "size", "p", "n"), "time": ("seconds", "time", "runtime", "t")}
 _FLAGS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0", ""), False)
 # However long such a run lasted, that is neither its runtime nor a bound on it.
-_FAILURES = ("crashed", "memory", "error", "failed")
+_FAILURES = ("crashed", "memory", "error", "failed", "timeout")
 
 Row = tuple[int, list[str]]
 
@@ -29,7 +29,7 @@ class Columns:
 def read_table(lines: list[str], columns: Columns) -> dict[str, Group]:
     delimiter, rows = _rows(lines)
     header_line, header = rows[0]
-    if all(is_number(cell.replace(",", ".")) for cell in header if cell):
+    if 2 * sum(is_number(cell.replace(",", ".")) for cell in header) >= len(header):
         header = [str(place) for place in range(1, len(header) + 1)]
     else:
         rows = [row for row in rows[1:] if row[1] != header]
@@ -60,11 +60,12 @@ def read_table(lines: list[str], columns: Columns) -> dict[str, Group]:
         if _cell(cells, flag).lower() not in _FLAGS:
             raise at_line(line, f"whether it timed out must be true or false, not {quoted(_cell(cells, flag))}")
         outcome = _cell(cells, status).lower()
-        timed_out = _FLAGS[_cell(cells, flag).lower()] or outcome == "timeout"
+        # A "timeout" that is flagged false ran out of time before the measured part began.
+        timed_out = _FLAGS[_cell(cells, flag).lower()] if _cell(cells, flag) else outcome == "timeout"
         name = "/".join(_cell(cells, key) for key in keys)
         group, size_text = groups[name], number(line, cells, size)
         time_text = number(line, cells, time) or (number(line, cells, limit) if timed_out else "")
-        if not size_text if timed_out else outcome in _FAILURES:
+        if (timed_out and not size_text) or (not timed_out and outcome in _FAILURES):
             group.skipped_lines.append(line)
         elif timed_out and not time_text:
             untimed[name].append((line, positive_number(size_text, "size", line)))

@@ -6,6 +6,11 @@ import numpy as np
 from scipy.special import expit, gammaln
 
 KINDS = {"polynomial": 0.62, "flat": 0.05, "exponential": 0.25, "factorial": 0.08}
+SIZES = np.arange(10.0, 101, 10)
+
+
+def noisy(times, scatter=0.03, seed=0):
+    return times * np.exp(scatter * np.random.default_rng(seed).normal(size=np.shape(times)))
 
 
 class Case(NamedTuple):

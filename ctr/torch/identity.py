@@ -23,24 +23,20 @@ def unwrapped(model: nn.Module) -> nn.Module:
 @dataclass(frozen=True)
 class Identity:
     modules: dict[str, str]
-    """Each module's class, by path."""
+    """Each module's class, by path, without the prefix that sharding adds."""
     parameters: dict[str, tuple[int, ...]]
     """Each parameter's shape."""
 
     @staticmethod
     def of(model: nn.Module) -> "Identity":
         return Identity(
-            {path: type(module).__name__ for path, module in model.named_modules(prefix="model")},
+            {path: type(module).__name__.removeprefix("FSDP") for path, module in model.named_modules(prefix="model")},
             {name: tuple(parameter.shape) for name, parameter in model.named_parameters(prefix="model")},
         )
 
     def check(self, model: nn.Module) -> None:
         """Refuse a model that is built differently, naming the first difference."""
         found = Identity.of(model)
-        for path, module in model.named_modules(prefix="model"):
-            # FSDP gives a module a subclass of its class.
-            if any(base.__name__ == self.modules.get(path) for base in type(module).__mro__[:2]):
-                found.modules[path] = self.modules[path]
         for planned, present in ((self.modules, found.modules), (self.parameters, found.parameters)):
             for name in (*planned, *present):
                 if planned.get(name) != present.get(name):

@@ -75,13 +75,17 @@ class Router:
         return result
 
     def _enter(self, patch: "RoutedForward") -> None:
-        planned_in_eval = patch.path in self.schedule.planned_in_eval
-        self.active = patch.module.training or planned_in_eval
-        if patch.module.training and planned_in_eval:
-            warnings.warn("The plan was made in eval mode; training mode may exceed its budget.", stacklevel=1)
+        self.active = self.applies_to(patch)
         limit = self.schedule.calls.get(patch.path)
         if self.active and (self.round_is_over or (limit and self.counts.get(patch.path, 0) >= limit)):
             self.begin_round(patch.module)
+
+    def applies_to(self, patch: "RoutedForward") -> bool:
+        """Whether the plan holds for an outermost call, given its module's mode."""
+        planned_in_eval = patch.path in self.schedule.planned_in_eval
+        if patch.module.training and planned_in_eval:
+            warnings.warn("The plan was made in eval mode; training mode may exceed its budget.", stacklevel=1)
+        return patch.module.training or planned_in_eval
 
     def _note_backward(self, gradient: Tensor) -> None:
         if not torch.is_grad_enabled():  # with create_graph=True, differentiating is part of the forward pass

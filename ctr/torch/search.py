@@ -18,6 +18,7 @@ Joint = tuple[str, ...]
 _MOST_MISSES = 3
 _SOLVER_SECONDS = 20
 _COST_SPREAD = 0.3
+_TIME_NOISE = 0.04
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,18 @@ class Search:
                 joint = tuple(dict.fromkeys((*joint, *solution.joint)))
         return joint
 
+    def choose(self, bound: int, accumulating: bool = False) -> Joint | None:
+        """The fastest scheme, or that of the fewest FLOPs if the measured times cannot tell the two apart.
+
+        The latter is the same from one plan to the next, and owes nothing to a call that happened to be timed low.
+        """
+        fastest = self.solve(bound, self.costs, accumulating)
+        if not fastest or self.costs.unit == "flop":
+            return fastest
+        fewest = self.solve(bound, Costs.counted(self.survey), accumulating) or fastest
+        limit = (1 + _TIME_NOISE) * self.costs.seconds(self.survey, fastest)
+        return fewest if self.costs.seconds(self.survey, fewest) <= limit else fastest
+
     def leanest(self) -> Joint:
         """A scheme of the least memory. FLOP counts choose it, so that it is the same whenever the step is planned."""
         costs = Costs.counted(self.survey)
@@ -80,7 +93,7 @@ class Search:
     def fit(self, budget: int, accumulating: bool = False) -> Found | None:
         """A confirmed scheme within the budget, if the solver leads to one."""
         bound, misses = budget, 0
-        while misses < _MOST_MISSES and (joint := self.solve(bound, self.costs, accumulating)) is not None:
+        while misses < _MOST_MISSES and (joint := self.choose(bound, accumulating)) is not None:
             try:
                 found = self.confirm(joint, accumulating)
             except torch.OutOfMemoryError:
@@ -104,7 +117,7 @@ class Search:
         """Up to `count` other schemes that are predicted to fit: the best of those that slightly other costs give."""
         bound = min(budget, budget + found.predicted_peak - found.trial.peak)
         noise = np.random.default_rng(0)
-        models = [Costs.counted(self.survey)] + [
+        models = [self.costs, Costs.counted(self.survey)] + [
             replace(self.costs, own=[own * noise.lognormal(0, _COST_SPREAD, len(own)) for own in self.costs.own])
             for _ in range(3 * count)
         ]

@@ -71,6 +71,8 @@ class Survey:
 
 
 def survey_step(rehearsal: Rehearsal, step: Step) -> Survey:
+    if not callable(step):
+        raise InputError(f"the step must be a function that runs forward and backward, not {type(step).__name__}")
     cached = [path for path, module in modules_by_path(rehearsal.model).items() if caches_by_default(module)]
     if cached:
         try:
@@ -203,7 +205,10 @@ def _complete_footprint(footprint: Footprint, trace: Trace, heap: Heap) -> tuple
     for mark in reversed(trace.marks):
         for block in heap.pause_blocks[mark.pause] if mark.event is Event.GRADIENT else ():
             is_gradient[block], accumulated[block] = True, heap.pause_ticks[mark.pause]
-    left_behind = int(heap.size[~is_gradient & (heap.freed > heap.pause_ticks[trace.marks[-1].pause])].sum())
+    end = trace.marks[-1].pause
+    survives = ~is_gradient & (heap.freed > heap.pause_ticks[end])
+    survives[heap.pause_blocks[end]] = False  # parameters that the step has replaced
+    left_behind = int(heap.size[survives].sum())
     gradients = int(heap.live(np.where(is_gradient, heap.freed, heap.born)).max())
     temporaries = int(heap.live().max()) - gradients
     return replace(

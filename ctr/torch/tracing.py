@@ -7,7 +7,7 @@ that the plain step would need follows from when each block is saved and when au
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
@@ -105,12 +105,13 @@ class Tracer(Router):
         self.trace = Trace()
         self.running = False
         self.outermost: dict[str, bool] = {}
-        """The modules that the step itself calls, and whether they were in training mode."""
+        """The modules that the step itself calls, and whether they were always in training mode."""
         self.uncached: set[str] = set()
         self.passes_cache_on = False
         self.began_with_gradients: bool | None = None
         self._resident = {address(tensor) for tensor in (*model.parameters(), *model.buffers())}
         self._origins: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._written: weakref.WeakKeyDictionary[Any, dict[object, Spilled | Tensor]] = weakref.WeakKeyDictionary()
         self._current = -1
 
     @contextmanager
@@ -121,8 +122,8 @@ class Tracer(Router):
             self._open_round()
             with torch.autograd.graph.saved_tensors_hooks(self._pack, self._unpack):
                 yield
-            with self.marking(Event.END):
-                pass
+            with self.marking(Event.END) as addresses:
+                addresses += map(address, self.model.parameters())
         finally:
             self.running = False
 
@@ -151,9 +152,11 @@ class Tracer(Router):
     def call(self, patch: RoutedForward, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if torch._C._current_graph_task_id() != -1:
             return patch.original(*args, **kwargs)
-        if self.depth == 0:
-            self.outermost[patch.path] = patch.module.training
         return super().call(patch, args, kwargs)
+
+    def applies_to(self, patch: RoutedForward) -> bool:
+        self.outermost[patch.path] = self.outermost.get(patch.path, True) and patch.module.training
+        return True
 
     def turn_cache_off(self, path: str, kwargs: dict[str, Any]) -> dict[str, Any]:
         self.passes_cache_on |= path in self.uncached and any(name in kwargs for name in CACHE_ARGUMENTS)
@@ -188,7 +191,18 @@ class Tracer(Router):
             addresses.append(where)
             # Differentiating twice saves again what was unpacked, which in a plain step is the very same block.
             self.trace.marks[mark].subject = self._origins.get(tensor.untyped_storage(), mark)
-            return _Saved(self, mark, self.tape.put(tensor))
+            return _Saved(self, mark, self._spill(tensor))
+
+    def _spill(self, tensor: Tensor) -> Spilled | Tensor:
+        """Write the same bytes only once, though one operator's output is often the next one's saved input."""
+        if not tensor.is_contiguous():
+            return self.tape.put(tensor)
+        written = self._written.setdefault(tensor.untyped_storage(), {})
+        key = tensor.storage_offset(), tensor.numel(), tensor.dtype, tensor._version
+        if isinstance(earlier := written.get(key), Spilled):
+            return replace(earlier, shape=tensor.shape, stride=tensor.stride())
+        written[key] = self.tape.put(tensor)
+        return written[key]
 
     def _unpack(self, saved: _Saved) -> Tensor:
         with self.marking(Event.UNPACK, saved.mark):

@@ -20,7 +20,7 @@ class Trial:
     peak: int
     seconds: float
     slowdown: float
-    """The step's time over what it took without its replays."""
+    """The step's time over what it took without its checkpoints."""
     difference: str | None
     """What went wrong, such as "changes the loss"."""
     culprits: frozenset[str]
@@ -60,7 +60,7 @@ def try_scheme(
     return Trial(
         peak=survey.footprint.resident + int(meter.heap.live().max()),
         seconds=meter.seconds,
-        slowdown=meter.seconds / (meter.seconds - verifier.replay_seconds),
+        slowdown=meter.seconds / (meter.seconds - verifier.extra_seconds),
         difference="gives other values" if verifier.differing else changed and f"changes {changed}",
         culprits=frozenset(verifier.differing),
     )

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
 
 from ctr.torch.allocator import Meter
 from ctr.torch.joint import JointCall
 from ctr.torch.objects import is_plain
-from ctr.torch.routing import Router, Schedule
+from ctr.torch.routing import RoutedForward, Router, Schedule
 
 _SAMPLES = 251
 
@@ -34,8 +35,22 @@ class Verifier(Router):
         super().__init__(schedule)
         self.meter, self.tolerance = meter, tolerance
         self.differing: set[str] = set()
-        self.replay_seconds = 0.0
+        self.extra_seconds = 0.0
+        """Spent on replays, and on preparing for them."""
         self._samples: weakref.WeakKeyDictionary[JointCall, list[np.ndarray | None]] = weakref.WeakKeyDictionary()
+
+    def run(self, call_id: str, patch: RoutedForward, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        began = self.meter.read_clock()
+        try:
+            return super().run(call_id, patch, args, kwargs)
+        finally:
+            if call_id in self.joint:
+                self._count_extra(self.meter.read_clock() - began)
+
+    def _count_extra(self, seconds: float) -> None:
+        """A joint call's time, less that of its forward, is preparation. Within a replay it is counted already."""
+        if torch._C._current_graph_task_id() == -1:
+            self.extra_seconds += seconds
 
     @contextmanager
     def around(self, counts: dict[str, int], joint: frozenset[str], call: JointCall, replaying: bool) -> Iterator[None]:
@@ -50,14 +65,14 @@ class Verifier(Router):
 
         began = self.meter.read_clock()
         try:
-            with super().around(counts, joint, call, replaying):
-                with torch.autograd.graph.saved_tensors_hooks(sample_and_pack, unpack):
-                    yield
+            with super().around(counts, joint, call, replaying), saved_tensors_hooks(sample_and_pack, unpack):
+                yield
         finally:
             if not replaying:
                 self._samples[call] = samples
+                self._count_extra(began - self.meter.read_clock())
             else:
-                self.replay_seconds += self.meter.read_clock() - began
+                self.extra_seconds += self.meter.read_clock() - began
                 with self.meter.pause():
                     if not self._agree(self._samples.get(call, samples), samples):
                         self.differing.add(call.id)

@@ -1,0 +1,70 @@
+"""Real architectures at five budgets each: within the budget, the same results, and really recomputed."""
+
+import statistics
+
+import pytest
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("transformers")
+
+import ctr.torch
+from tests.ctr.torch.models import MODELS, build
+from tests.ctr.torch.training import assert_same_state, counting_forwards, flops_of, peak_of, train
+
+pytestmark = pytest.mark.slow
+
+VARIANTS = {"default": {}, "autocast": {"autocast": True}, "frozen": {"frozen": True}}
+
+
+def trainee(name, variant):
+    model, step = build(name, **VARIANTS[variant])
+    return model, step, torch.optim.AdamW(model.parameters(), lr=1e-2)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("name", MODELS)
+def test_five_budgets_from_the_least_to_the_plain_peak(name, variant):
+    reference, step, optimizer = trainee(name, variant)
+    with counting_forwards(reference) as plain_forwards:
+        unwrapped_peak = step.batch_bytes + peak_of(reference, lambda: train(step, optimizer))
+
+    model, step, optimizer = trainee(name, variant)
+    leanest = ctr.torch.plan(model, step, "min", optimizer=optimizer)
+    least, plain = leanest.budget, leanest.plain_peak
+    assert least < 0.8 * unwrapped_peak
+
+    errors = []
+    for quarter in range(5):
+        budget = least + (plain - least) * quarter // 4
+        model, step, optimizer = trainee(name, variant)
+        plan = ctr.torch.plan(model, step, budget, optimizer=optimizer)
+        plan.apply(model)
+        with counting_forwards(model) as forwards:
+            peak = step.batch_bytes + peak_of(model, lambda: train(step, optimizer))  # noqa: B023
+
+        assert peak <= plan.measured_peak <= budget
+        assert peak > 0.99 * plan.measured_peak
+        assert_same_state(model, reference)
+        recomputations = forwards.total() - plain_forwards.total()
+        assert bool(plan.joint) == (quarter < 4)
+        assert recomputations >= 3 * len(plan.joint) if plan.joint else recomputations == 0
+        errors.append(abs(plan.predicted_peak / peak - 1))
+    assert statistics.median(errors) < (0.1 if (name, variant) == ("unrolled", "autocast") else 0.05)
+
+
+@pytest.mark.filterwarnings("ignore:`gradient_checkpointing_enable` is deprecated")
+@pytest.mark.parametrize("name", ["llama", "gpt2"])
+def test_recomputes_a_fifth_less_than_hugging_face_at_its_peak(name):
+    sizes = {"layers": 6, "width": 256, "batch": 2, "length": 128, "vocabulary": 1000}
+    plain = flops_of(build(name, **sizes)[1])
+
+    model, step = build(name, **sizes)
+    model.gradient_checkpointing_enable()
+    their_peak = step.batch_bytes + peak_of(model, step)
+    their_extra = flops_of(step) - plain
+
+    model, step = build(name, **sizes)
+    ctr.torch.plan(model, step, their_peak).apply(model)
+    assert step.batch_bytes + peak_of(model, step) <= their_peak
+    model.zero_grad()
+    assert 0 < flops_of(step) - plain <= 0.8 * their_extra

@@ -1,0 +1,60 @@
+"""A plan under DistributedDataParallel, FSDP and torch.compile."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+import ctr.torch
+from tests.ctr.torch.blocks import WIDTH, Normalised, stack
+from tests.ctr.torch.training import peak_of
+
+pytestmark = pytest.mark.slow
+
+
+def test_two_processes_train_as_they_do_without_the_plan(tmp_path, pytestconfig):
+    ctr.torch.plan(*stack(Normalised), "min").save(tmp_path / "plan.json")
+    environment = os.environ | {
+        "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
+        "OMP_NUM_THREADS": "1",
+    }
+    ranks = [
+        subprocess.Popen(
+            [sys.executable, "-m", "tests.ctr.torch.two_ranks", str(rank), tmp_path / "store", tmp_path / "plan.json"],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            env=environment,
+            cwd=pytestconfig.rootpath,
+        )
+        for rank in range(2)
+    ]
+    try:
+        outputs = [rank.communicate(timeout=180)[0] for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    assert [rank.returncode for rank in ranks] == [0, 0], "\n".join(outputs)
+    assert all("DDP" in output and "FSDP" in output for output in outputs)
+
+
+@pytest.mark.parametrize("compiled", ["the model", "the model in place", "each block"])
+def test_compiling_keeps_the_gradients_and_the_savings(compiled):
+    torch.compiler.reset()
+    (model, step), (reference, _), x = stack(Normalised), stack(Normalised), torch.randn(256, WIDTH)
+    plan = ctr.torch.plan(model, step, "60%")
+    plan.apply(model)
+    runner = torch.compile(model, backend="aot_eager") if compiled == "the model" else model
+    for module in {"the model in place": [model], "each block": [*model.blocks, *model.others]}.get(compiled, []):
+        module.compile(backend="aot_eager")
+    for _ in range(2):
+        for each in (runner, reference):
+            each.zero_grad()
+            each(x).square().mean().backward()
+    torch.testing.assert_close(model.state_dict(), reference.state_dict())
+    torch.testing.assert_close([p.grad for p in model.parameters()], [p.grad for p in reference.parameters()])
+    model.zero_grad()
+    assert peak_of(model, lambda: runner(x).square().mean().backward()) <= plan.budget

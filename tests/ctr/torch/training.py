@@ -1,0 +1,77 @@
+"""Train and measure with PyTorch's public tools alone, as a check on the planner's own measurements."""
+
+import gc
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from functools import wraps
+from itertools import accumulate
+from unittest import mock
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ctr.torch.flops import product_flops
+
+
+def peak_of(model, action):
+    """The model's own bytes, plus the most that `action` has allocated at once."""
+    resident = sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))
+    gc.collect()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profiler:
+        action()
+    events = [event for event in profiler.profiler.kineto_results.events() if event.name() == "[memory]"]
+    return resident + max(accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())))
+
+
+def train(step, optimizer, steps=3):
+    torch.manual_seed(1)
+    for _ in range(steps):
+        step()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+@contextmanager
+def counting_forwards(model):
+    """Count, for each module, how often its class's `forward` is entered."""
+    counts = Counter()
+
+    def counted(forward):
+        @wraps(forward)
+        def wrapper(self, /, *args, **kwargs):
+            counts[self] += 1
+            return forward(self, *args, **kwargs)
+
+        return wrapper
+
+    with ExitStack() as stack:
+        for kind, forward in {type(module): type(module).forward for module in model.modules()}.items():
+            stack.enter_context(mock.patch.object(kind, "forward", counted(forward)))
+        yield counts
+
+
+class _FlopCounter(TorchDispatchMode):
+    """FlopCounterMode leaves out attention on CPU."""
+
+    total = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        self.total += product_flops(func, args, kwargs or {}, result)
+        return result
+
+
+def flops_of(step):
+    with _FlopCounter() as counter:
+        step()
+    return counter.total
+
+
+def assert_same_state(model, reference):
+    """Bit for bit, buffers outside the state_dict and gradients included."""
+
+    def state(module):
+        gradients = {f"{name}.grad": p.grad for name, p in module.named_parameters() if p.grad is not None}
+        return dict(module.named_parameters()) | dict(module.named_buffers()) | gradients
+
+    torch.testing.assert_close(state(model), state(reference), rtol=0, atol=0)

@@ -1,0 +1,66 @@
+"""One of two processes that train with and without a plan, and compare: `python -m ... RANK STORE PLAN`."""
+
+import sys
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
+
+import ctr.torch
+from tests.ctr.torch.blocks import WIDTH, Normalised, seed, stack
+from tests.ctr.torch.training import counting_forwards
+
+
+def shard(model):
+    mesh = init_device_mesh("cpu", (2,))
+    for module in (*model.blocks, *model.others, model):
+        fully_shard(module, mesh=mesh)
+    return model
+
+
+def train(wrap, plan, apply_first=True):
+    model, _ = stack(Normalised)
+    if plan and apply_first:
+        plan.apply(model)
+    wrapped = wrap(model)
+    if plan and not apply_first:
+        plan.apply(wrapped)
+    optimizer = torch.optim.AdamW(wrapped.parameters())
+    seed(dist.get_rank())
+    with counting_forwards(model.blocks[0].up) as forwards:
+        for _ in range(3):
+            wrapped(torch.randn(64, WIDTH)).square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    state = {name: getattr(tensor, "full_tensor", tensor.clone)() for name, tensor in model.state_dict().items()}
+    return state, forwards.total()
+
+
+def main(rank, store, plan_path):
+    dist.init_process_group("gloo", rank=int(rank), world_size=2, store=dist.FileStore(store, 2))
+    plan = ctr.torch.Plan.load(plan_path)
+    wrappers = {
+        "DDP": DistributedDataParallel,
+        "DDP finding unused parameters": lambda model: DistributedDataParallel(model, find_unused_parameters=True),
+        "DDP with a static graph": lambda model: DistributedDataParallel(model, static_graph=True),
+        "FSDP": shard,
+    }
+    for name, wrap in wrappers.items():
+        expected, plain_forwards = train(wrap, None)
+        for apply_first in (True, False):
+            state, forwards = train(wrap, plan, apply_first)
+            torch.testing.assert_close(state, expected, rtol=0, atol=0)
+            assert forwards > plain_forwards
+        print(name)
+
+    wrapped = DistributedDataParallel(stack()[0])
+    with pytest.raises(ctr.InputError, match="before wrapping"):
+        ctr.torch.plan(wrapped, lambda: wrapped(torch.randn(8, WIDTH)).sum().backward(), "min")
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -135,7 +135,7 @@ class SolveCell:
             "gap": solution.gap,
             "seconds": solution.seconds,
             "build_seconds": solution.build_seconds,
-            "solve_seconds": solution.seconds - solution.build_seconds,
+            "solve_seconds": round(solution.seconds - solution.build_seconds, 6),
             "timed_out": solution.stopped == "time limit",
             "solver_used": solution.solver,
             "scheme": scheme and json.dumps(scheme.to_dict()),

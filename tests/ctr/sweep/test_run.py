@@ -39,7 +39,7 @@ def test_the_sweep_gives_the_table_of_the_thesis(database):
     summary = run(database, 2, matrix={}, tightness=[0, 0.2, 0.4, 0.6, 0.8, 1], solvers=["ip", "ip+results"])
     table = load_table(database, schemes=True)
     plain = table[table.solver == "ip"]
-    assert (summary.cells, summary.ran, summary.statuses) == (12, 12, {"optimal": 12})
+    assert (summary.ran, summary.errors, summary.statuses) == (12, {}, {"optimal": 12})
     assert list(plain.bound) == [90, 83, 76, 69, 62, 55]
     assert [" ".join(scheme.joint) for scheme in plain.scheme] == ["", "s8", "s7", "s6", "s6 s8", "s5 s7 s8"]
     for row in table.itertuples():
@@ -63,12 +63,12 @@ def test_only_what_is_missing_is_run(database):
     assert list(load_table(database).seconds[2:]) == list(before.seconds)
 
 
-@pytest.mark.parametrize("change", [{"time_limit": 7}, {"gap": 0.5}, {"memory_limit": "1GiB"}, {"seeds": [1]}], ids=str)
-def test_changed_settings_are_run_anew_and_the_old_results_are_not_lost(database, change):
+def test_changed_settings_are_run_anew_and_the_old_results_are_not_lost(database):
     files = {"generator": None, "matrix": None, "trees": [str(INSTANCES / "thesis.json")]}
     run(database, **files)
-    assert run(database, **files, **change).ran == 2
-    assert len(load_table(database)) == 2
+    for change in {"time_limit": 7}, {"gap": 0.5}, {"memory_limit": "1GiB"}, {"seeds": [1]}:
+        assert run(database, **files, **change).ran == 2, change
+        assert len(load_table(database)) == 2
     assert run(database, **files).ran == 0
 
 

@@ -39,15 +39,22 @@ def _read_settings(_context: click.Context, _parameter: click.Parameter, setting
 @options.as_json
 @click.option("--output", "-o", type=options.PATH, metavar="SCHEME.json", help="Save the scheme.")
 @click.option("--write-model", type=options.PATH, metavar="FILE", help="Save the integer program as .lp or .mps.")
+@click.option("--report", type=options.PATH, metavar="FILE.html", help="Save a page with the answer and its pictures.")
 def solve(
-    tree_file: Path, bound: str, as_json: bool, output: Path | None, write_model: Path | None, **settings: Any
+    tree_file: Path,
+    bound: str,
+    as_json: bool,
+    output: Path | None,
+    write_model: Path | None,
+    report: Path | None,
+    **settings: Any,
 ) -> None:
     """Find the cheapest scheme within a memory bound.
 
     Exits with 0 if a scheme fits, and with 1 if none was found. Ctrl-C returns the best scheme so far.
     """
     check_options(settings["solver"], settings["result_checkpoints"], settings["tie"])
-    options.check_outputs(tree_file, output, write_model)
+    options.check_outputs(tree_file, output, write_model, report)
     tree = options.load_tree(tree_file, settings["tie"])
     if write_model:
         ctr.integer_program(tree, bound, settings["result_checkpoints"], settings["tie"]).write(write_model)
@@ -59,4 +66,8 @@ def solve(
         print_rows(summary.describe_solution(solution))
     if output and solution.scheme:
         ctr.save_scheme(solution.scheme, output)
+    if report:
+        from ctr import plot
+
+        plot.report(solution, report, title=f"Reversal of {tree_file.name}")
     raise SystemExit(0 if solution.fits else 1)

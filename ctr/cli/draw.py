@@ -1,0 +1,101 @@
+from __future__ import annotations
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import click
+
+import ctr
+from ctr import summary
+from ctr.cli import _options as options
+from ctr.cli._output import print_rows, showing_progress
+
+KINDS = ("tree", "reversal", "memory", "frontier")
+PICTURES = (".svg", ".png", ".pdf")
+LARGE_TREE = 10_000
+SOLVE_SECONDS, LARGE_SOLVE_SECONDS = 60, 4
+
+
+@click.command()
+@options.tree
+@click.option("--kind", "-k", type=click.Choice(KINDS), default="tree", show_default=True)
+@click.option("--scheme", "scheme_file", type=options.PATH, metavar="FILE", help="Draw this scheme.")
+@click.option("--bound", "-b", metavar="B", help=f"Solve, and draw the solution. {options.BOUND_HELP}")
+@options.result_checkpoints
+@options.tie
+@click.option(
+    "--time-limit",
+    type=float,
+    metavar="S",
+    help="For solving, and again for the frontier.  [default: a few seconds; "
+    f"{SOLVE_SECONDS} for solving a tree of up to {LARGE_TREE:,} calls]",
+)
+@click.option("--rows", type=int, metavar="N", help="Fold a large tree or reversal into this many rows at most.")
+@click.option("--output", "-o", type=options.PATH, metavar="FILE", help="An .svg, .png or .pdf; .txt for a listing.")
+def draw(
+    tree_file: Path,
+    kind: str,
+    scheme_file: Path | None,
+    bound: str | None,
+    result_checkpoints: bool,
+    tie: str | None,
+    time_limit: float | None,
+    rows: int | None,
+    output: Path | None,
+) -> None:
+    """Draw a tree, its reversal, its memory or its frontier.
+
+    Without --scheme or --bound, all calls are split. A reversal is listed as indented text if FILE is a .txt or is
+    left out. Exits with 1, and draws nothing, if no scheme was found within the bound.
+    """
+    if scheme_file and bound is not None:
+        raise click.UsageError("give --scheme or --bound, not both")
+    if bound is None and (result_checkpoints or tie):
+        raise click.UsageError("--result-checkpoints and --tie are for solving, and need --bound")
+    as_text = kind == "reversal" and (output is None or output.suffix.lower() == ".txt")
+    if not as_text and (output is None or output.suffix.lower() not in PICTURES):
+        raise click.UsageError(f"--kind {kind} needs -o FILE, ending in {', '.join(PICTURES)}")
+    for source in filter(None, (tree_file, scheme_file)):
+        options.check_outputs(source, output)
+
+    from ctr import plot
+    from ctr.atomic import replacing
+    from ctr.plot.folding import ROWS, read_rows
+    from ctr.plot.trade_off import quick_frontier
+
+    rows = read_rows(ROWS if rows is None else rows)
+    tree = options.load_tree(tree_file, tie)
+    scheme = ctr.Scheme.from_choice(tree, options.load_choice(scheme_file, tree)) if scheme_file else None
+    solution = None
+    if bound is not None:
+        solution = _solve(tree, bound, result_checkpoints, tie, time_limit, quiet=output is None)
+    drawn = solution or tree
+
+    if output is None:
+        click.echo(plot.listing(drawn, scheme), nl=False)
+    elif as_text:
+        with replacing(output) as temporary:
+            temporary.write_text(plot.listing(drawn, scheme), encoding="utf-8")
+    elif kind == "frontier":
+        plot.save(plot.frontier(quick_frontier(tree, time_limit), solution or scheme), output)
+    elif kind == "memory":
+        plot.save(plot.memory(drawn, scheme), output)
+    else:
+        plot.save((plot.tree if kind == "tree" else plot.reversal)(drawn, scheme, rows), output)
+
+
+def _solve(
+    tree: ctr.Tree, bound: str, result_checkpoints: bool, tie: str | None, time_limit: float | None, quiet: bool
+) -> ctr.Solution:
+    """With `quiet`, standard output is kept for the listing."""
+    if time_limit is None:
+        time_limit = SOLVE_SECONDS if len(tree) <= LARGE_TREE else LARGE_SOLVE_SECONDS
+    with showing_progress(tree) as progress:
+        solution = ctr.solve(tree, bound, "auto", result_checkpoints, tie, time_limit, progress=progress)
+    if not quiet or solution.status != "optimal":
+        with redirect_stdout(sys.stderr if quiet else sys.stdout):
+            print_rows(summary.describe_solution(solution))
+    if not solution.fits:
+        raise SystemExit(1)
+    return solution

@@ -1,0 +1,45 @@
+"""The layout of a small tree as the thesis draws it: callers above callees, which run from left to right."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ctr.plot.canvas import Canvas
+from ctr.tree import Tree
+
+MOST_CALLS, MOST_LEVELS, MOST_WIDTH = 40, 12, 900
+"""Beyond these a diagram no longer fits a screen, and an outline takes its place."""
+NAME_ROOM = 120
+
+
+def is_small(tree: Tree, rows: int) -> bool:
+    return len(tree) <= min(rows, MOST_CALLS) and max(tree.depth) < MOST_LEVELS
+
+
+def spread(children: Sequence[Sequence[int]], reach: Sequence[float]) -> tuple[list[float], float]:
+    """The middle of each node, and the width of all. Nodes follow their parents, and need `reach` on each side."""
+    left, right, x = list(reach), list(reach), [0.0] * len(reach)
+    for node in reversed(range(len(reach))):
+        if not children[node]:
+            continue
+        edge = 0.0
+        for child in children[node]:
+            x[child] = edge + left[child]
+            edge = x[child] + right[child]
+        middle = (x[children[node][0]] + x[children[node][-1]]) / 2
+        left[node], right[node] = max(reach[node], middle), max(reach[node], edge - middle)
+        for child in children[node]:
+            x[child] -= middle
+    x[0] = left[0]
+    for node, below in enumerate(children):
+        for child in below:
+            x[child] += x[node]
+    return x, left[0] + right[0]
+
+
+def connect(canvas: Canvas, x: float, top: float, fork: float, ends: Sequence[float], bottom: float) -> None:
+    """Lines from a caller down to the height `fork`, and from there to each of its callees."""
+    canvas.line((x, top), (x, fork))
+    canvas.line((ends[0], fork), (ends[-1], fork))
+    for end in ends:
+        canvas.arrow((end, fork - 0.4), (end, bottom), "#8a959f", 0.8)

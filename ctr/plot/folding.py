@@ -1,0 +1,139 @@
+"""Folding a tree of any size into a few rows, so that each call is in exactly one of them."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import chain, count
+from numbers import Integral
+
+from ctr.errors import InputError, quoted
+from ctr.plot.subject import counted
+from ctr.tree import Tree
+
+ROWS = 40
+MOST_ROWS = 400
+DEEP = 32
+"""A part with more levels than this is cut into bands of levels, since no outline could follow it to its end."""
+BANDS = 10
+
+
+@dataclass
+class Row:
+    label: str
+    level: int
+    calls: list[int]
+    note: str = ""
+    children: list[Row] = field(default_factory=list)
+    final: bool = False
+    """Whether `calls` is all that the row stands for. Until then, their callees wait for a row."""
+
+
+def read_rows(rows: int) -> int:
+    if not isinstance(rows, Integral) or not 1 <= rows <= MOST_ROWS:
+        raise InputError(f"rows: {quoted(rows)} is not a whole number from 1 to {MOST_ROWS}")
+    return rows
+
+
+def fold(tree: Tree, most: int) -> list[Row]:
+    """At most `most` rows, callers first.
+
+    The callees of a row's calls share a row for each routine. The rows with the most tape and cost are opened first;
+    one that stays closed takes in all the calls below it.
+    """
+    folder = _Folder(tree, by_size=len(tree) > most)
+    root = Row(tree.names[0], 0, [0])
+    order = count()
+    waiting, left = [(0.0, next(order), root)], most - 1
+    while waiting:
+        row = heapq.heappop(waiting)[2]
+        row.children = folder.open(row, left, alone=not waiting) if left else []
+        if not row.children:
+            folder.close(row)
+        left -= len(row.children)
+        for child in row.children:
+            if not child.final:
+                heapq.heappush(waiting, (-folder.weight(child.calls), next(order), child))
+    rows, pending = [], [root]
+    while pending:
+        rows.append(pending.pop())
+        pending += reversed(rows[-1].children)
+    return rows
+
+
+def sums(rows: Sequence[Row], values: Sequence[int]) -> tuple[list[int], list[int]]:
+    """A value summed over each row's calls, without and with the rows below it."""
+    own = [sum(map(values.__getitem__, row.calls)) for row in rows]
+    total: dict[int, int] = {}
+    for row, value in zip(reversed(rows), reversed(own), strict=True):
+        total[id(row)] = value + sum(total[id(child)] for child in row.children)
+    return own, [total[id(row)] for row in rows]
+
+
+class _Folder:
+    def __init__(self, tree: Tree, by_size: bool) -> None:
+        """With `by_size`, calls without a name pass for one routine if they have equally many calls below them."""
+        self.tree, self.by_size = tree, by_size
+        self.tape = tree.subtree_sums(list(map(sum, tree.tape)))
+
+    def weight(self, calls: list[int]) -> float:
+        measures = self.tape, self.tree.total_cost
+        return sum(sum(map(values.__getitem__, calls)) / (values[0] or 1) for values in measures)
+
+    def below(self, calls: list[int]) -> list[int]:
+        return list(chain.from_iterable(range(call + 1, self.tree.end[call]) for call in calls))
+
+    def close(self, row: Row) -> None:
+        if hidden := self.below(row.calls):
+            row.note = f"{row.note} and {len(hidden):,} below".lstrip()
+            row.calls = row.calls + hidden
+
+    def open(self, row: Row, room: int, alone: bool) -> list[Row]:
+        """The rows for a row's callees. Unless it is `alone` in waiting, it leaves some of the `room` to others."""
+        tree, level = self.tree, row.level + 1
+        if self.by_size and row.level >= 2 and (bands := self.bands(row, min(room, BANDS))):
+            return bands
+        routines: dict[str | int, list[int]] = defaultdict(list)
+        for call in chain.from_iterable(tree.callees[caller] for caller in row.calls):
+            unnamed = tree.end[call] - call if self.by_size else tree.ids[call]
+            routines[tree.given_names[call] or unnamed].append(call)
+        groups, rest = list(routines.values()), []
+        is_all = alone and all(tree.end[call] == call + 1 for calls in groups for call in calls)
+        allowed = room if is_all or not self.by_size else min(room, max(6, room // 5))
+        if len(groups) > allowed:
+            if allowed < 2:
+                return []
+            groups.sort(key=self.weight, reverse=True)
+            groups, rest = sorted(groups[: allowed - 1]), list(chain.from_iterable(groups[allowed - 1 :]))
+        rows = [Row(tree.names[calls[0]], level, calls, self.repeats(calls)) for calls in groups]
+        if rest:
+            rows.append(Row("", level, rest, counted(len(rest), "other call"), final=True))
+            self.close(rows[-1])
+        return rows
+
+    def repeats(self, calls: list[int]) -> str:
+        if len(calls) == 1:
+            return ""
+        return (
+            f"\N{MULTIPLICATION SIGN} {len(calls):,}"
+            if self.tree.given_names[calls[0]]
+            else f"+ {len(calls) - 1:,} alike"
+        )
+
+    def bands(self, row: Row, most: int) -> list[Row]:
+        depth, below = self.tree.depth, self.below(row.calls)
+        first = depth[row.calls[0]] + 1
+        levels = max(map(depth.__getitem__, below), default=0) - first + 1
+        if levels <= DEEP:
+            return []
+        bands: list[list[int]] = [[] for _ in range(most)]
+        for call in below:
+            bands[(depth[call] - first) * most // levels].append(call)
+        rows = []
+        for calls in bands:
+            low, high = (extreme(map(depth.__getitem__, calls)) for extreme in (min, max))
+            note = f"{counted(len(calls), 'call')} at depth {low:,} to {high:,}"
+            rows.append(Row("", row.level + 1, calls, note, final=True))
+        return rows

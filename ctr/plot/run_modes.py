@@ -1,0 +1,200 @@
+"""The reversal as boxes with run-mode arrows."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from ctr import summary
+from ctr.plot import diagram, folding, lettering
+from ctr.plot.canvas import Canvas, Key, Symbol
+from ctr.plot.outline import Outline
+from ctr.plot.picture import CHECKPOINT, INK, INTERPRET, MUTED, RESULT, SPLIT_FILL, TAPE, Picture, styled
+from ctr.plot.subject import Source, describe_scheme, resolve
+from ctr.plot.timeline import recomputed_by_call
+from ctr.reversal import Kind, measure, steps, stored_results
+from ctr.scheme import Choice, Scheme
+from ctr.tree import Tree
+
+TITLE = "Reversal"
+HEIGHT, LEVEL = 24, 60
+"""Of a box in the diagram, and from one box down to the next."""
+ICON, ICON_PITCH = 12, 30
+"""The side of a box in the outline, and from one to the next."""
+
+ARROWS = {
+    Kind.RUN: ("run only", MUTED, 1.0, (-1, -1), (1, -1)),
+    Kind.RECORD: ("record", TAPE, 2.6, (-1, -1), (1, -1)),
+    Kind.REVERSE: ("interpret", INTERPRET, 2.6, (1, 1), (-1, 1)),
+    Kind.STORE_ARGUMENTS: ("store arguments", CHECKPOINT, 2.0, (-1, -1), (-1, 1)),
+    Kind.RESTORE_ARGUMENTS: ("restore arguments", CHECKPOINT, 2.0, (-1, 1), (-1, -1)),
+    Kind.STORE_RESULT: ("store result", RESULT, 2.0, (1, -1), (1, 1)),
+    Kind.RESTORE_RESULT: ("restore result", RESULT, 2.0, (1, 1), (1, -1)),
+}
+"""Each run mode's meaning, colour and thickness, and the corners of a box between which its arrow runs."""
+
+
+@dataclass
+class Box:
+    """One visit to a call."""
+
+    call: int
+    modes: set[Kind] = field(default_factory=set)
+    children: list[int] = field(default_factory=list)
+
+
+@styled()
+def reversal(source: Source, scheme: Scheme | None = None, rows: int = folding.ROWS) -> Picture:
+    """Each call as a box with its run-mode arrows, and the re-runs of joint calls beside it.
+
+    A small tree is a diagram of every run. A larger one is an outline of at most `rows` rows.
+    """
+    tree, choice = resolve(source, scheme)
+    caption = describe_scheme(tree, choice, *measure(tree, choice))
+    small = diagram.is_small(tree, folding.read_rows(rows))
+    return (small and _diagram(tree, choice, caption)) or _outline(tree, choice, caption, rows)
+
+
+def boxes(tree: Tree, choice: Choice) -> list[Box]:
+    """The visits of the replay, each after its caller's. A joint call's recording is beside its run."""
+    found: list[Box] = []
+    latest: dict[int, int] = {}
+    recorded: dict[int, int] = {}
+    announced = None
+    for kind, call, *_ in steps(tree, choice, fold_runs=False):
+        takes_arguments = kind in (Kind.STORE_ARGUMENTS, Kind.RESTORE_ARGUMENTS)
+        starts = kind in (Kind.RECORD, Kind.RUN, Kind.RESTORE_RESULT)
+        if takes_arguments or (starts and call != announced):
+            latest[call] = len(found)
+            found.append(Box(call))
+            if call:
+                caller = (recorded if takes_arguments else latest)[tree.parent[call]]
+                found[caller].children.append(latest[call])
+        if takes_arguments or starts:
+            announced = call if takes_arguments else None
+        if kind is Kind.RECORD:
+            recorded[call] = latest[call]
+        if kind in ARROWS:
+            found[latest[call]].modes.add(kind)
+    for box in found:
+        box.children.sort(key=lambda child: found[child].call)
+    return found
+
+
+def visits_before_recording(tree: Tree, choice: Choice) -> list[int]:
+    """How often each call is run, or has its result restored. Spelling the runs out would take calls x depth steps."""
+    joint, stored = set(choice.joint), stored_results(tree, choice)
+    visits = [0] * len(tree)
+    for call in range(1, len(tree)):
+        caller = tree.parent[call]
+        visits[call] = (1 if caller in stored else visits[caller]) + (call in joint)
+    return visits
+
+
+def _draw_box(
+    canvas: Canvas, x: float, y: float, half_width: float, half_height: float, modes: Collection[Kind]
+) -> None:
+    fill, edge = (SPLIT_FILL, INK) if Kind.RECORD in modes else ("white", MUTED)
+    canvas.box(x - half_width, y - half_height, 2 * half_width, 2 * half_height, fill, edge)
+    for mode, (_, color, thickness, tail, tip) in ARROWS.items():
+        if mode in modes:
+            off_x, off_y = (0, 4) if tail[1] == tip[1] else (4, 0)
+            start, end = ((x + dx * (half_width + off_x), y + dy * (half_height + off_y)) for dx, dy in (tail, tip))
+            canvas.arrow(start, end, color, thickness)
+
+
+def _legend(modes: Collection[Kind]) -> list[Key]:
+    def symbol(color: str, thickness: float, tail: tuple[int, int], tip: tuple[int, int]) -> Symbol:
+        dx, dy = 4 * (tip[0] - tail[0]), 3 * (tip[1] - tail[1])
+        return lambda canvas, x, y: canvas.arrow((x - dx, y - dy), (x + dx, y + dy), color, thickness)
+
+    return [(symbol(*ARROWS[mode][1:]), ARROWS[mode][0]) for mode in ARROWS if mode in modes]
+
+
+def _diagram(tree: Tree, choice: Choice, caption: str) -> Picture | None:
+    """None if it would be too wide."""
+    visits = boxes(tree, choice)
+    names = [lettering.shorten(name, diagram.NAME_ROOM, 10) for name in tree.names]
+    half = [max(HEIGHT / 2, lettering.width(name, 10) / 2 + 6) for name in names]
+    middles, width = diagram.spread([box.children for box in visits], [half[box.call] + 14 for box in visits])
+    if width > diagram.MOST_WIDTH:
+        return None
+    canvas, reach = Canvas(), HEIGHT / 2 + 8
+    for box, x in zip(visits, middles, strict=True):
+        y = reach + LEVEL * tree.depth[box.call]
+        _draw_box(canvas, x, y, half[box.call], HEIGHT / 2, box.modes)
+        canvas.text(x, y, names[box.call], 10, INK if Kind.RECORD in box.modes else MUTED, ha="center")
+        if box.children:
+            top = y + (reach - 2 if Kind.REVERSE in box.modes else HEIGHT / 2)
+            diagram.connect(canvas, x, top, y + reach + 7, [middles[i] for i in box.children], y + LEVEL - reach + 2)
+    legend = _legend({mode for box in visits for mode in box.modes})
+    return canvas.finish(TITLE, caption, width, LEVEL * max(tree.depth) + 2 * reach, legend)
+
+
+def _outline(tree: Tree, choice: Choice, caption: str, most: int) -> Picture:
+    rows = folding.fold(tree, most)
+    outline = Outline(rows, pitch=31)
+    joint, stored, visits = set(choice.joint), stored_results(tree, choice), visits_before_recording(tree, choice)
+
+    def fate(call: int) -> str:
+        if call in stored:
+            return "joint, result stored" if call in joint else "split, result stored"
+        return "joint" if call in joint else "split, in a joint call" if visits[call] else "split"
+
+    fates = [fate(call) for call in range(len(tree))]
+    shown: set[Kind] = set()
+    for heading, sequence in FATES.items():
+        if heading in fates:
+            counts = [[visits[call] for call in row.calls if fates[call] == heading] for row in rows]
+            _fate_column(outline, heading, sequence, counts)
+            shown.update(*filter(None, sequence))
+    own, whole = folding.sums(rows, recomputed_by_call(tree, choice))
+    if whole[0]:
+        texts = [summary.cost(tree, tree.as_cost(cost)) if cost else "" for cost in whole]
+        outline.bars("recomputed", texts, own, whole, CHECKPOINT)
+    outline.stripe()
+    return outline.canvas.finish(TITLE, caption, outline.width, outline.height, _legend(shown))
+
+
+_TAPED = {Kind.RECORD, Kind.REVERSE}
+FATES: dict[str, list[set[Kind]]] = {
+    "split": [_TAPED],
+    "split, in a joint call": [{Kind.RUN}, _TAPED],
+    "joint": [{Kind.RUN}, {Kind.STORE_ARGUMENTS, Kind.RUN}, {Kind.RESTORE_ARGUMENTS, *_TAPED}],
+    "split, result stored": [{Kind.RUN, Kind.STORE_RESULT}, {Kind.RESTORE_RESULT}, _TAPED],
+    "joint, result stored": [
+        {Kind.RUN, Kind.STORE_RESULT},
+        {Kind.RESTORE_RESULT},
+        {Kind.STORE_ARGUMENTS, Kind.RESTORE_RESULT},
+        {Kind.RESTORE_ARGUMENTS, *_TAPED},
+    ],
+}
+"""The visits that a call can have, in order. One with a single run mode may come any number of times."""
+
+
+def _fate_column(outline: Outline, heading: str, sequence: Sequence[set[Kind]], visits: Sequence[list[int]]) -> None:
+    """For each row: how many of its calls have this fate, and their boxes. `visits` has a count for each such call."""
+    once = sum(len(modes) > 1 for modes in sequence) - 1
+    repeats = [_times(min(counts) - once, max(counts) - once) if counts else None for counts in visits]
+    sequence = [modes for modes in sequence if len(modes) > 1 or any(times is not None for times in repeats)]
+    number_room = max(lettering.width(f"{len(counts):,}", 9) for counts in visits)
+    times_room = max(lettering.width(times or "", 7) for times in repeats)
+    left, _ = outline.column(heading, number_room + ICON_PITCH * len(sequence) + times_room)
+    for counts, times, y in zip(visits, repeats, outline.y, strict=True):
+        if not counts:
+            continue
+        x = left + number_room
+        outline.canvas.text(x, y, f"{len(counts):,}", ha="right")
+        for modes in sequence:
+            if len(modes) > 1 or times is not None:
+                _draw_box(outline.canvas, x + ICON_PITCH / 2 + 2, y, ICON / 2, ICON / 2, modes)
+            if len(modes) == 1 and times:
+                outline.canvas.text(x + ICON_PITCH - (0 if Kind.RESTORE_RESULT in modes else 4), y, times, 7, MUTED)
+            x += ICON_PITCH + (times_room if len(modes) == 1 else 0)
+
+
+def _times(least: int, most: int) -> str | None:
+    """How often a visit comes: None for never, and no text for once."""
+    if most <= 1 and least == most:
+        return "" if most else None
+    return f"\N{MULTIPLICATION SIGN}{least:,}" + (f" to {most:,}" if most > least else "")

@@ -1,0 +1,91 @@
+"""The reversal as indented text: one line for each time that a call is entered, with its run mode."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+from ctr.plot.subject import Source, resolve
+from ctr.reversal import Kind, steps
+from ctr.scheme import Choice, Scheme
+from ctr.text import printable
+from ctr.tree import Tree
+
+MODES = {
+    Kind.RECORD: "RECORD",
+    Kind.RUN: "RUN_ONLY",
+    Kind.REVERSE: "INTERPRET",
+    Kind.STORE_ARGUMENTS: "STORE_ARGUMENTS",
+    Kind.RESTORE_ARGUMENTS: "RESTORE_ARGUMENTS",
+    Kind.STORE_RESULT: "STORE_RESULT",
+    Kind.RESTORE_RESULT: "RESTORE_RESULT",
+}
+MOST_SPELT_OUT = 40
+"""A tree with more calls is folded."""
+MOST_INDENT = 40
+
+Line = tuple[int, int, str]
+"""Its level, its call and its text."""
+
+
+def listing(source: Source, scheme: Scheme | None = None) -> str:
+    """What the reversal does, from top to bottom, with callees indented below their caller.
+
+    In a larger tree, one line stands for a joint call's whole run, and repeats of the same lines are counted.
+    """
+    tree, choice = resolve(source, scheme)
+    folded = len(tree) > MOST_SPELT_OUT
+    lines = _lines(tree, choice, folded)
+    shown = _without_repeats(lines) if folded else ((level, text) for level, _, text in lines)
+    return "".join(f"{_indent(level)}|_ {text}\n" for level, text in shown)
+
+
+def _indent(level: int) -> str:
+    """Beyond a point the depth is written out, or a chain's listing would grow with its square."""
+    return "   " * level if level <= MOST_INDENT else f"[depth {level:,}] ".rjust(3 * MOST_INDENT + 3)
+
+
+def _lines(tree: Tree, choice: Choice, folded: bool) -> Iterator[Line]:
+    labels = list(map(printable, tree.names if folded else tree.ids))
+    running = 0
+    for kind, call, segment, _, _ in steps(tree, choice, fold_runs=folded):
+        if kind not in MODES or (kind is Kind.REVERSE and segment != len(tree.callees[call])):
+            continue
+        level, text = tree.depth[call], f"{labels[call]} ({MODES[kind]})"
+        if kind is Kind.STORE_ARGUMENTS:
+            running = call
+        elif folded and kind is Kind.RUN and tree.callees[call]:
+            text = f"{text[:-1]}, with {tree.end[call] - call - 1:,} below)"
+        elif folded and kind in (Kind.STORE_RESULT, Kind.RESTORE_RESULT):
+            level = min(level, tree.depth[running] + 1)
+        yield level, call, text
+
+
+def _without_repeats(lines: Iterable[Line]) -> Iterator[tuple[int, str]]:
+    """Where calls in a row have the same lines, down to their last callee, give those lines once, with a count."""
+    Block = tuple[str, tuple[tuple[tuple[int, ...], int], ...]]  # a line, and each run of equal calls below it
+    numbers: dict[Block, int] = {}
+    open_lines: list[tuple[int, str, list[tuple[int, int]]]] = [(-1, "", [])]
+
+    def close() -> tuple[int, int]:
+        call, text, below = open_lines.pop()
+        calls = (tuple(block for _, block in blocks) for _, blocks in groupby(below, key=lambda entry: entry[0]))
+        runs = tuple((blocks, len(list(equal))) for blocks, equal in groupby(calls)) if below else ()
+        return call, numbers.setdefault((text, runs), len(numbers))
+
+    def close_down_to(level: int) -> None:
+        while len(open_lines) > level + 1:
+            closed = close()
+            open_lines[-1][2].append(closed)
+
+    for level, call, text in lines:
+        close_down_to(level)
+        open_lines.append((call, text, []))
+    close_down_to(0)
+    pending, blocks = [(-1, close()[1], 1)], list(numbers)
+    while pending:
+        level, block, times = pending.pop()
+        text, runs = blocks[block]
+        if level >= 0:
+            yield level, text if times == 1 else f"{text} x {times:,}"
+        pending += [(level + 1, inner, count) for run, count in reversed(runs) for inner in reversed(run)]

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch._C import _profiler
-from torch.autograd import (  # type: ignore[attr-defined]
+from torch.autograd import (
     _disable_profiler,
     _enable_profiler,
     _prepare_profiler,
@@ -111,7 +111,7 @@ class Meter:
         config = _profiler.ProfilerConfig(_profiler.ProfilerState.KINETO, False, True, False, False, False, options)
         activities = {_profiler.ProfilerActivity.CPU}
         _prepare_profiler(config, activities)
-        _enable_profiler(config, activities, {_profiler.RecordScope.USER_SCOPE})
+        _enable_profiler(config, activities, {_profiler.RecordScope.USER_SCOPE})  # type: ignore[call-arg]
         try:
             yield
         finally:
@@ -137,7 +137,7 @@ class Meter:
 
     def _follow_blocks(self, events: list[tuple[int, int, int]]) -> Heap:
         ticks = len(events) + 1
-        size, born, freed = [], [], []
+        blocks: list[list[int]] = []  # size, born, freed
         pause_ticks: list[int] = []
         pause_blocks = []
         live: dict[int, int] = {}
@@ -146,12 +146,11 @@ class Meter:
                 pause_blocks.append(sorted({live[a] for a in self._addresses[len(pause_ticks)] if a in live}))
                 pause_ticks.append(tick)
             elif change > 0:
-                live[address] = len(size)
-                size.append(change)
-                born.append(tick)
-                freed.append(ticks)
+                live[address] = len(blocks)
+                blocks.append([change, tick, ticks])
             elif address in live:  # else it is older than the run, and stays counted
-                freed[live.pop(address)] = tick
+                blocks[live.pop(address)][2] = tick
         if len(pause_ticks) != self.pauses:
             raise InputError("the step runs modules on threads of its own, whose memory cannot be followed")
-        return Heap(*(np.array(x, dtype=np.int64) for x in (size, born, freed)), ticks, pause_ticks, pause_blocks)
+        size, born, freed = np.array(blocks, dtype=np.int64).reshape(-1, 3).T
+        return Heap(size, born, freed, ticks, pause_ticks, pause_blocks)

@@ -9,8 +9,8 @@ import numpy as np
 
 import fitting
 from ctr import InputError
-from ctr.torch.accounting import Sizes
 from ctr.torch.footprint import Footprint
+from ctr.torch.overhead import Sizes
 from ctr.torch.survey import Round, Survey
 
 LEAST_SIZES = 4  # one more than a parabola needs, to tell whether it holds

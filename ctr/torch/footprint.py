@@ -1,14 +1,17 @@
 """The memory that a step needs whatever is recomputed."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ctr.torch.allocator import Heap
 from ctr.torch.objects import is_plain, tensors_in
 from ctr.torch.rehearsal import Rehearsal
+from ctr.torch.trace import Event, Trace
 from ctr.units import format_bytes
 
 
@@ -59,6 +62,22 @@ def resident_footprint(rehearsal: Rehearsal, used_storages: Iterable[Any]) -> Fo
     else:
         other = storage_bytes(used_storages)
     return Footprint(parameters, buffers, state, other)
+
+
+def with_allocations(footprint: Footprint, trace: Trace, heap: Heap) -> Footprint:
+    """Add what a traced step allocated. What it leaves behind, gradients aside, is there when the next one begins."""
+    is_gradient = np.zeros(len(heap.size), dtype=bool)
+    for mark in trace.marks:
+        if mark.event is Event.GRADIENT:
+            is_gradient[heap.pause_blocks[mark.pause]] = True
+    survives = heap.freed > heap.pause_ticks[trace.marks[-1].pause]
+    gradients = int(heap.live(np.where(is_gradient, heap.freed, heap.born)).max())
+    return replace(
+        footprint,
+        other=footprint.other + int(heap.size[survives & ~is_gradient].sum()),
+        gradients=gradients,
+        temporaries=int(heap.live().max()) - gradients,
+    )
 
 
 def _plain_parts(tensor: Tensor) -> list[Tensor]:

@@ -68,7 +68,8 @@ def _has_foreign_hook(module: nn.Module) -> bool:
 
 def _is_global(generator: Any) -> bool:
     """Whether it is behind the functions of `random` or `numpy.random`, which a replay rewinds."""
-    return generator in (vars(random)["_inst"], np.random.mtrand._rand, np.random.get_bit_generator())
+    legacy = np.random.mtrand._rand
+    return generator in (vars(random)["_inst"], legacy, legacy._bit_generator)
 
 
 class Inspector(TorchDispatchMode):

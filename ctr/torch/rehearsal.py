@@ -19,7 +19,8 @@ from ctr.torch.outcome import Outcome
 from ctr.torch.routing import Router, intercept, release
 from ctr.torch.snapshot import Snapshot
 from ctr.torch.spill import SpillFile
-from ctr.torch.tracing import Event, Tracer
+from ctr.torch.trace import Event
+from ctr.torch.tracing import Tracer
 
 Step = Callable[..., object]
 
@@ -81,7 +82,7 @@ class Rehearsal:
         self.left_gradients = False
         """Whether the last step returned with gradients allocated."""
         self._new_state: list[tuple[Optimizer, Tensor, dict[str, Any]]] = []
-        self._names = {parameter: name for name, parameter in model.named_parameters(prefix="model")}
+        self._names: dict[Tensor, str] = {parameter: name for name, parameter in model.named_parameters(prefix="model")}
 
     def __enter__(self) -> "Rehearsal":
         self.tape = SpillFile()

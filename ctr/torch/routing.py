@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ctr.torch.joint import JointCall
 from ctr.torch.kv_cache import leaves_cache_to_default
@@ -71,7 +71,7 @@ class Router:
         if outermost:
             for tensor in tensors_in(result):
                 if tensor.grad_fn is not None:
-                    tensor.register_hook(self._note_backward)
+                    tensor.grad_fn.register_prehook(self._note_backward)
         return result
 
     def _enter(self, patch: "RoutedForward") -> None:
@@ -87,7 +87,7 @@ class Router:
             warnings.warn("The plan was made in eval mode; training mode may exceed its budget.", stacklevel=1)
         return patch.module.training or planned_in_eval
 
-    def _note_backward(self, gradient: Tensor) -> None:
+    def _note_backward(self, gradients: object) -> None:
         if not torch.is_grad_enabled():  # with create_graph=True, differentiating is part of the forward pass
             self.round_is_over = True
 

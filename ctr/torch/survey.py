@@ -14,15 +14,20 @@ import torch
 from torch import Tensor
 
 from ctr import InputError
-from ctr.torch.accounting import Account, Sizes
-from ctr.torch.allocator import Heap, Meter
-from ctr.torch.footprint import Footprint, resident_footprint
+from ctr.torch.accounting import Account, Lifetimes, freed_when_accumulating
+from ctr.torch.allocator import Meter
+from ctr.torch.footprint import Footprint, resident_footprint, with_allocations
 from ctr.torch.inspection import Inspector
 from ctr.torch.kv_cache import caches_by_default
 from ctr.torch.outcome import Outcome
+from ctr.torch.overhead import Sizes, sizes_of
 from ctr.torch.rehearsal import Rehearsal, Step
 from ctr.torch.routing import Schedule, modules_by_path, path_of
-from ctr.torch.tracing import Event, Trace, Tracer
+from ctr.torch.trace import Event, OwnCosts, Trace
+from ctr.torch.tracing import Tracer
+
+_CACHE_ROUNDING = 1e-4
+"""Keys and values that pass through a cache have other strides, so kernels may round them differently."""
 
 
 class Gradients(Enum):
@@ -137,13 +142,14 @@ def _survey(rehearsal: Rehearsal, step: Step, schedule: Schedule) -> Survey:
     first_timing, reference, gradients = _run_as_it_came(rehearsal, step)
 
     rehearsal.reset()
-    footprint = resident_footprint(rehearsal, inspector.older)
+    resident = resident_footprint(rehearsal, inspector.older)
     meter = Meter(rehearsal.device)
     with meter.recording():
         if gradients is Gradients.KEPT:
             rehearsal.allocate_gradients()
         tracer, repeat = _trace(rehearsal, step, schedule, meter)
     if schedule.without_cache and reference.difference(repeat, reference):
+        # Either the step is noisy, or the cache matters to it. One more run tells which.
         rehearsal.reset()
         _, again = _trace(rehearsal, step, schedule, Meter(rehearsal.device))
         if repeat.difference(reference, again) and repeat.noise(reference) > _CACHE_ROUNDING:
@@ -151,90 +157,49 @@ def _survey(rehearsal: Rehearsal, step: Step, schedule: Schedule) -> Survey:
         reference = again
 
     trace, heap = tracer.trace, meter.heap
-    footprint, accumulated = _complete_footprint(footprint, trace, heap)
-    times = [_own_costs(trace), _own_costs(first_timing)]
-    flops = _own_costs(inspected.trace)
-    rounds, unsafe = [], dict(inspector.unsafe)
-    for number, marks in enumerate(trace.rounds()):
-        account = Account(trace, heap, marks, heap.freed)
-        other = Account(trace, heap, marks, accumulated) if gradients is Gradients.EITHER else None
-        calls = [trace.calls[call] for call in account.calls]
-        keys = [(number, call.id) for call in calls]
-        saves = Counter(trace.owners[trace.marks[save].segment] for save in account.saves)
-        unsafe |= {key[1]: "the step does not make it every time" for key in keys if key not in flops}
-        rounds.append(
-            Round(
-                ids=[call.id for call in calls],
-                names=[call.name for call in calls],
-                parents=[max(call.parent - account.root, -1) for call in calls],
-                owners=[trace.owners[segment] - account.root for segment in account.segments],
-                sizes=account.sizes(),
-                sizes_accumulating=other.sizes() if other else None,
-                seconds=np.array([min(costs[key] for costs in times if key in costs) for key in keys]),
-                flops=np.array([flops.get(key, 0) for key in keys], dtype=float),
-                saves=np.array([saves[call] for call in account.calls]),
-            )
-        )
-    counts = Counter[str]()
+    footprint = with_allocations(resident, trace, heap)
+    lifetimes = Lifetimes(trace, heap, heap.freed)
+    accumulating = Lifetimes(trace, heap, freed_when_accumulating(trace, heap))
+    timings, flops = [trace.own_costs(), first_timing.own_costs()], inspected.trace.own_costs()
+    rounds = [
+        _round(number, lifetimes, accumulating if gradients is Gradients.EITHER else None, timings, flops)
+        for number in range(len(trace.rounds()))
+    ]
+    calls = Counter[str]()
     for entry in rounds:
-        counts |= Counter(map(path_of, entry.ids[1:]))
+        calls |= Counter(map(path_of, entry.ids[1:]))
+    uninspected = [call for number, entry in enumerate(rounds) for call in entry.ids if (number, call) not in flops]
     in_eval = tuple(path for path, training in tracer.outermost.items() if not training)
     return Survey(
         device=rehearsal.device,
         rounds=rounds,
-        unsafe=unsafe,
-        schedule=replace(schedule, calls=dict(counts), planned_in_eval=in_eval),
+        unsafe=inspector.unsafe | dict.fromkeys(uninspected, "the step does not make it every time"),
+        schedule=replace(schedule, calls=dict(calls), planned_in_eval=in_eval),
         outermost=list(tracer.outermost),
         gradients=gradients,
         footprint=footprint,
-        plain_peak=footprint.resident + int(heap.live(account.plain_freed).max()),
-        plain_peak_accumulating=footprint.resident
-        + footprint.gradients
-        + int(heap.live((other or account).plain_freed).max()),
+        plain_peak=footprint.resident + lifetimes.plain_peak(),
+        plain_peak_accumulating=footprint.resident + footprint.gradients + accumulating.plain_peak(),
         reference=reference,
         repeat=repeat,
     )
 
 
-_CACHE_ROUNDING = 1e-4
-
-
-def _complete_footprint(footprint: Footprint, trace: Trace, heap: Heap) -> tuple[Footprint, np.ndarray]:
-    """Add what the run allocated. Also gives when blocks would be freed if gradients were added to older ones."""
-    accumulated, is_gradient = heap.freed.copy(), np.zeros(len(heap.size), dtype=bool)
-    for mark in reversed(trace.marks):
-        for block in heap.pause_blocks[mark.pause] if mark.event is Event.GRADIENT else ():
-            is_gradient[block], accumulated[block] = True, heap.pause_ticks[mark.pause]
-    end = trace.marks[-1].pause
-    survives = ~is_gradient & (heap.freed > heap.pause_ticks[end])
-    survives[heap.pause_blocks[end]] = False  # parameters that the step has replaced
-    left_behind = int(heap.size[survives].sum())
-    gradients = int(heap.live(np.where(is_gradient, heap.freed, heap.born)).max())
-    temporaries = int(heap.live().max()) - gradients
-    return replace(
-        footprint, other=footprint.other + left_behind, gradients=gradients, temporaries=temporaries
-    ), accumulated
-
-
-def _own_costs(trace: Trace) -> dict[tuple[int, str], float]:
-    """Share the clock out among the calls of each round.
-
-    A recomputation stops at the last tensor that the call saves. Work after that point is charged to the nearest
-    caller that would repeat it; the root takes the backward pass and the optimizer too.
-    """
-    costs: dict[tuple[int, str], float] = {}
-    for number, marks in enumerate(trace.rounds()):
-        saves_later: set[int] = set()
-        for i in reversed(marks):
-            mark, following = trace.marks[i], trace.marks[i + 1]
-            call = trace.owners[mark.segment]
-            costs.setdefault((number, trace.calls[call].id), 0.0)
-            outer = call
-            while following.event is Event.PACK and outer >= 0 and outer not in saves_later:
-                saves_later.add(outer)
-                outer = trace.calls[outer].parent
-            while call not in saves_later and trace.calls[call].parent >= 0:
-                call = trace.calls[call].parent
-            key = number, trace.calls[call].id
-            costs[key] = costs.get(key, 0.0) + following.clock - mark.clock
-    return costs
+def _round(
+    number: int, lifetimes: Lifetimes, accumulating: Lifetimes | None, timings: list[OwnCosts], flops: OwnCosts
+) -> Round:
+    trace, account = lifetimes.trace, Account(lifetimes, number)
+    calls = [trace.calls[call] for call in account.calls]
+    keys = [(number, call.id) for call in calls]
+    saves = Counter(account.owner(save) for save in account.saves)
+    return Round(
+        ids=[call.id for call in calls],
+        names=[call.name for call in calls],
+        parents=[max(call.parent - account.root, -1) for call in calls],
+        owners=[trace.owners[segment] - account.root for segment in account.segments],
+        sizes=sizes_of(account),
+        sizes_accumulating=sizes_of(Account(accumulating, number)) if accumulating else None,
+        seconds=np.array([min(costs[key] for costs in timings if key in costs) for key in keys]),
+        flops=np.array([flops.get(key, 0) for key in keys], dtype=float),
+        saves=np.array([saves[call] for call in account.calls]),
+    )

@@ -7,8 +7,7 @@ that the plain step would need follows from when each block is saved and when au
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
-from enum import Enum, auto
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -20,58 +19,7 @@ from ctr.torch.kv_cache import CACHE_ARGUMENTS
 from ctr.torch.objects import address, is_plain, tensors_in
 from ctr.torch.routing import RoutedForward, Router, Schedule
 from ctr.torch.spill import Spilled, SpillFile
-
-ROOT = "step"
-
-
-class Event(Enum):
-    ROUND = auto()
-    ENTER = auto()
-    EXIT = auto()
-    PACK = auto()
-    UNPACK = auto()
-    RELEASE = auto()
-    BACKWARD = auto()
-    BACKWARD_END = auto()
-    GRADIENT = auto()
-    END = auto()
-
-
-@dataclass(slots=True)
-class Mark:
-    event: Event
-    subject: int
-    """The call that begins or ends, or the mark at which the saved tensor in question was packed."""
-    segment: int
-    """The tape segment being recorded from here on."""
-    clock: float
-    pause: int
-
-
-@dataclass(slots=True)
-class Call:
-    id: str
-    name: str
-    parent: int
-    first_mark: int
-    last_mark: int = -1
-    buffer_bytes: int = 0
-    """What a checkpoint would copy of its modules' buffers."""
-
-
-@dataclass
-class Trace:
-    """Calls, segments and marks are numbered through all rounds; each round has a root call of its own."""
-
-    calls: list[Call] = field(default_factory=list)
-    owners: list[int] = field(default_factory=list)
-    """The call that each segment belongs to."""
-    marks: list[Mark] = field(default_factory=list)
-
-    def rounds(self) -> list[range]:
-        """The marks of each round."""
-        starts = [i for i, mark in enumerate(self.marks) if mark.event is Event.ROUND]
-        return [range(start, stop) for start, stop in zip(starts, [*starts[1:], len(self.marks) - 1], strict=True)]
+from ctr.torch.trace import ROOT, Call, Event, Mark, Trace
 
 
 @dataclass(eq=False)
@@ -122,8 +70,8 @@ class Tracer(Router):
             self._open_round()
             with torch.autograd.graph.saved_tensors_hooks(self._pack, self._unpack):
                 yield
-            with self.marking(Event.END) as addresses:
-                addresses += map(address, self.model.parameters())
+            with self.marking(Event.END):
+                pass
         finally:
             self.running = False
 

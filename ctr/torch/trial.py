@@ -50,9 +50,10 @@ def try_scheme(
             if accumulating or survey.gradients is Gradients.KEPT:
                 rehearsal.allocate_gradients()
             outcome = rehearsal.run(step, verifier, schedule.calls, meter)
-    except torch.OutOfMemoryError:
-        raise
     except Exception as error:  # a replay runs the user's code, which may fail in any way
+        # On CPU, PyTorch reports a failed allocation as a plain RuntimeError.
+        if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error):
+            raise torch.OutOfMemoryError(str(error)) from None
         if not joint:
             raise
         return Trial(0, 0.0, 0.0, f"raises {type(error).__name__}", frozenset(verifier.differing))

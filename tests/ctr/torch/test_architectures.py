@@ -4,8 +4,10 @@ import statistics
 
 import pytest
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 pytest.importorskip("transformers")
+
+import torch
 
 import ctr.torch
 from tests.ctr.torch.models import MODELS, build
@@ -49,6 +51,7 @@ def test_five_budgets_from_the_least_to_the_plain_peak(name, variant):
         assert bool(plan.joint) == (quarter < 4)
         assert recomputations >= 3 * len(plan.joint) if plan.joint else recomputations == 0
         errors.append(abs(plan.predicted_peak / peak - 1))
+    # A tree cannot say that weights cast once for a whole loop are freed only if all of its calls are joint.
     assert statistics.median(errors) < (0.1 if (name, variant) == ("unrolled", "autocast") else 0.05)
 
 

@@ -7,10 +7,11 @@ from functools import partial
 
 import pytest
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 pytest.importorskip("transformers")
 
 import numpy as np
+import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -269,7 +270,7 @@ def test_a_wrong_replay_is_found_when_every_step_has_a_new_batch():
 
 def test_keyword_tensors_under_nesting_are_freed_like_positional_ones():
     def peak(call):
-        model, step = stack(call=call, depth=8)
+        model, _ = stack(call=call, depth=8)
         model.others = nn.ModuleList(nn.Identity() for _ in range(8))
         wrapped = nn.Sequential(model, Wide(), Wide(), Wide(), Wide())
         x = torch.randn(2048, WIDTH)

@@ -4,14 +4,15 @@ import pickle
 
 import pytest
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 
+import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import ctr
 import ctr.torch
-from ctr.torch.accounting import Sizes
+from ctr.torch.overhead import Sizes
 from tests.ctr.torch.blocks import WIDTH, Wide, seed, stack
 from tests.ctr.torch.training import assert_same_state, counting_forwards, peak_of
 
@@ -85,7 +86,7 @@ def adversarial(model, optimizer):
 def functional_gradients(model, optimizer):
     parameters = list(model.parameters())
     for parameter, gradient in zip(parameters, torch.autograd.grad(loss_of(model), parameters), strict=True):
-        parameter.data = parameter.data - 0.01 * gradient
+        parameter.data.sub_(0.01 * gradient)
 
 
 def keeps_its_output(model, optimizer):
@@ -195,7 +196,7 @@ def test_the_error_gives_the_least_budget_and_what_cannot_be_saved():
     model, step = stack()
     optimizer = torch.optim.Adam(model.parameters())
     with pytest.raises(
-        ctr.torch.BudgetError, match="least budget.*no checkpointing can save.*optimizer state"
+        ctr.torch.BudgetError, match=r"least budget.*no checkpointing can save.*optimizer state"
     ) as caught:
         ctr.torch.plan(model, step, "1KiB", optimizer=optimizer)
     error = pickle.loads(pickle.dumps(caught.value))

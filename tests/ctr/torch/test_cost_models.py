@@ -2,10 +2,11 @@
 
 import pytest
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 pytest.importorskip("transformers")
 
 import numpy as np
+import torch
 
 import ctr
 import ctr.torch

@@ -9,9 +9,10 @@ import sys
 
 import pytest
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 
 import numpy as np
+import torch
 from torch import nn
 
 import ctr
@@ -81,6 +82,7 @@ class Trainer:
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.scheduler.step()
+        self.model[3].up.bias.data = 0.9 * self.model[3].up.bias.data
         self.average.lerp_(self.model[0].up.weight.detach().mean(), 0.1)
 
 
@@ -130,25 +132,24 @@ TOO_LARGE = """
 import resource, psutil, torch, ctr.torch
 from tests.ctr.torch.blocks import stack
 
-ctr.torch.plan(*stack(), "min")  # loads what planning needs
-model, unlimited_step = stack(depth=16, batch=2**13)  # a tape of 32 x 9 MiB
-before = psutil.Process().memory_info().vms
+model, unlimited_step = stack(depth=16, batch=2**12)  # a tape of 32 x 4.5 MiB
 
 def step():
-    resource.setrlimit(resource.RLIMIT_AS, (before + 200 * 2**20, -1))
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 80 * 2**20, -1))
     try:
         unlimited_step()
     finally:
-        resource.setrlimit(resource.RLIMIT_AS, (-1, -1))  # the solver reserves addresses that it never touches
+        resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
 
+ctr.torch.plan(*stack(), "60%")  # loads what planning needs
 try:
     step()
 except RuntimeError as error:
     print("allocate" in str(error))
-plan = ctr.torch.plan(model, step, "100MiB")
+plan = ctr.torch.plan(model, step, "50MiB")
 plan.apply(model)
 step()
-print(plan.plain_peak > 280 * 2**20)
+print(plan.plain_peak > 140 * 2**20)
 """
 
 

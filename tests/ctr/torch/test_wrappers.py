@@ -6,7 +6,9 @@ import sys
 
 import pytest
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
+
+import torch
 
 import ctr.torch
 from tests.ctr.torch.blocks import WIDTH, Normalised, stack

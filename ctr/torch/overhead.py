@@ -1,0 +1,135 @@
+"""Find each tape segment's overhead: the most memory outside the stack while it is recorded, recomputed or reversed."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ctr.torch.accounting import Account
+from ctr.torch.trace import Event
+
+Demand = tuple[int, int]
+"""A segment, and the bytes outside the stack between two marks."""
+
+
+@dataclass
+class Sizes:
+    """In bytes. Calls and segments are numbered from the start of the round."""
+
+    tape: np.ndarray
+    checkpoint: np.ndarray
+    result: np.ndarray
+    demands: np.ndarray
+    """Kept apart, since each grows smoothly with the batch while their maximum need not."""
+    demand_segments: np.ndarray
+
+    def overhead(self) -> np.ndarray:
+        overhead = np.zeros_like(self.tape)
+        np.maximum.at(overhead, self.demand_segments, self.demands)
+        return overhead
+
+    def plain_peak(self) -> int:
+        return int((np.cumsum(self.tape) + self.overhead()).max())
+
+
+def sizes_of(account: Account) -> Sizes:
+    demands = [*_recording(account), *_recomputing(account), *_reversing(account)]
+    segments, amounts = np.array(demands, dtype=np.int64).T
+    returned = [account.lifetimes.blocks(account.trace.calls[call].last_mark) for call in account.calls[1:]]
+    return Sizes(
+        tape=account.tape(),
+        checkpoint=np.array(list(account.checkpoint.values()), dtype=np.int64),
+        result=np.array([0, *(account.heap.size[blocks].sum() for blocks in returned)], dtype=np.int64),
+        demands=amounts,
+        demand_segments=segments - account.segments.start,
+    )
+
+
+def _peaks(account: Account, live: np.ndarray) -> np.ndarray:
+    """The most bytes in use between each mark and the next."""
+    return np.maximum.reduceat(live, account.lifetimes.ticks)
+
+
+def _unpacks(account: Account) -> dict[int, int]:
+    """The marks at which the backward pass fetches what this round saved, and the marks at which it was saved."""
+    saves = {i: account.trace.marks[i].subject for i in account.marks_of(Event.UNPACK) if i > account.backward}
+    return {i: save for i, save in saves.items() if save in account.marks}
+
+
+def _recording(account: Account) -> Iterator[Demand]:
+    """In the forward pass, a block counts unless it is on the stack whichever earlier calls are joint.
+
+    One that outlives the call whose tape it is on, such as autocast's copy of a weight, so counts from then on.
+    """
+    trace, heap, lifetimes = account.trace, account.heap, account.lifetimes
+    freed = lifetimes.plain_freed.copy()
+    stacked = np.zeros(heap.ticks + 1, dtype=np.int64)
+    beginnings = {trace.marks[i].segment: lifetimes.ticks[i] for i in reversed(account.marks)}
+    for block, segment in account.charged.items():
+        freed[block] = lifetimes.freed[block]
+        owner = trace.owners[segment]
+        until = heap.ticks if owner == account.root else lifetimes.ticks[trace.calls[owner].last_mark]
+        if beginnings[segment] < freed[block]:
+            stacked[beginnings[segment]] += heap.size[block]
+            stacked[min(until, freed[block])] -= heap.size[block]
+    peaks = _peaks(account, heap.live(freed) - np.cumsum(stacked)[:-1])
+    for i in range(account.marks.start, account.backward):
+        yield trace.marks[i].segment, peaks[i]
+
+
+def _recomputing(account: Account) -> Iterator[Demand]:
+    """A replay has the temporaries of the first run, on top of what the backward pass holds by then."""
+    plain, stack = account.heap.live(account.lifetimes.plain_freed), account.stack()
+    peaks, shifts = _peaks(account, plain), _shifts(account, plain)
+    last_save = {call: save for save in account.saves for call in account.outwards(account.owner(save))}
+    for i in range(account.marks.start, account.backward):
+        replays = [shifts[c] for c in account.outwards(account.owner(i)) if c in shifts and i <= last_save[c]]
+        if replays:
+            segment = account.trace.marks[i].segment
+            yield segment, peaks[i] - stack[segment] + max(replays)
+
+
+def _shifts(account: Account, plain: np.ndarray) -> dict[int, int]:
+    """How much more is in use outside each call when it is replayed than when it first ran."""
+    heap, held, stack = account.heap, account.heap.live(account.held_freed), account.stack()
+    replayed_at: dict[int, int] = {}
+    for unpack, save in _unpacks(account).items():
+        for call in account.outwards(account.owner(save)):
+            replayed_at.setdefault(call, account.lifetimes.ticks[unpack])
+    # What a joint call both saves and returns is gone by then, and comes back with the replay.
+    returned: dict[int, set[int]] = defaultdict(set)
+    for save in account.saves:
+        for block in account.lifetimes.saved_blocks(save):
+            for call in account.outwards(account.owner(save)):
+                if account.began(call) < heap.born[block] and account.charged.get(block, 0) > account.last_segment(
+                    call
+                ):
+                    returned[call].add(block)
+    shifts = {}
+    for call, tick in replayed_at.items():
+        remade = heap.size[[block for block in returned[call] if account.held_freed[block] > tick]].sum()
+        later = held[tick] - stack[account.last_segment(call)] - remade + account.trace.calls[call].buffer_bytes
+        shifts[call] = later - (plain[account.began(call)] - stack[account.segment_before(call)])
+    return shifts
+
+
+def _reversing(account: Account) -> Iterator[Demand]:
+    """The backward pass is in the segment whose saved tensors it is using."""
+    marks, owners, stack = account.trace.marks, account.trace.owners, account.stack()
+    peaks, unpacks = _peaks(account, account.heap.live(account.held_freed)), _unpacks(account)
+    upcoming = [marks[save].segment for save in reversed(unpacks.values())]
+    current, in_use = account.segments[-1], set()
+    for i in range(account.backward, account.marks.stop):
+        if i in unpacks:
+            current = upcoming.pop()
+            in_use.add(unpacks[i])
+        elif marks[i].event is Event.RELEASE:
+            in_use.discard(marks[i].subject)
+        elif marks[i].event is Event.BACKWARD_END:
+            in_use.clear()
+        following = upcoming[-1] if upcoming else account.segments.start
+        if not in_use and following < current:
+            # Between two calls' nodes, neither's recomputed tape is in memory.
+            current = min(range(following, current), key=lambda segment: account.depth[owners[segment]])
+        yield current, peaks[i] - stack[current]

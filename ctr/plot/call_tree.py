@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 from ctr import summary
 from ctr.plot import diagram, folding, lettering
 from ctr.plot.canvas import Canvas, Key, Symbol, swatch
-from ctr.plot.outline import Outline, pale
+from ctr.plot.outline import Outline
 from ctr.plot.picture import CHECKPOINT, INK, JOINT_FILL, MUTED, RESULT, SPLIT_FILL, TAPE, Picture, styled
 from ctr.plot.subject import Source, counted, describe_scheme, resolve
 from ctr.reversal import measure, stored_results
@@ -76,14 +74,13 @@ def _diagram(tree: Tree, choice: Choice, caption: str) -> Picture | None:
         _tag(canvas, x + half[call] + 2, top, results[call], RESULT, call in choice.results)
         _tapes(canvas, x, top, tapes[call], [middles[callee] for callee in tree.callees[call]])
 
-    legend: list[Key] = [(_sample("10"), "tape before, between and after callees")]
+    legend: list[Key] = [(_sample("10"), "tape, in call order")]
     if any(map(any, tree.overhead)):
         legend.append((_sample("(+5)"), "overhead"))
     for shown, symbol, meaning in (
         (len(tree) > 1, swatch("white", CHECKPOINT), "checkpoint"),
         (any(results), swatch("white", RESULT), "result"),
         (choice.joint, swatch(JOINT_FILL, INK), "joint call"),
-        (choice.joint, swatch(CHECKPOINT, CHECKPOINT), "stored checkpoint"),
         (choice.results, swatch(RESULT, RESULT), "stored result"),
     ):
         legend += [(symbol, meaning)] if shown else []
@@ -129,17 +126,12 @@ def _outline(tree: Tree, choice: Choice, caption: str, most: int) -> Picture:
     def mean_checkpoint(calls: list[int]) -> str:
         return _size(tree, (sum(tree.checkpoint[call] for call in calls) + len(calls) // 2) // len(calls))
 
-    def count_of(heading: str, chosen: Collection[int]) -> None:
-        counts = [(sum(call in chosen for call in row.calls), len(row.calls)) for row in rows]
-        outline.numbers(heading, [f"{some:,} of {total:,}" if some else "" for some, total in counts])
-
     outline.numbers("mean checkpoint", ["", *(mean_checkpoint(row.calls) for row in rows[1:])])
     if any(map(any, tree.overhead)):
         most_of_call = list(map(max, tree.overhead))
         outline.numbers("most overhead", [_size(tree, max(most_of_call[call] for call in row.calls)) for row in rows])
     for heading, chosen in (("joint", choice.joint), ("stored results", choice.results)):
         if chosen:
-            count_of(heading, chosen)
-    outline.stripe()
-    legend = [(swatch(TAPE), "of the row's calls"), (swatch(pale(TAPE)), "of the rows below it; the number is both")]
-    return outline.canvas.finish(TITLE, caption, outline.width, outline.height, legend)
+            counts = [(sum(call in chosen for call in row.calls), len(row.calls)) for row in rows]
+            outline.numbers(heading, [f"{some:,} of {total:,}" if some else "" for some, total in counts])
+    return outline.finish(TITLE, caption)

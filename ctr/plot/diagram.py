@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ctr.plot.canvas import Canvas
 from ctr.tree import Tree
 
-MOST_CALLS, MOST_LEVELS, MOST_WIDTH = 40, 12, 900
+MOST_CALLS, MOST_LEVELS, MOST_WIDTH = 40, 12, 1000
 """Beyond these a diagram no longer fits a screen, and an outline takes its place."""
 NAME_ROOM = 120
 

@@ -18,7 +18,7 @@ from ctr.tree import Tree
 
 MOST_DRAWN = 20_000
 """A larger tree is neither replayed nor drawn unless the user asks."""
-MOST_WITH_BASELINES = 2_000
+MOST_WITH_BASELINES = 1_000
 MOST_CHARACTERS = 600
 _CELL = "padding:3px 16px 3px 0;vertical-align:top;"
 # Jupyter would otherwise hand a pair of dollar signs to MathJax.

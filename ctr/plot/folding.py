@@ -43,7 +43,7 @@ def fold(tree: Tree, most: int) -> list[Row]:
     The callees of a row's calls share a row for each routine. The rows with the most tape and cost are opened first;
     one that stays closed takes in all the calls below it.
     """
-    folder = _Folder(tree, by_size=len(tree) > most)
+    folder = _Folder(tree, most)
     root = Row(tree.names[0], 0, [0])
     order = count()
     waiting, left = [(0.0, next(order), root)], most - 1
@@ -73,9 +73,8 @@ def sums(rows: Sequence[Row], values: Sequence[int]) -> tuple[list[int], list[in
 
 
 class _Folder:
-    def __init__(self, tree: Tree, by_size: bool) -> None:
-        """With `by_size`, calls without a name pass for one routine if they have equally many calls below them."""
-        self.tree, self.by_size = tree, by_size
+    def __init__(self, tree: Tree, most: int) -> None:
+        self.tree, self.most = tree, most
         self.tape = tree.subtree_sums(list(map(sum, tree.tape)))
 
     def weight(self, calls: list[int]) -> float:
@@ -91,17 +90,20 @@ class _Folder:
             row.calls = row.calls + hidden
 
     def open(self, row: Row, room: int, alone: bool) -> list[Row]:
-        """The rows for a row's callees. Unless it is `alone` in waiting, it leaves some of the `room` to others."""
+        """The rows for a row's callees. It leaves some `room` to others; less if it is `alone` in waiting."""
         tree, level = self.tree, row.level + 1
-        if self.by_size and row.level >= 2 and (bands := self.bands(row, min(room, BANDS))):
+        crowded = len(tree) > self.most
+        if crowded and row.level >= 2 and (bands := self.bands(row, min(room, BANDS))):
             return bands
         routines: dict[str | int, list[int]] = defaultdict(list)
-        for call in chain.from_iterable(tree.callees[caller] for caller in row.calls):
-            unnamed = tree.end[call] - call if self.by_size else tree.ids[call]
+        callees = [call for caller in row.calls for call in tree.callees[caller]]
+        for call in callees:
+            # In a long list, calls without a name pass for one routine if equally many calls are below them.
+            unnamed = tree.end[call] - call if len(callees) > self.most else tree.ids[call]
             routines[tree.given_names[call] or unnamed].append(call)
         groups, rest = list(routines.values()), []
-        is_all = alone and all(tree.end[call] == call + 1 for calls in groups for call in calls)
-        allowed = room if is_all or not self.by_size else min(room, max(6, room // 5))
+        is_all = alone and all(tree.end[call] == call + 1 for call in callees)
+        allowed = room if is_all or not crowded else min(room, max(6, room // (2 if alone else 5)))
         if len(groups) > allowed:
             if allowed < 2:
                 return []

@@ -25,6 +25,7 @@ from ctr.plot.picture import (
     RESULT,
     TAPE,
     Picture,
+    legend_above,
     memory_scale,
     plain_numbers,
     styled,
@@ -43,7 +44,7 @@ STACKING = ("checkpoints", "results", "tape", "overhead")
 MOST_COLUMNS = 1100
 """About one for each pixel of the chart's width."""
 MOST_NAMED_STEPS = 56
-LEFT, RIGHT = 76, CHART_WIDTH - MARGIN - 6
+LEFT, RIGHT = 68, CHART_WIDTH - MARGIN - 6
 LANES = {
     "record": (TAPE, [Kind.PUSH]),
     "run only": (MUTED, [Kind.STORE_ARGUMENTS, Kind.RUN, Kind.STORE_RESULT, Kind.FREE_RESULT]),
@@ -124,9 +125,7 @@ def _stack(axes: Axes, timeline: Timeline, edges: list[int], scale: float) -> No
         keys.append(Patch(color=COLORS[name], label=f"{name} {summary.memory(tree, tree.as_memory(at_peak[part]))}"))
         floor = ceiling
     if keys:
-        keys.insert(0, Patch(visible=False, label="At the peak:"))
-        place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0}
-        axes.legend(handles=keys, ncols=len(keys), handlelength=1, handletextpad=0.5, columnspacing=1.4, **place)
+        legend_above(axes, [Patch(visible=False, label="At the peak:"), *keys], handle=1)
 
 
 def _mark_peak(axes: Axes, timeline: Timeline, height: float, top: float) -> None:
@@ -145,7 +144,7 @@ def _lanes(axes: Axes, timeline: Timeline, edges: list[int]) -> None:
     columns = [timeline.kinds[start:end] for start, end in pairwise(edges)]
     for lane, (color, kinds) in enumerate(reversed(LANES.values())):
         shares = np.array([sum(map(column.count, kinds)) / len(column) for column in columns])
-        heights = np.where(shares, np.maximum(0.4 * shares, 0.08), 0)
+        heights = np.where(shares, np.maximum(0.4 * shares, 0.13), 0)
         axes.stairs(lane + heights, edges, baseline=lane - heights, fill=True, color=color, linewidth=0)
     axes.set_yticks(range(len(LANES)), list(reversed(LANES)), size=8)
     axes.set_ylim(-0.6, len(LANES) - 0.5)

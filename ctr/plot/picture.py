@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import io
+import math
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 import matplotlib.style
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
@@ -117,7 +119,24 @@ def memory_scale(tree: Tree, largest: float) -> tuple[float, str]:
     if factor := bytes_in(unit):
         unit = format_bytes(largest * factor).split()[1]
         return (bytes_in(unit) or 1) / factor, f" ({unit})"
-    return 1, f" ({lettering.shorten(unit, 100, 9)})" if unit else ""
+    words = [lettering.shorten(unit, 100, 9)] if unit else []
+    power = 0 if 1e-3 <= largest < 1e6 or not largest else 3 * math.floor(math.log10(largest) / 3)
+    if power:
+        words.append({6: "in millions", 9: "in billions"}.get(power, f"times 1e{power}"))
+    return 10.0**power, f" ({', '.join(words)})" if words else ""
+
+
+def legend_above(axes: Axes, keys: Sequence[Artist], handle: float) -> None:
+    axes.legend(
+        handles=keys,
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        borderaxespad=0,
+        ncols=len(keys),
+        columnspacing=1.3,
+        handlelength=handle,
+        handletextpad=0.5,
+    )
 
 
 def plain_numbers(suffix: str = "") -> FuncFormatter:

@@ -116,7 +116,7 @@ def _diagram(tree: Tree, choice: Choice, caption: str) -> Picture | None:
     visits = boxes(tree, choice)
     names = [lettering.shorten(name, diagram.NAME_ROOM, 10) for name in tree.names]
     half = [max(HEIGHT / 2, lettering.width(name, 10) / 2 + 6) for name in names]
-    middles, width = diagram.spread([box.children for box in visits], [half[box.call] + 14 for box in visits])
+    middles, width = diagram.spread([box.children for box in visits], [half[box.call] + 11 for box in visits])
     if width > diagram.MOST_WIDTH:
         return None
     canvas, reach = Canvas(), HEIGHT / 2 + 8
@@ -152,8 +152,7 @@ def _outline(tree: Tree, choice: Choice, caption: str, most: int) -> Picture:
     if whole[0]:
         texts = [summary.cost(tree, tree.as_cost(cost)) if cost else "" for cost in whole]
         outline.bars("recomputed", texts, own, whole, CHECKPOINT)
-    outline.stripe()
-    return outline.canvas.finish(TITLE, caption, outline.width, outline.height, _legend(shown))
+    return outline.finish(TITLE, caption, _legend(shown))
 
 
 _TAPED = {Kind.RECORD, Kind.REVERSE}

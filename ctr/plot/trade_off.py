@@ -6,6 +6,7 @@ import math
 import time
 from bisect import bisect
 from collections.abc import Sequence
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,17 +16,19 @@ from matplotlib.ticker import NullLocator
 from ctr import summary, tradeoff
 from ctr.exact import read_number, to_ticks
 from ctr.plot.picture import (
+    BOUND,
     BOUND_LINE,
     CHART_WIDTH,
     CHECKPOINT,
+    FAINT,
     INK,
     INTERPRET,
     MARGIN,
-    MUTED,
     PAPER,
     RESULT,
     TAPE,
     Picture,
+    legend_above,
     memory_scale,
     plain_numbers,
     styled,
@@ -45,9 +48,9 @@ if TYPE_CHECKING:
     import networkx as nx
 
 MARKERS = dict(zip(BASELINES, [("^", CHECKPOINT, 6.5), ("s", INTERPRET, 8), ("v", RESULT, 6.5)], strict=True))
-SHARES = (8, 4, 12, 0, 2, 6, 10, 14, 1, 3, 5, 7, 9, 11, 13, 15)
+SHARES = (8, 2, 12, 4, 0, 6, 10, 14, 1, 3, 5, 7, 9, 11, 13, 15)
 """The baselines' bounds, in sixteenths of the range of memory. Cut off anywhere, they still cover it evenly."""
-BASELINE_SECONDS = 1.0
+BASELINE_SECONDS = 2
 MOST_POINTS = 1200
 MOST_MARKED = 60
 QUICK_SECONDS = 3
@@ -62,7 +65,7 @@ def quick_frontier(tree: Tree, time_limit: float | None = None) -> Frontier:
 
 
 def baseline_points(frontier: Frontier, first_bound: float | None = None) -> dict[str, list[Point]]:
-    """The baselines' schemes at bounds across the frontier: as many as a second allows, and at least one bound."""
+    """The baselines' schemes at as many bounds across the frontier as BASELINE_SECONDS allow, and at least one."""
     from ctr.solvers import baselines
 
     tree, started = frontier.tree, time.monotonic()
@@ -93,55 +96,76 @@ def frontier(
     """
     found = source if isinstance(source, Frontier) else quick_frontier(as_tree(source))
     tree, low, high = found.tree, found.points[0].peak, found.points[-1].peak
+    bound = solution.bound if isinstance(solution, Solution) else None
+    scheme = solution.scheme if isinstance(solution, Solution) else solution
+    outcome = scheme and replay(tree, scheme)
+    own = [Point(outcome.peak, outcome.cost)] if outcome else []
+    stores_results = bool(scheme and scheme.results)
+    greedy = baseline_points(found, bound) if baselines else {}
+    best = _undominated([*found.points, *chain(*greedy.values()), *([] if stores_results else own)])
+
+    marks = [low, high, *(point.peak for point in own), *([] if bound is None else [min(bound, 1.5 * high)])]
+    pad = 0.06 * (max(max(marks) - min(marks), high / 100) or 1)
+    left, right = max(-0.3 * pad, min(marks) - 1.2 * pad), max(marks) + pad
+    scale, unit = memory_scale(tree, right)
     one_run = tree.as_cost(tree.total_cost[0])
-    scale, unit = memory_scale(tree, high)
 
     def placed(points: Sequence[Point]) -> np.ndarray:
         return np.array([(peak / scale, 100 * (cost - one_run) / (one_run or 1)) for peak, cost in points]).T
 
     figure = Picture()
     axes = figure.add_axes((0, 0, 1, 1), xlabel=f"peak memory{unit}", ylabel="recomputation, as a share of one run")
-    bound = solution.bound if isinstance(solution, Solution) else None
-    outcome = replay(tree, solution) if isinstance(solution, Scheme) else solution
-    own = (
-        [Point(outcome.peak, outcome.cost)] if outcome and outcome.peak is not None and outcome.cost is not None else []
-    )
-    marks = [low, high, *(point.peak for point in own), *([] if bound is None else [min(bound, 1.5 * high)])]
-    pad = 0.06 * (max(marks) - min(marks) or high or 1)
-    left, right = max(0, min(marks) - 1.5 * pad), max(marks) + pad
-    axes.axvspan(left / scale, low / scale, color=PAPER, linewidth=0, zorder=0)
-    axes.axvline(low / scale, color=MUTED, linewidth=0.7)
-
-    points = _thinned(found.points)
-    x, y = placed([*points, Point(right, points[-1].cost)])
+    axes.axvspan(left / scale, low / scale, facecolor=PAPER, edgecolor=FAINT, hatch="////", linewidth=0, zorder=0)
+    upper = placed([*_thinned(best), Point(right, best[-1].cost)])
+    marked = list(range(len(best))) if len(best) <= MOST_MARKED else []
     label = "optimal" if found.exact else "best found"
-    marked = list(range(len(points))) if len(points) <= MOST_MARKED else []
-    axes.step(x, y, "o-", where="post", color=TAPE, linewidth=2, markersize=4.5, markevery=marked, label=label)
+    axes.step(*upper, "o-", where="post", color=TAPE, linewidth=2, markersize=4.5, markevery=marked, label=label)
     if not found.exact:
-        lower = placed(_thinned([*found.lower, Point(right, found.lower[-1].cost)]))
-        axes.plot(*lower, color=TAPE, linewidth=1, linestyle=(0, (3, 2)), label="proven lower bound")
-    if baselines:
-        for name, schemes in baseline_points(found, bound).items():
-            marker, color, size = MARKERS[name]
-            style = {"markerfacecolor": "none", "markeredgewidth": 1.1, "markersize": size}
-            axes.plot(*placed(schemes), marker, color=color, label=name.upper(), **style)
-    if bound is not None:
-        axes.axvline(bound / scale, label=f"bound {summary.memory(tree, bound)}", **BOUND_LINE)
+        _lower_curve(axes, upper, placed([*_thinned(found.lower), Point(right, found.lower[-1].cost)]))
+    for name, points in greedy.items():
+        marker, color, size = MARKERS[name]
+        axes.plot(*placed(points), marker, color=color, markerfacecolor="none", markersize=size, label=name.upper())
     if own:
         axes.plot(*placed(own), "*", color=INK, markeredgecolor="white", markersize=14, label="this scheme")
-
+    if bound is not None and bound < right:
+        _mark_bound(axes, bound / scale, f"bound {summary.memory(tree, bound)}", bound < (left + right) / 2)
     axes.set_xlim(left / scale, right / scale)
     _scale_axes(axes)
-    axes.legend(
-        loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0, ncols=7, columnspacing=1.3, handletextpad=0.5
-    )
-    ends = f"Nothing fits below {summary.memory(tree, low)}; the least cost needs {summary.memory(tree, high)}."
-    caption = f"{summary.describe_frontier(found)} {ends}"
-    if solution and solution.results:
+    legend_above(axes, axes.get_legend_handles_labels()[0], handle=1.8)
+
+    caption = f"Nothing fits below {summary.memory(tree, low)}; the least cost needs {summary.memory(tree, high)}."
+    if not found.exact:
+        caption += " The optimum lies in the blue band, which more time narrows."
+    if stores_results:
         caption += " This scheme stores results, which those of the frontier do not."
     figure.frame("Recomputation against memory", caption, CHART_WIDTH, 330)
-    figure.place(axes, 84, MARGIN + 28, CHART_WIDTH - MARGIN - 6, 308)
+    figure.place(axes, 92 if axes.get_yscale() == "symlog" else 68, MARGIN + 28, CHART_WIDTH - MARGIN - 6, 308)
     return figure
+
+
+def _undominated(points: list[Point]) -> list[Point]:
+    """Where the search was cut short, a baseline may well have found the best scheme known."""
+    kept: list[Point] = []
+    for point in sorted(points):
+        if not kept or point.cost < kept[-1].cost:
+            kept.append(point)
+    return kept
+
+
+def _lower_curve(axes: Axes, upper: np.ndarray, lower: np.ndarray) -> None:
+    """It is straight between its corners on a linear axis only, so it is drawn through many more points."""
+    x = np.union1d(np.linspace(upper[0, 0], upper[0, -1], 400), np.concatenate([upper[0], lower[0]]))
+    floor = np.interp(x, *lower)
+    axes.plot(x, floor, color=TAPE, linewidth=1, linestyle=(0, (3, 2)), label="no scheme is below")
+    stairs = np.repeat(upper[0], 2)[1:], np.repeat(upper[1], 2)[:-1]
+    axes.fill([*stairs[0], *x[::-1]], [*stairs[1], *floor[::-1]], color=TAPE, alpha=0.12, linewidth=0)
+
+
+def _mark_bound(axes: Axes, x: float, text: str, room_is_right: bool) -> None:
+    axes.axvline(x, **BOUND_LINE)
+    offset, side = (5, "left") if room_is_right else (-5, "right")
+    where = axes.get_xaxis_transform()
+    axes.annotate(text, (x, 1), (offset, -10), xycoords=where, textcoords="offset points", color=BOUND, ha=side)
 
 
 def _thinned(points: list[Point]) -> list[Point]:
@@ -156,14 +180,14 @@ def _thinned(points: list[Point]) -> list[Point]:
 def _scale_axes(axes: Axes) -> None:
     """Nested joint calls can cost thousands of runs, which only a logarithmic axis shows beside the rest."""
     highest = axes.dataLim.y1
-    if highest > 1000:
+    if highest > 500:
         linear_below = max(100, 10 ** math.ceil(math.log10(highest) - 5))
         axes.set_yscale("symlog", linthresh=linear_below)
         axes.yaxis.set_minor_locator(NullLocator())
-        axes.set_ylim(-0.08 * linear_below, 1.8 * highest)
+        axes.set_ylim(-0.08 * linear_below, 2.5 * highest)
         axes.set_ylabel(f"{axes.get_ylabel()} (log scale)")
     else:
-        axes.set_ylim(-0.04 * (highest or 100), 1.07 * (highest or 100))
+        axes.set_ylim(-0.04 * (highest or 100), 1.12 * (highest or 100))
     axes.xaxis.set_major_formatter(plain_numbers())
     axes.yaxis.set_major_formatter(plain_numbers(" %"))
     axes.grid()

@@ -8,8 +8,10 @@ import click
 
 import ctr
 from ctr import summary
+from ctr.atomic import replacing
 from ctr.cli import _options as options
 from ctr.cli._output import print_rows, showing_progress
+from ctr.solving import read_time_limit
 
 KINDS = ("tree", "reversal", "memory", "frontier")
 PICTURES = (".svg", ".png", ".pdf")
@@ -60,11 +62,11 @@ def draw(
         options.check_outputs(source, output)
 
     from ctr import plot
-    from ctr.atomic import replacing
     from ctr.plot.folding import ROWS, read_rows
     from ctr.plot.trade_off import quick_frontier
 
     rows = read_rows(ROWS if rows is None else rows)
+    time_limit = None if time_limit is None else read_time_limit(time_limit)
     tree = options.load_tree(tree_file, tie)
     scheme = ctr.Scheme.from_choice(tree, options.load_choice(scheme_file, tree)) if scheme_file else None
     solution = None

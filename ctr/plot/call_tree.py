@@ -7,10 +7,9 @@ from ctr.plot import diagram, folding, lettering
 from ctr.plot.canvas import Canvas, Key, Symbol, swatch
 from ctr.plot.outline import Outline
 from ctr.plot.picture import CHECKPOINT, INK, JOINT_FILL, MUTED, RESULT, SPLIT_FILL, TAPE, Picture, styled
-from ctr.plot.subject import Source, counted, describe_scheme, resolve
+from ctr.plot.subject import Chosen, Source, counted, describe_scheme, resolve, solution_in
 from ctr.reversal import measure, stored_results
-from ctr.scheme import Choice, Scheme
-from ctr.solution import Solution
+from ctr.scheme import Choice
 from ctr.tree import Tree
 
 TITLE = "Call tree"
@@ -19,7 +18,7 @@ HEIGHT, LEVEL = 30, 68
 
 
 @styled()
-def tree(source: Source, scheme: Scheme | None = None, rows: int = folding.ROWS) -> Picture:
+def tree(source: Source, scheme: Chosen = None, rows: int = folding.ROWS) -> Picture:
     """The calls with their tapes, checkpoints and costs, and with a scheme or a solution, which of them are joint.
 
     A small tree is a diagram of boxes. A larger one is an outline of at most `rows` rows, with repeated calls folded.
@@ -27,7 +26,7 @@ def tree(source: Source, scheme: Scheme | None = None, rows: int = folding.ROWS)
     drawn, choice = resolve(source, scheme)
     one_run = summary.cost(drawn, drawn.as_cost(drawn.total_cost[0]))
     caption = f"{counted(len(drawn), 'call')}, depth {max(drawn.depth):,}; one run costs {one_run}."
-    if scheme or isinstance(source, Solution):
+    if scheme or solution_in(source):
         caption += f" {describe_scheme(drawn, choice, *measure(drawn, choice))}"
     choice = Choice(set(choice.joint), stored_results(drawn, choice))
     small = diagram.is_small(drawn, folding.read_rows(rows))

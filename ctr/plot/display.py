@@ -50,7 +50,7 @@ def frontier_html(frontier: Frontier) -> str:
 
 def escape(text: str) -> str:
     cut = text if len(text) <= MOST_CHARACTERS else f"{text[:MOST_CHARACTERS]}…"
-    return html.escape(printable(cut)).replace("$", "<span>$</span>")
+    return html.escape(printable(cut))
 
 
 def facts(rows: summary.Rows) -> str:

@@ -98,8 +98,9 @@ class _Folder:
         routines: dict[str | int, list[int]] = defaultdict(list)
         callees = [call for caller in row.calls for call in tree.callees[caller]]
         for call in callees:
-            # In a long list, calls without a name pass for one routine if equally many calls are below them.
-            unnamed = tree.end[call] - call if len(callees) > self.most else tree.ids[call]
+            # In a long list, light calls without a name pass for one routine if equally many calls are below them.
+            blends_in = len(callees) > ROWS and 20 * self.tape[call] <= self.tape[0]
+            unnamed = tree.end[call] - call if blends_in else tree.ids[call]
             routines[tree.given_names[call] or unnamed].append(call)
         groups, rest = list(routines.values()), []
         is_all = alone and all(tree.end[call] == call + 1 for call in callees)

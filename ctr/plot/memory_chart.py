@@ -30,19 +30,19 @@ from ctr.plot.picture import (
     plain_numbers,
     styled,
 )
-from ctr.plot.subject import Source, describe_scheme, resolve
+from ctr.plot.subject import Chosen, Source, describe_scheme, resolve, solution_in
 from ctr.plot.timeline import PARTS, Timeline
 from ctr.reversal import Kind
-from ctr.scheme import Choice, Scheme
-from ctr.solution import Solution
+from ctr.scheme import Choice
 from ctr.solvers.problem import Problem
 from ctr.ties import group_calls
 
 COLORS = dict(zip(PARTS, (TAPE, CHECKPOINT, RESULT, OVERHEAD), strict=True))
 STACKING = ("checkpoints", "results", "tape", "overhead")
 """What lasts longest lies lowest, where it keeps its shape."""
-MOST_COLUMNS = 1100
-"""About one for each pixel of the chart's width."""
+MOST_SINGLE_STEPS = 700
+"""More steps than this are narrower than a pixel or two, and share columns."""
+STACK_COLUMNS, LANE_COLUMNS = 350, 100
 MOST_NAMED_STEPS = 56
 LEFT, RIGHT = 68, CHART_WIDTH - MARGIN - 6
 LANES = {
@@ -61,11 +61,11 @@ DOING = {
 }
 
 
-def memory(source: Source, scheme: Scheme | None = None, bound: Bound | None = None) -> Picture:
+def memory(source: Source, scheme: Chosen = None, bound: Bound | None = None) -> Picture:
     """Memory at each step of the reversal, stacked by what holds it, with the bound and the peak marked."""
     tree, choice = resolve(source, scheme)
-    if bound is None and isinstance(source, Solution):
-        bound = source.bound
+    if bound is None and (solution := solution_in(scheme, source)):
+        bound = solution.bound
     return draw_timeline(Timeline.of(tree, choice), choice, bound)
 
 
@@ -91,8 +91,7 @@ def draw_timeline(timeline: Timeline, choice: Choice, bound: Bound | None) -> Pi
     axes.grid(axis="y")
     axes.set_yticks([tick for tick in axes.get_yticks() if tick <= 1.03 * top / scale])
     axes.tick_params(bottom=False, labelbottom=False)
-    edges = [*range(0, count, -(-count // MOST_COLUMNS)), count]
-    _stack(axes, timeline, edges, scale)
+    _stack(axes, timeline, _edges(count, STACK_COLUMNS), scale)
     _mark_peak(axes, timeline, peak / scale, top / scale)
     if limit is not None:
         axes.axhline(limit / scale, label="bound", **BOUND_LINE)
@@ -101,12 +100,16 @@ def draw_timeline(timeline: Timeline, choice: Choice, bound: Bound | None) -> Pi
         axes.text(x, (limit + 0.025 * top) / scale, text, color=BOUND, ha=side, transform=axes.get_yaxis_transform())
 
     lanes = figure.add_axes((0, 0, 1, 1), sharex=axes)
-    _lanes(lanes, timeline, edges)
+    _lanes(lanes, timeline, _edges(count, LANE_COLUMNS))
     bottom = MARGIN + _label_steps(lanes, timeline)
     figure.frame("Memory over the reversal", caption, CHART_WIDTH, bottom + 286)
     figure.place(lanes, LEFT, bottom, RIGHT, bottom + 33)
     figure.place(axes, LEFT, bottom + 41, RIGHT, bottom + 266)
     return figure
+
+
+def _edges(steps: int, columns: int) -> list[int]:
+    return [*range(0, steps, 1 if steps <= MOST_SINGLE_STEPS else -(-steps // columns)), steps]
 
 
 def _stack(axes: Axes, timeline: Timeline, edges: list[int], scale: float) -> None:

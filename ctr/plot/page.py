@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import os
 
 from ctr import summary
@@ -14,12 +13,11 @@ from ctr.plot.picture import BOUND, FAINT, INK, MUTED, PAPER, RESULT
 from ctr.plot.subject import counted
 from ctr.plot.timeline import PARTS, Holder, Timeline
 from ctr.solution import Solution
-from ctr.text import printable
 
 MOST_ROUTINES = 15
 
 _STYLE = f"""
-body {{ font: 15px/1.5 system-ui, sans-serif; color: {INK}; background: white; max-width: 1000px; margin: 0 auto;
+body {{ font: 15px/1.5 system-ui, sans-serif; color: {INK}; background: white; max-width: 920px; margin: 0 auto;
        padding: 24px }}
 h1 {{ font-size: 26px; margin: 0; overflow-wrap: anywhere }}
 h2 {{ font-size: 17px; margin: 20px 0 8px }}
@@ -47,7 +45,7 @@ def report(solution: Solution, path: str | os.PathLike[str], title: str | None =
         choice = solution.scheme.to_choice(tree)
         timeline = Timeline.of(tree, choice)
         sections += [image(draw_timeline(timeline, choice, solution.bound)), _at_peak(timeline)]
-    sections.append(image(trade_off.frontier(tree, solution)))
+    sections.append(image(trade_off.frontier(solution)))
     if solution.fits:
         sections.append(image(run_modes.reversal(solution)))
     sections.append(image(call_tree.tree(solution if solution.fits else tree)))
@@ -58,7 +56,7 @@ def report(solution: Solution, path: str | os.PathLike[str], title: str | None =
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<title>{html.escape(printable(title))}</title>
+<title>{escape(title)}</title>
 <style>{_STYLE}</style>
 </head>
 <body>

@@ -54,7 +54,6 @@ _STYLE = {
 _RENDERING: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "ctr",
-    "pdf.fonttype": 42,
     "font.sans-serif": [lettering.FONT],
     "text.hinting": "no_hinting",  # hinted text is wider than `lettering` measures it
 }

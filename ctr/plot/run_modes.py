@@ -10,10 +10,10 @@ from ctr.plot import diagram, folding, lettering
 from ctr.plot.canvas import Canvas, Key, Symbol
 from ctr.plot.outline import Outline
 from ctr.plot.picture import CHECKPOINT, INK, INTERPRET, MUTED, RESULT, SPLIT_FILL, TAPE, Picture, styled
-from ctr.plot.subject import Source, describe_scheme, resolve
+from ctr.plot.subject import Chosen, Source, describe_scheme, resolve
 from ctr.plot.timeline import recomputed_by_call
 from ctr.reversal import Kind, measure, steps, stored_results
-from ctr.scheme import Choice, Scheme
+from ctr.scheme import Choice
 from ctr.tree import Tree
 
 TITLE = "Reversal"
@@ -44,7 +44,7 @@ class Box:
 
 
 @styled()
-def reversal(source: Source, scheme: Scheme | None = None, rows: int = folding.ROWS) -> Picture:
+def reversal(source: Source, scheme: Chosen = None, rows: int = folding.ROWS) -> Picture:
     """Each call as a box with its run-mode arrows, and the re-runs of joint calls beside it.
 
     A small tree is a diagram of every run. A larger one is an outline of at most `rows` rows.

@@ -15,16 +15,21 @@ if TYPE_CHECKING:
     import networkx as nx
 
 Source: TypeAlias = "Solution | Tree | nx.DiGraph"
+Chosen: TypeAlias = Scheme | Solution | None
 
 
-def resolve(source: Source, scheme: Scheme | None) -> tuple[Tree, Choice]:
+def solution_in(*arguments: object) -> Solution | None:
+    return next((argument for argument in arguments if isinstance(argument, Solution)), None)
+
+
+def resolve(source: Source, scheme: Chosen) -> tuple[Tree, Choice]:
     """A solution brings its own scheme. A tree without one is all split, as far as `fixed` allows."""
-    if isinstance(source, Solution):
-        scheme = scheme or source.scheme
-        if scheme is None:
-            raise InputError(f"a solution that is {source.status} has no scheme to draw")
-        source = source.tree
-    tree = as_tree(source)
+    tree = source.tree if isinstance(source, Solution) else as_tree(source)
+    scheme = scheme or solution_in(source)
+    if isinstance(scheme, Solution):
+        if not scheme.fits:
+            raise InputError(f"a solution that is {scheme.status} has no scheme to draw")
+        scheme = scheme.scheme
     return tree, scheme.to_choice(tree) if scheme else group_calls(tree).all_split()
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from ctr.plot.subject import Source, resolve
+from ctr.plot.subject import Chosen, Source, resolve
 from ctr.reversal import Kind, steps
-from ctr.scheme import Choice, Scheme
+from ctr.scheme import Choice
 from ctr.text import printable
 from ctr.tree import Tree
 
@@ -28,7 +28,7 @@ Line = tuple[int, int, str]
 """Its level, its call and its text."""
 
 
-def listing(source: Source, scheme: Scheme | None = None) -> str:
+def listing(source: Source, scheme: Chosen = None) -> str:
     """What the reversal does, from top to bottom, with callees indented below their caller.
 
     In a larger tree, one line stands for a joint call's whole run, and repeats of the same lines are counted.

@@ -7,7 +7,6 @@ import time
 from bisect import bisect
 from collections.abc import Sequence
 from itertools import chain
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -33,6 +32,7 @@ from ctr.plot.picture import (
     plain_numbers,
     styled,
 )
+from ctr.plot.subject import Chosen, Source, solution_in
 from ctr.reversal import Replay, replay
 from ctr.scheme import Scheme
 from ctr.solution import Solution
@@ -43,9 +43,6 @@ from ctr.solvers.search import Search
 from ctr.ties import group_calls
 from ctr.tradeoff import Frontier, Point
 from ctr.tree import Tree, as_tree
-
-if TYPE_CHECKING:
-    import networkx as nx
 
 MARKERS = dict(zip(BASELINES, [("^", CHECKPOINT, 6.5), ("s", INTERPRET, 8), ("v", RESULT, 6.5)], strict=True))
 SHARES = (8, 2, 12, 4, 0, 6, 10, 14, 1, 3, 5, 7, 9, 11, 13, 15)
@@ -87,17 +84,19 @@ def baseline_points(frontier: Frontier, first_bound: float | None = None) -> dic
 
 
 @styled()
-def frontier(
-    source: Frontier | Tree | nx.DiGraph, solution: Solution | Scheme | None = None, baselines: bool = True
-) -> Picture:
+def frontier(source: Frontier | Source, scheme: Chosen = None, baselines: bool = True) -> Picture:
     """The least recomputation at each memory bound, with the baselines' schemes and a solution or scheme as points.
 
-    For a tree it first spends a few seconds on the frontier; pass `ctr.frontier(tree)` to give that longer.
+    For a tree or a solution it first spends a few seconds on the frontier; `ctr.frontier` can take longer.
     """
+    solution = solution_in(scheme, source)
+    if isinstance(source, Solution):
+        source = source.tree
     found = source if isinstance(source, Frontier) else quick_frontier(as_tree(source))
     tree, low, high = found.tree, found.points[0].peak, found.points[-1].peak
-    bound = solution.bound if isinstance(solution, Solution) else None
-    scheme = solution.scheme if isinstance(solution, Solution) else solution
+    bound = solution.bound if solution else None
+    if not isinstance(scheme, Scheme):
+        scheme = solution.scheme if solution else None
     outcome = scheme and replay(tree, scheme)
     own = [Point(outcome.peak, outcome.cost)] if outcome else []
     stores_results = bool(scheme and scheme.results)

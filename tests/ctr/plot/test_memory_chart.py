@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+
+import ctr
+from ctr import plot
+from ctr.plot.timeline import Holder, Timeline, recomputed_by_call
+from tests.ctr.plot.examples import artist, chain, random_case, texts
+from tests.oracle import Oracle, exact
+from tests.support import instance
+
+
+def test_the_thesis_example_step_by_step():
+    figure = plot.memory(instance("thesis"), ctr.Scheme(["h"]), bound=250)
+    tape, checkpoints = (artist(figure, part).get_data() for part in ("tape", "checkpoints"))
+    assert list(tape.values) == [15, 25, 30, 30, 40, 90, 100, 105, 105, 100, 90, 40, 25, 225, 225, 25, 15]
+    assert list(checkpoints.values) == list(tape.baseline) == [0, 0] + [5] * 10 + [0] * 5
+    assert artist(figure, "peak").get_xydata().tolist() == [[13.5, 225]]
+    assert list(artist(figure, "bound").get_ydata()) == [250, 250]
+    assert {"peak 225, in h", "bound 250", "run h"} <= set(texts(figure))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_parts_and_routines_add_up_to_the_oracles_peak(seed):
+    tree, scheme = random_case(seed)
+    choice = scheme.to_choice(tree)
+    timeline = Timeline.of(tree, choice)
+    peak, cost = Oracle(tree.to_dict()).replay(set(scheme.joint), scheme.results)
+    assert exact(tree.as_memory(timeline.peak)) == peak
+    assert exact(tree.as_cost(tree.total_cost[0] + sum(recomputed_by_call(tree, choice)))) == cost
+
+    steps = list(range(len(timeline.memory)))
+    parts = timeline.parts_at(steps)
+    assert list(map(sum, parts)) == timeline.memory
+    assert min(map(min, parts)) >= 0
+    assert timeline.parts_at(steps[2::3]) == parts[2::3]
+    holders = timeline.holders_at_peak()
+    assert [sum(holder.parts[part] for holder in holders) for part in range(4)] == parts[timeline.peak_step]
+
+
+def test_results_that_wait_during_a_rerecording_fill_the_peak():
+    tree = instance("transient-peak")
+    timeline = Timeline.of(tree, ctr.Scheme(list("abcd"), list("bcd")).to_choice(tree))
+    assert timeline.holders_at_peak() == [
+        Holder("a", 1, [100, 0, 0, 0]),
+        Holder("b", 1, [0, 1, 50, 0]),
+        Holder("c", 1, [0, 0, 50, 0]),
+        Holder("d", 1, [0, 0, 50, 0]),
+    ]
+
+
+def test_a_peak_of_one_step_survives_among_thousands():
+    document = chain(3000).to_dict()
+    document["calls"][1234]["overhead"] = [50_000, 0]
+    tree = ctr.Tree.from_dict(document)
+    drawn = artist(plot.memory(tree), "overhead").get_data().values
+    assert len(drawn) < 1000
+    assert drawn.max() == ctr.replay(tree, ctr.Scheme()).peak == 2 * 1235 + 50_000
+
+
+def test_bytes_are_drawn_in_a_fitting_unit_and_a_bound_may_be_text():
+    tree = instance("gpt2")
+    figure = plot.memory(tree, bound="0.5GiB")
+    assert figure.axes[0].get_ylabel() == "memory (MiB)"
+    assert artist(figure, "bound").get_ydata()[0] == 512
+    assert np.isclose(artist(figure, "tape").get_data().values.max() * 2**20, ctr.replay(tree, ctr.Scheme()).peak)
+
+
+def test_a_distant_bound_does_not_flatten_the_picture():
+    figure = plot.memory(instance("thesis"), bound=10**6)
+    assert figure.axes[0].get_ylim()[1] < 400
+    assert "1,000,000 is far above" in figure.get_label()

@@ -21,8 +21,6 @@ from fitting.series import Series
 # The formula is held to the forecast until the size or the time has grown by these factors, whichever comes first.
 _SIZE_HORIZON = 8.0
 _TIME_HORIZON = 1e4
-# A round exponent is kept if it makes the errors no more than this much larger.
-_ROUNDNESS = 1.4
 
 
 def fit(
@@ -78,9 +76,9 @@ def fit_series(series: Series, settings: Settings) -> Model:
         size = forecast.points.sizes[-1]
         typical = _typical_times(forecast.points)
         targets = series if settings.plain else typical + _anchors(forecast)
-        tolerance = 1.0 if settings.plain else _ROUNDNESS ** (settings.metric.power or 2)
+        noise = None if settings.plain else forecast.noise
         objective = Objective(family, settings.metric, targets, size, settings.ranges)
-        curve, history = search(objective, forecast.hints(family), tolerance, settings.schedule, settings.seed)
+        curve, history = search(objective, forecast.hints(family), noise, settings.schedule, settings.seed)
         runners_up = [
             Candidate(
                 share, quick_fit(Objective(other, settings.metric, typical, size, {}), forecast.hints(other)[0].point)

@@ -52,6 +52,12 @@ class Forecast:
         self._keep(rows)
         self._log_weights = np.log(counts / _SAMPLED)
 
+    @property
+    def noise(self) -> float:
+        """The likely scatter of the typical log time at one size."""
+        own = np.exp(np.exp(self._log_weights) @ np.log(self._noise))
+        return float(np.sqrt(own**2 + self.points.run_variance / self.points.runs_per_size))
+
     def ranking(self) -> list[tuple[float, Family]]:
         """Each family with its probability, the most probable first."""
         forms = self.evidence.forms

@@ -15,14 +15,16 @@ from fitting.series import Flags, Floats
 
 # Relative errors below this are rounding, and no reason to give up a round exponent.
 _ROUNDING = 1e-11
+# A round exponent is kept if it makes the errors no more than this much larger.
+_ROUNDNESS = 1.4
 
 
 def search(
-    objective: Objective, hints: Sequence[Hint], tolerance: float, schedule: Schedule, seed: int
+    objective: Objective, hints: Sequence[Hint], noise: float | None, schedule: Schedule, seed: int
 ) -> tuple[Curve, Floats]:
-    """The curve and the annealing history.
+    """The curve and the annealing history. Some chains start at the hints.
 
-    Some chains start at the hints. Each parameter held at a hint's round value may multiply the cost by `tolerance`.
+    Given the relative `noise` of the targets, a hint's round exponents are kept unless they fit clearly worse.
     """
     random = np.random.default_rng(seed)
     widths = objective.high - objective.low
@@ -32,7 +34,9 @@ def search(
     ends, history = anneal(objective, objective.confine, starts, widths, schedule, random)
 
     candidates = [(np.zeros(len(widths), dtype=bool), ends[0]), *_round_starts(hints[:4])]
-    floor = objective.cost(objective.targets.times * (1 + _ROUNDING))
+    # To fit more closely than the noise is no merit.
+    floor = objective.cost(objective.targets.times * (1 + _ROUNDING + (noise or 0) / 2))
+    tolerance = 1 if noise is None else _ROUNDNESS ** (objective.metric.power or 2)
     scored = []
     for held, start in candidates:
         point = _polish_shape(objective, start, ~held)

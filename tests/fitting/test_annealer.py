@@ -51,7 +51,7 @@ def test_without_hints_the_search_matches_differential_evolution(seed, family):
     runs = fitting.Series.of(series.sizes, series.times)
     objective = Objective(fitting.FAMILIES[family], fitting.METRICS["mape"], runs, runs.sizes.max(), {})
     with np.errstate(all="ignore"):
-        curve, _ = search(objective, [], 1.0, Schedule(), 0)
+        curve, _ = search(objective, [], None, Schedule(), 0)
         reference = differential_evolution(
             lambda points: objective(points.T),
             list(zip(objective.low, objective.high, strict=True)),

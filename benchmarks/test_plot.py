@@ -15,7 +15,6 @@ from ctr.solvers import warm_up
 
 
 def processor_seconds():
-    """Unlike the clock, these do not count the time that other programs take."""
     times = os.times()
     return times.children_user + times.children_system
 
@@ -38,6 +37,7 @@ def test_draw(benchmark, folder, picture):
     benchmark.pedantic(subprocess.check_call, (command,), rounds=1)
     elapsed, worked = time.perf_counter() - started, processor_seconds() - before
     benchmark.extra_info["processor_seconds"] = worked
+    # On a busy machine the clock says little, and with several threads the processor time does.
     assert min(elapsed, worked or elapsed) < 10
 
 

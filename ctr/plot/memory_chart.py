@@ -133,7 +133,8 @@ def _stack(axes: Axes, timeline: Timeline, edges: list[int], scale: float) -> No
 
 def _mark_peak(axes: Axes, timeline: Timeline, height: float, top: float) -> None:
     tree, step = timeline.tree, timeline.peak_step
-    name = lettering.shorten(tree.ids[timeline.calls[step]], 150, 9)
+    call = timeline.calls[step]
+    name = lettering.shorten(tree.ids[call] if lettering.width(tree.ids[call], 9) <= 150 else tree.names[call], 150, 9)
     text = f"peak {summary.memory(tree, tree.as_memory(timeline.peak))}, in {name}"
     room = lettering.width(text, 9) / (RIGHT - LEFT) * len(timeline.memory)
     middle = min(max(step + 0.5, 0.55 * room), len(timeline.memory) - 0.5 * room)

@@ -27,9 +27,9 @@ section > :not(img) {{ margin-left: 21px }}
 table {{ border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums }}
 thead {{ border-bottom: 1px solid {FAINT}; color: {MUTED} }}
 dl {{ display: flex; flex-wrap: wrap; gap: 12px; margin: 16px 0 }}
-dl div {{ flex: 1; min-width: 130px; background: {PAPER}; border-radius: 6px; padding: 10px 14px }}
+dl div {{ flex: auto; min-width: 110px; background: {PAPER}; border-radius: 6px; padding: 10px 14px }}
 dt {{ color: {MUTED}; font-size: 13px }}
-dd {{ font-size: 22px; font-weight: 600; margin: 0; overflow-wrap: anywhere }}
+dd {{ font-size: 20px; font-weight: 600; margin: 0; overflow-wrap: anywhere }}
 header {{ margin-left: 21px }}
 .bar {{ display: flex; width: 180px; height: 12px; margin-top: 5px; print-color-adjust: exact }}
 .key {{ display: inline-block; width: 10px; height: 10px; margin-right: 5px; print-color-adjust: exact }}

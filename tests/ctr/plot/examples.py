@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import ctr
 from tests.oracle import random_document
+from tests.support import DATA
 
 AWKWARD = ["$x^2$", "$\\frac{$", "<b>&amp;", '"><script>', "关键路径", "مرحبا", "नमस्ते"]
 
@@ -17,6 +18,10 @@ def random_case(seed, calls=9):
     joint = [c for c in others if tree.fixed[c] == "joint" or (not tree.fixed[c] and rng.random() < 0.6)]
     results = [c for c in others if tree.result[c] is not None and rng.random() < 0.5]
     return tree, ctr.Scheme([tree.ids[c] for c in joint], [tree.ids[c] for c in results])
+
+
+def profiled(name):
+    return ctr.load(DATA / "trees" / f"{name}.json")
 
 
 def fan(labels, **top):

@@ -7,14 +7,15 @@ from click.testing import CliRunner
 
 from ctr.cli import main
 from tests.ctr.plot.examples import svg_texts
-from tests.support import ROOT
+from tests.support import DATA, ROOT
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in ("thesis", "sequence", "gpt2"):
+    for name in ("thesis", "sequence"):
         copy(ROOT / "instances" / f"{name}.json", tmp_path)
+    copy(DATA / "trees" / "gpt2.json", tmp_path)
     Path("scheme.json").write_text('{"joint": ["g"]}')
 
 

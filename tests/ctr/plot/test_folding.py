@@ -4,7 +4,7 @@ import ctr
 from benchmarks.make_tree import family
 from ctr import plot
 from ctr.plot.folding import fold, sums
-from tests.ctr.plot.examples import chain, fan, texts
+from tests.ctr.plot.examples import chain, fan, profiled, texts
 from tests.support import instance
 
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -21,7 +21,7 @@ def test_each_call_is_in_exactly_one_row(kind, most):
 
 
 def test_repeated_blocks_share_their_rows():
-    rows = [(row.level, row.label, row.note) for row in fold(instance("gpt2"), 40)]
+    rows = [(row.level, row.label, row.note) for row in fold(profiled("gpt2"), 40)]
     assert rows[4:8] == [
         (2, "GPT2Block", f"{TIMES} 12"),
         (3, "LayerNorm", f"{TIMES} 24"),
@@ -53,7 +53,7 @@ def test_a_heavy_call_stands_out_of_a_long_list_without_names():
 
 def test_the_outline_gives_totals_and_counts_joint_calls():
     scheme = ctr.Scheme([f"transformer.h.{n}" for n in range(5)])
-    assert {"GPT2Block", "396 MiB", "770 KiB", "5 of 12"} <= set(texts(plot.tree(instance("gpt2"), scheme)))
+    assert {"GPT2Block", "396 MiB", "770 KiB", "5 of 12"} <= set(texts(plot.tree(profiled("gpt2"), scheme)))
 
 
 @pytest.mark.parametrize("rows", [0, 401, 2.5])

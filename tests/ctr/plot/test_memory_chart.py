@@ -4,7 +4,7 @@ import pytest
 import ctr
 from ctr import plot
 from ctr.plot.timeline import Holder, Timeline, recomputed_by_call
-from tests.ctr.plot.examples import artist, chain, random_case, texts
+from tests.ctr.plot.examples import artist, chain, profiled, random_case, texts
 from tests.oracle import Oracle, exact
 from tests.support import instance
 
@@ -58,7 +58,7 @@ def test_a_peak_of_one_step_survives_among_thousands():
 
 
 def test_bytes_are_drawn_in_a_fitting_unit_and_a_bound_may_be_text():
-    tree = instance("gpt2")
+    tree = profiled("gpt2")
     figure = plot.memory(tree, bound="0.5GiB")
     assert figure.axes[0].get_ylabel() == "memory (MiB)"
     assert artist(figure, "bound").get_ydata()[0] == 512

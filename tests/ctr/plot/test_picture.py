@@ -9,7 +9,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 import ctr
 from ctr import plot
 from ctr.plot import lettering
-from tests.ctr.plot.examples import AWKWARD, fan, random_case, texts
+from tests.ctr.plot.examples import AWKWARD, fan, profiled, random_case, texts
 from tests.support import ROOT, instance
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -47,7 +47,7 @@ def test_no_text_overlaps_another_or_leaves_the_picture(draw, case):
     if isinstance(case, int):
         figure = draw(*random_case(case))
     else:
-        figure = draw(tree := instance(case), ctr.Scheme([c for c in tree.ids[1::3] if not tree.fixed[tree.index[c]]]))
+        figure = draw(tree := profiled(case), ctr.Scheme([c for c in tree.ids[1::3] if not tree.fixed[tree.index[c]]]))
     FigureCanvasAgg(figure).draw()
     extents = [text.get_window_extent().padded(-1) for text in [*figure.texts, *figure.axes[0].texts]]
     assert all(figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max) for box in extents)

@@ -4,8 +4,7 @@ import pytest
 
 import ctr
 from ctr import plot
-from tests.ctr.plot.examples import chain, fan, random_case
-from tests.support import instance
+from tests.ctr.plot.examples import chain, fan, profiled, random_case
 
 
 def test_figure_1_of_the_thesis():
@@ -25,7 +24,7 @@ def test_a_joint_call_is_run_and_later_recorded():
 
 
 def test_repeated_calls_are_counted():
-    lines = plot.listing(instance("gpt2"), ctr.Scheme(["transformer.h.0", "transformer.h.1"])).splitlines()
+    lines = plot.listing(profiled("gpt2"), ctr.Scheme(["transformer.h.0", "transformer.h.1"])).splitlines()
     assert lines[4:7] == [
         "      |_ GPT2Block (STORE_ARGUMENTS) x 2",
         "      |_ GPT2Block (RUN_ONLY, with 11 below) x 2",

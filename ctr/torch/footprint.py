@@ -23,7 +23,7 @@ class Footprint:
     buffers: int
     optimizer_state: int
     other: int
-    """The batch, what the previous step left behind, and on CUDA everything else that is allocated."""
+    """The batch, DDP's buckets, what the previous step left behind, and on CUDA everything else that is allocated."""
     gradients: int = 0
     temporaries: int = 0
     """What the step or the optimizer needs on top of all that, even if nothing at all is saved for backward."""
@@ -60,7 +60,9 @@ def resident_footprint(rehearsal: Rehearsal, used_storages: Iterable[Any]) -> Fo
     if rehearsal.device.type == "cuda":
         other = torch.cuda.memory_allocated(rehearsal.device) - parameters - buffers - state
     else:
-        other = storage_bytes(used_storages)
+        wrapped = (p for wrapper in rehearsal.snapshot.parallel_wrappers for p in wrapper.parameters())
+        buckets = sum(parameter.nbytes for parameter in wrapped if parameter.requires_grad)
+        other = storage_bytes(used_storages) + buckets
     return Footprint(parameters, buffers, state, other)
 
 

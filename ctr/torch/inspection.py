@@ -17,11 +17,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ctr.torch.allocator import Meter
 from ctr.torch.flops import flops
 from ctr.torch.joint import is_copied
-from ctr.torch.objects import PLAIN_VALUES, address, fingerprint, is_plain
+from ctr.torch.objects import PLAIN_VALUES, address, fingerprint, is_plain, reachable
 from ctr.torch.snapshot import Snapshot, generator_state
 
 _MODULE_INTERNALS = {*vars(nn.Module()), "forward"}
-_SMALL_BYTES = 65_536
+_GENERATORS = (torch.Generator, random.Random, np.random.Generator, np.random.RandomState)
+_BATCH_NORMS = {getattr(torch.ops.aten, f"{kind}_batch_norm").default for kind in ("native", "cudnn", "miopen")}
 # Their hooks compute weights (spectral_norm, pruning) or do nothing in a replay (Hugging Face's collectors).
 _REPEATABLE_HOOKS = ("torch.", "transformers.")
 
@@ -59,6 +60,13 @@ def _tensors(values: Any) -> list[Tensor]:
 def _written_arguments(operator: Any) -> list[tuple[int, str]]:
     arguments = enumerate(operator._schema.arguments)
     return [(i, a.name) for i, a in arguments if a.alias_info is not None and a.alias_info.is_write]
+
+
+def _written_tensors(operator: Any, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+    written = [args[i] if i < len(args) else kwargs.get(name) for i, name in _written_arguments(operator)]
+    if operator in _BATCH_NORMS and args[5]:
+        written += args[3:5]  # in training it updates the running statistics, and its schema does not say so
+    return _tensors(written)
 
 
 def _has_foreign_hook(module: nn.Module) -> bool:
@@ -118,7 +126,7 @@ class Inspector(TorchDispatchMode):
             self.unsafe.setdefault(call_id, "it changes an object that it is given")
         if fingerprint(held) != held_before:
             self._forbid(visit, "it changes an object that a module holds")
-        if self._random_state() != random_before:
+        if self._random_state() != random_before or any(isinstance(item, _GENERATORS) for item in reachable(held)):
             self._forbid(visit, "it draws from a generator of its own")
 
     def _random_state(self) -> bytes:
@@ -151,8 +159,7 @@ class Inspector(TorchDispatchMode):
                 self._forbid(self._visit, "it draws from a generator of its own")
         for tensor in filter(is_plain, inputs):
             self._note_use(tensor)
-        written = (args[i] if i < len(args) else kwargs.get(name) for i, name in _written_arguments(func))
-        for tensor in filter(is_plain, _tensors(written)):
+        for tensor in filter(is_plain, _written_tensors(func, args, kwargs)):
             self._note_write(tensor)
 
     def _note_use(self, tensor: Tensor) -> None:
@@ -161,8 +168,6 @@ class Inspector(TorchDispatchMode):
         if history is None:
             history = self._histories[storage] = _History(born=-1)
             self.older.add(storage)
-            if storage.nbytes() <= _SMALL_BYTES:  # batch normalisation writes its statistics unannounced
-                self._keep(tensor)
         if history.born < 0 and not tensor._is_view() and tensor.is_leaf:
             self.snapshot.keep_gradient(tensor)
         if self._visit is not None:

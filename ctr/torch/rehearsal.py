@@ -1,6 +1,7 @@
 """Run the user's step any number of times, always from the same state, and leave that state behind."""
 
 import gc
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
@@ -29,6 +30,8 @@ def device_of(model: nn.Module) -> torch.device:
     tensors = [*model.parameters(), *model.buffers()]
     if any(nn.parameter.is_lazy(tensor) for tensor in tensors):
         raise InputError("the model has lazy modules without weights yet; run one forward pass first")
+    if any(type(module).__name__.startswith(("FSDP", "FullySharded")) for module in model.modules()):
+        raise InputError("a sharded model cannot be planned; plan before sharding it, and then apply the plan")
     devices = {tensor.device for tensor in model.parameters()} or {torch.get_default_device()}
     if len(devices) > 1 or next(iter(devices)).type not in ("cpu", "cuda"):
         raise InputError(f"the parameters must be on one CPU or CUDA device, not on {sorted(map(str, devices))}")
@@ -105,6 +108,11 @@ class Rehearsal:
         states = [(optimizer, parameter, dict(state)) for optimizer, parameter, state in states]
         self.snapshot.restore()
         release(self.model)
+        for wrapper in self.snapshot.parallel_wrappers:
+            if wrapper.static_graph:
+                raise InputError("static_graph=True would learn from planning runs; plan before wrapping the model")
+            # As under no_sync(), since each process runs the step as often as its own planning needs.
+            wrapper.require_backward_grad_sync = wrapper.require_forward_param_sync = False
         self._new_state += [entry for entry in states if entry[2] and not entry[0].state.get(entry[1])]
         for optimizer, parameter, state in self._new_state:
             optimizer.state[parameter] = dict(state)
@@ -133,6 +141,8 @@ class Rehearsal:
 
         intercept(self.model, router, paths)
         with ExitStack() as stack:
+            if "torch._dynamo" in sys.modules:  # else nothing is compiled, and importing it would take a second
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
             stack.enter_context(_without_collector())
             stack.enter_context(register_optimizer_step_pre_hook(note_optimizer))
             stack.enter_context(_around_backward(partial(self._backward, router, meter, outcome, after_backward)))

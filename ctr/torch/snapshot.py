@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
@@ -63,6 +64,7 @@ class Snapshot:
         self.leaves: list[Tensor] = []
         self.optimizers: list[Optimizer] = []
         self.generators: list[Any] = []
+        self.parallel_wrappers: list[DistributedDataParallel] = []
 
         for module in model.modules():
             self._keep_attributes(module)
@@ -71,7 +73,9 @@ class Snapshot:
         self._undo.append(partial(torch.set_rng_state, torch.get_rng_state()))
         if torch.cuda.is_initialized():
             self._undo.append(partial(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all()))
-        for item in _live_instances(*_GENERATORS, LRScheduler, torch.amp.GradScaler, Router):
+        for item in _live_instances(*_GENERATORS, LRScheduler, torch.amp.GradScaler, Router, DistributedDataParallel):
+            if isinstance(item, DistributedDataParallel) and model in item.modules():
+                self.parallel_wrappers.append(item)
             if not isinstance(item, _GENERATORS):
                 self._keep_attributes(item)
             elif not isinstance(item, random.SystemRandom):

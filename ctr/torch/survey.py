@@ -106,7 +106,7 @@ def _inspect(rehearsal: Rehearsal, step: Step, schedule: Schedule) -> tuple[Insp
     if inspector.communicates:
         raise InputError(
             "the step communicates with other processes, whose planning runs would not match this one's; "
-            "plan on the model before wrapping it in DistributedDataParallel or FSDP, and then apply the plan"
+            "plan with a step that does not, and then apply the plan"
         )
     if not tracer.outermost:
         raise InputError("the step never calls the model, or one of its modules, with gradients enabled")

@@ -75,14 +75,17 @@ class PrivateGenerator(Wide):
 
 
 class RareCoin(Wide):
-    """Its replay would nearly always come out right, so no comparison would tell."""
+    """Seldom draws at all, so neither watching it nor comparing its replay would tell."""
+
+    calls = 0
 
     def __init__(self):
         super().__init__()
         self.generator = np.random.default_rng(7)
 
     def inside(self, hidden):
-        return hidden * (self.generator.random() < 0.999)
+        self.calls += 1
+        return hidden * self.generator.random() if self.calls % 100 == 0 else hidden
 
 
 class Logging(Wide):
@@ -103,6 +106,15 @@ class LargeStatistics(Wide):
     def inside(self, hidden):
         self.mean.lerp_(hidden.detach(), 0.5)
         return hidden - self.mean
+
+
+class UnregisteredStatistics(Wide):
+    def __init__(self):
+        super().__init__()
+        self.statistics = torch.zeros(8 * WIDTH), torch.ones(8 * WIDTH)
+
+    def inside(self, hidden):
+        return nn.functional.batch_norm(hidden, *self.statistics, training=True) * self.statistics[1].clone()
 
 
 class Flipping(Wide):
@@ -182,6 +194,7 @@ UNSAFE = {
     "a private torch.Generator": (PrivateGenerator, positionally, "generator"),
     "a list that grows": (Logging, positionally, "changes an object"),
     "a large buffer": (LargeStatistics, positionally, "overwrites"),
+    "statistics that are no buffers": (UnregisteredStatistics, positionally, "overwrites"),
     "state in a closure": (Flipping, twice, "other values"),
 }
 
@@ -230,7 +243,7 @@ def test_a_tensor_passed_twice_is_one_object_in_a_nested_replay():
     assert_trains_alike(AsksIfSame, call, model, step)
 
 
-def test_a_private_generator_is_found_even_if_the_replay_happens_to_agree():
+def test_a_private_generator_is_found_even_if_it_is_seldom_used():
     plan = ctr.torch.plan(*stack(RareCoin), "min")
     assert all("generator" in plan.unsafe[block] for block in BLOCKS)
 

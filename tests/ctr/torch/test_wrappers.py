@@ -43,6 +43,13 @@ def test_two_processes_train_as_they_do_without_the_plan(tmp_path, pytestconfig)
     assert all("DDP" in output and "FSDP" in output for output in outputs)
 
 
+def test_a_compiled_model_is_planned_as_it_runs_eagerly():
+    expected = ctr.torch.plan(*stack(), "min")
+    compiled, x = torch.compile(stack()[0], backend="aot_eager"), torch.randn(256, WIDTH)
+    plan = ctr.torch.plan(compiled, lambda: compiled(x).square().mean().backward(), "min")
+    assert (plan.joint, plan.budget, plan.model) == (expected.joint, expected.budget, expected.model)
+
+
 @pytest.mark.parametrize("compiled", ["the model", "the model in place", "each block"])
 def test_compiling_keeps_the_gradients_and_the_savings(compiled):
     torch.compiler.reset()

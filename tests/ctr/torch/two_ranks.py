@@ -39,6 +39,22 @@ def train(wrap, plan, apply_first=True):
     return state, forwards.total()
 
 
+def check_planning_on_the_wrapped_model(rank):
+    """The ranks plan differently, and one of them twice, so any communication would leave the other waiting."""
+    plans = []
+
+    def wrap_and_plan(model):
+        wrapped = DistributedDataParallel(model)
+        for budget in ["80%", "min"][: rank + 1]:
+            plans.append(ctr.torch.plan(wrapped, lambda: wrapped(torch.randn(256, WIDTH)).sum().backward(), budget))
+        plans[-1].apply(wrapped)
+        return wrapped
+
+    torch.testing.assert_close(train(wrap_and_plan, None)[0], train(DistributedDataParallel, None)[0], rtol=0, atol=0)
+    assert plans[-1].joint
+    assert plans[-1].footprint.other >= plans[-1].footprint.gradients
+
+
 def main(rank, store, plan_path):
     dist.init_process_group("gloo", rank=int(rank), world_size=2, store=dist.FileStore(store, 2))
     plan = ctr.torch.Plan.load(plan_path)
@@ -56,9 +72,10 @@ def main(rank, store, plan_path):
             assert forwards > plain_forwards
         print(name)
 
-    wrapped = DistributedDataParallel(stack()[0])
-    with pytest.raises(ctr.InputError, match="before wrapping"):
-        ctr.torch.plan(wrapped, lambda: wrapped(torch.randn(8, WIDTH)).sum().backward(), "min")
+    check_planning_on_the_wrapped_model(int(rank))
+    sharded = shard(stack()[0])
+    with pytest.raises(ctr.InputError, match="before sharding"):
+        ctr.torch.plan(sharded, lambda: sharded(torch.randn(8, WIDTH)).sum().backward(), "min")
     dist.destroy_process_group()
 
 

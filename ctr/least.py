@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
+from ctr.bulk import paused_gc
 from ctr.scheme import Choice
 from ctr.tree import Tree
 
 # A way to reverse part of a call: (the peak, the stack it leaves, its joint calls as nested pairs).
 _Way = tuple[int, int, Any]
+_PEAK_AND_STACK = itemgetter(0, 1)
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class Leanest:
     """A scheme that needs no more than the root's."""
 
 
+@paused_gc()
 def leanest(tree: Tree) -> Leanest:
     """Work up from the leaves, keeping each call's ways that no other beats in both peak and stack.
 
@@ -53,7 +57,7 @@ def leanest(tree: Tree) -> Leanest:
 def _undominated(ways: list[_Way]) -> list[_Way]:
     if len(ways) == 1:
         return ways
-    ways.sort(key=lambda way: way[:2])
+    ways.sort(key=_PEAK_AND_STACK)
     kept = ways[:1]
     for way in ways:
         if way[1] < kept[-1][1]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
 
+from ctr.bulk import paused_gc
 from ctr.scheme import Choice, Scheme
 from ctr.tree import Tree, as_tree
 
@@ -74,6 +75,7 @@ def actions(tree: Tree | nx.DiGraph, scheme: Scheme) -> Iterator[Action]:
     )
 
 
+@paused_gc()
 def measure(tree: Tree, choice: Choice) -> tuple[int, int]:
     """The peak and the extra cost, in ticks."""
     peak = cost = 0

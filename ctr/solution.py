@@ -49,6 +49,11 @@ class Solution:
         """What `solve --json` prints."""
         return {name: getattr(self, name) for name in SOLUTION_FIELDS}
 
+    def _repr_html_(self) -> str:
+        from ctr.plot.display import solution_html
+
+        return solution_html(self)
+
 
 @dataclass(frozen=True)
 class Progress:

@@ -56,7 +56,10 @@ def solve(
         raise InputError(f"seed: {quoted(seed)} is not a whole number from 0 up")
     tree = as_tree(tree)
     problem = Problem(tree, group_calls(tree, tie))
-    options = dict(highs_options or {})
+    if options := dict(highs_options or {}):
+        from ctr.solvers.ip.highs import configured
+
+        configured(options)  # a misspelt one is refused even if HiGHS turns out not to be needed
     search = Search(
         problem, 0, clock, result_checkpoints, read_gap(gap), seed, read_threads(threads), options, progress
     )

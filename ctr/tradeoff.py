@@ -41,6 +41,11 @@ class Frontier:
         listed = {name: [point._asdict() for point in points] for name, points in curves.items()}
         return {**listed, "exact": self.exact, "gap": self.gap}
 
+    def _repr_html_(self) -> str:
+        from ctr.plot.display import frontier_html
+
+        return frontier_html(self)
+
 
 def frontier(tree: Tree | nx.DiGraph, time_limit: float = 60, gap: float = 0, threads: int | None = None) -> Frontier:
     """The trade-off between peak and cost, without result checkpoints or ties.

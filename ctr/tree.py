@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from ctr.bulk import paused_gc
 from ctr.exact import from_ticks
 
 if TYPE_CHECKING:
@@ -76,6 +77,11 @@ class Tree:
     def __repr__(self) -> str:
         return f"<Tree of {len(self):,} calls, depth {max(self.depth):,}, root {self.ids[0]!r}>"
 
+    def _repr_html_(self) -> str:
+        from ctr.plot.display import tree_html
+
+        return tree_html(self)
+
     @cached_property
     def index(self) -> dict[str, int]:
         return {label: call for call, label in enumerate(self.ids)}
@@ -89,6 +95,7 @@ class Tree:
         return [site or label for site, label in zip(self.given_sites, self.ids, strict=True)]
 
     @cached_property
+    @paused_gc()
     def callees(self) -> list[list[int]]:
         callees: list[list[int]] = [[] for _ in self.ids]
         for call in range(1, len(self)):

@@ -42,11 +42,13 @@ def load_tree(path: Path, tie: str | None) -> Tree:
 
 
 def check_outputs(source: Path, *outputs: Path | None) -> None:
-    """Refuse, before any work, an output that cannot be written or would replace the input."""
+    """Refuse, before any work, an output that cannot be written or would replace the input or another output."""
+    taken = {source.resolve(): "it is the input file"}
     for output in filter(None, outputs):
         check_writable(output)
-        if output.resolve() == source.resolve():
-            raise InputError(f"cannot write {output}: it is the input file")
+        if output.resolve() in taken:
+            raise InputError(f"cannot write {output}: {taken[output.resolve()]}")
+        taken[output.resolve()] = "it is given for two outputs"
 
 
 def load_choice(path: Path, of_tree: Tree) -> Choice:

@@ -8,6 +8,7 @@ from itertools import chain
 from numbers import Real
 from typing import Any
 
+from ctr.bulk import paused_gc
 from ctr.errors import InputError, located, quoted, unknown
 from ctr.exact import TOO_LARGE, decimal_places, read_number, to_ticks
 from ctr.tree import Tree
@@ -36,6 +37,7 @@ def read_label(value: object) -> str:
     return str(value)
 
 
+@paused_gc()
 def read_document(document: Mapping[str, Any]) -> Tree:
     entries = _checked_entries(document)
     ids = _read_ids(entries)

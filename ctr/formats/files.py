@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from ctr.atomic import replacing
+from ctr.bulk import paused_gc
 from ctr.errors import InputError, located, quoted
 from ctr.exact import dumps
 from ctr.formats.document import MAX_CALLS, call_entries, check_size, read_document, top_fields
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 MAX_BYTES = 2**31
 
 
+@paused_gc()
 def load(path: str | PathLike[str]) -> Tree:
     """Read a tree: CSV if the name ends in .csv or .tsv, and otherwise JSON."""
     path = Path(path)

@@ -6,11 +6,13 @@ from typing import Any
 
 import networkx as nx
 
+from ctr.bulk import paused_gc
 from ctr.errors import InputError, quoted
 from ctr.formats.document import call_entries, check_size, read_document, top_fields
 from ctr.tree import Tree
 
 
+@paused_gc()
 def read_graph(graph: nx.DiGraph) -> Tree:
     if not isinstance(graph, nx.DiGraph):
         raise InputError(f"expected a ctr.Tree (see ctr.load) or a networkx DiGraph, not {type(graph).__name__}")

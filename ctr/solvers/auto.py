@@ -7,6 +7,8 @@ from ctr.solvers.search import Search
 
 SMALL_TREE = 12
 """Up to this many decisions the integer program is done before a kernel would be compiled."""
+LARGE_TREE = 500
+"""Beyond this many, HiGHS rarely gets anywhere with result checkpoints, and the annealer gets most of the time."""
 
 
 def run(search: Search, solver: str) -> str:
@@ -46,11 +48,13 @@ def _find_start(search: Search) -> None:
     from ctr.solvers import anneal, dp
 
     _offer_baselines(search)
-    if len(search.problem.groups) <= SMALL_TREE:
+    groups = search.problem.groups
+    if len(groups) <= SMALL_TREE:
         return
-    if search.results and not search.problem.groups.tie:
+    if search.results and not groups.tie:
         with search.without_results(), search.clock.share(0.5):
             dp.solve(search)
         dp.bound_results(search)
-    with search.clock.share(0.3):
-        anneal.solve(search, patience=1)
+    unlikely_to_be_proven = search.results and len(groups) > LARGE_TREE
+    with search.clock.share(0.9 if unlikely_to_be_proven else 0.3):
+        anneal.solve(search, patience=4 if unlikely_to_be_proven else 2)

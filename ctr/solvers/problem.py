@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 
+from ctr.bulk import paused_gc
 from ctr.least import Leanest, leanest
 from ctr.reversal import measure
 from ctr.scheme import Choice
 from ctr.ties import Groups
 from ctr.tree import Tree
+
+QUICK_REPLAY = 50_000
+"""Up to this many calls, solvers can afford to have each improvement replayed as they go."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,14 @@ class Problem:
 
     tree: Tree
     groups: Groups
+    _replayed: dict[bytes, tuple[int, int]] = field(default_factory=dict, repr=False, compare=False)
+
+    def measure(self, choice: Choice) -> tuple[int, int]:
+        """The replay's peak and extra cost. Solvers meet the same scheme again, and a large replay takes seconds."""
+        key = hashlib.sha256(repr([sorted(calls) for calls in choice]).encode()).digest()
+        if key not in self._replayed:
+            self._replayed[key] = measure(self.tree, choice)
+        return self._replayed[key]
 
     @cached_property
     def leanest(self) -> Leanest:
@@ -35,7 +48,7 @@ class Problem:
 
     @cached_property
     def all_split_peak(self) -> int:
-        return measure(self.tree, self.groups.all_split())[0]
+        return self.measure(self.groups.all_split())[0]
 
     @cached_property
     def sizes(self) -> list[int]:
@@ -46,6 +59,7 @@ class Problem:
         )
 
     @cached_property
+    @paused_gc()
     def twin(self) -> list[int]:
         """For each call, the last call whose subtree has the same numbers and, with ties, the same groups."""
         tree, twin = self.tree, [0] * len(self.tree)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
 
-from ctr.reversal import measure, stored_results
+from ctr.reversal import stored_results
 from ctr.scheme import Choice
 from ctr.solution import Progress
 from ctr.solvers.clock import Clock
@@ -43,7 +43,7 @@ class Search:
     def offer(self, choice: Choice) -> bool:
         """Replay a scheme and keep it if it is the best that fits. Returns whether it fits."""
         tree = self.problem.tree
-        peak, extra = measure(tree, choice)
+        peak, extra = self.problem.measure(choice)
         if peak <= self.bound and (self.best is None or extra < self.best.extra):
             self.best = Incumbent(Choice(choice.joint, list(stored_results(tree, choice))), peak, extra)
             self.prove(None if extra else 0)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from ctr.reversal import measure
 from ctr.solvers.search import Incumbent, Search
 
 
 def least_tied_memory(search: Search) -> tuple[Incumbent, int | None]:
     """The leanest tied scheme found, and its peak if that is proven to be the least. Only the clock is shared."""
     problem = search.problem
-    lean = Incumbent(problem.leanest_tied, *measure(problem.tree, problem.leanest_tied))
+    lean = Incumbent(problem.leanest_tied, *problem.measure(problem.leanest_tied))
     floor = problem.leanest.of_call[0]
     if lean.peak > floor and not search.clock.expired:
         from ctr.solvers import ip

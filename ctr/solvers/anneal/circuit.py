@@ -28,6 +28,7 @@ SUMMARY = np.dtype(
     [
         ("kept", "i8"),  # what the stretch leaves in memory once recorded
         ("peak", "i8"),  # the most memory while it is reversed
+        ("pressure", "f8"),  # the same as a soft maximum, which every moment near the peak adds to
         ("surge", "i8"),  # the most while it is recorded again, when stored results are still waiting
         ("waiting", "i8"),  # the results waiting when that recording starts
         ("near", "i8"),  # the results that would be, too, if its caller were joint inside a joint call
@@ -109,25 +110,37 @@ def _write(out: Any, kept: int, peak: int, surge: int, waiting: int, near: int, 
     out.rerun, out.rerecord = rerun, rerecord
 
 
+@inlined
+def _soft_max(a: float, b: float, softness: float) -> float:
+    """Close to softness * log(exp(a / softness) + exp(b / softness)), and far quicker."""
+    closeness = max(0.0, 2.8 * softness - abs(a - b))
+    return max(a, b) + closeness * closeness / (11.2 * softness)
+
+
 @jitable
-def evaluate(gates: Any, on: Any, summaries: Any, index: int) -> None:
+def evaluate(gates: Any, on: Any, summaries: Any, index: int, softness: float) -> None:
     gate, out = gates[index], summaries[index]
     a, b = summaries[gate.left], summaries[gate.right]
     out.extra = a.extra + b.extra
     if gate.group < 0:
         peak, surge = max(a.peak, a.kept + b.peak), max(a.surge + b.waiting, a.kept + b.surge)
         waiting, near = a.waiting + b.waiting, a.near + b.near
+        out.pressure = _soft_max(a.pressure, a.kept + b.pressure, softness)
         _write(out, a.kept + b.kept, peak, surge, waiting, near, a.rerun + b.rerun, a.rerecord + b.rerecord)
         return
     kept = a.kept + gate.last_tape
     peak, surge, waiting = max(a.peak, kept + gate.last_overhead), max(a.surge, kept), a.waiting
     near, rerun = (gate.result, 0) if on[2 * gate.group + 1] else (a.near, gate.cost + a.rerun)
-    rerecord = gate.cost + a.rerecord
+    rerecord, pressure = gate.cost + a.rerecord, float(kept + gate.last_overhead)
+    if gate.left:
+        pressure = _soft_max(a.pressure, pressure, softness)
     if on[2 * gate.group]:
         out.extra += rerecord
+        pressure = gate.held + max(pressure, surge)
         peak, kept = gate.held + max(peak, surge), gate.checkpoint + waiting
         surge, waiting, near, rerecord = kept + near, waiting + near, 0, rerun
     lead = gate.lead_tape
+    out.pressure = lead + max(gate.lead_overhead, pressure)
     _write(out, lead + kept, lead + max(gate.lead_overhead, peak), lead + surge, waiting, near, rerun, rerecord)
 
 
@@ -140,14 +153,14 @@ def toggle(circuit: Circuit, state: State, switch: int) -> None:
 
 
 @jitable
-def propagate(circuit: Circuit, state: State) -> int:
+def propagate(circuit: Circuit, state: State, softness: float) -> int:
     """Update the queued gates and all above them. Returns the length of the undo log."""
     logged = 0
     while state.queue[0]:
         index = _pop(state.queue, state.queued)
         state.undo_gates[logged], state.undo_summaries[logged] = index, state.summaries[index]
         logged += 1
-        evaluate(circuit.gates, state.on, state.summaries, index)
+        evaluate(circuit.gates, state.on, state.summaries, index, softness)
         for reader in range(circuit.reader_start[index], circuit.reader_start[index + 1]):
             _push(state.queue, state.queued, circuit.readers[reader])
     return logged

@@ -10,7 +10,6 @@ from itertools import chain
 
 import numpy as np
 
-from ctr.reversal import measure
 from ctr.solvers.clock import Clock
 from ctr.solvers.dp import COARSEST, GROWTH, SLOW_ROUND, limits
 from ctr.solvers.dp.layout import Layout
@@ -30,7 +29,7 @@ class FrontierSearch:
     def __init__(self, problem: Problem, clock: Clock, gap: Fraction, threads: int) -> None:
         self.problem, self.clock, self.target_gap, self.threads = problem, clock, gap, threads
         ends = problem.leanest.choice, problem.groups.all_split()
-        self.points: Points = _undominated([measure(problem.tree, choice) for choice in ends])
+        self.points: Points = _undominated([problem.measure(choice) for choice in ends])
         self.low, self.high = self.points[0][0], self.points[-1][0]
         self.lower: Points = [(self.low, self.points[-1][1])]
         self.exact = len(self.points) == 1
@@ -82,7 +81,9 @@ class FrontierSearch:
         corners = chain.from_iterable(
             zip(zip(starts, pieces["cost"] - slack, strict=True), zip(ends, at_end - slack, strict=True), strict=True)
         )
-        self.lower = sorted({peak: curves.proven(value) for peak, value in corners if peak >= self.low}.items())
+        self.lower = sorted(
+            {peak: curves.proven(value, round_up=False) for peak, value in corners if peak >= self.low}.items()
+        )
         return ends if settled else []
 
     def _sample(self, curves: Round, bounds: list[int]) -> None:
@@ -92,7 +93,7 @@ class FrontierSearch:
         try:
             for index in _coarse_to_fine(len(bounds)):
                 if curves.walk_root(bounds[index]) is not None:
-                    found.append(measure(self.problem.tree, curves.scheme()))
+                    found.append(self.problem.measure(curves.scheme()))
         finally:
             self.points = _undominated(found)
 

@@ -78,6 +78,8 @@ class Round:
         walks: dict[int, Future[None]] = {}
         try:
             for call in distinct[sizes > SMALL_SUBTREE][::-1].tolist():
+                if self.shared.halt[0]:
+                    raise RoundCutShortError
                 walks[call] = self.executor.submit(self._walk_large, call, walks)
             for walk in walks.values():
                 walk.result()
@@ -112,10 +114,13 @@ class Round:
             self._run_all(jobs, decide=True)
         return Choice(np.flatnonzero(entry_free >= 0).tolist())
 
-    def proven(self, value: float) -> int:
-        """A curve's value as a lower bound in ticks, allowing for the rounding errors of sloped pieces."""
+    def proven(self, value: float, round_up: bool = True) -> int:
+        """A curve's value as a lower bound in ticks, allowing for the rounding errors of sloped pieces.
+
+        Costs are whole, so one bound may be rounded up; the corners of a line that must stay a bound may not.
+        """
         margin = 8 * NOISE * len(self.layout.calls) * (abs(value) + 1) if self.thinned else 0
-        return max(0, math.ceil(value - margin)) * self.layout.cost.unit
+        return max(0, (math.ceil if round_up else math.floor)(value - margin)) * self.layout.cost.unit
 
     def _run_all(self, jobs: NDArray[Any], decide: bool) -> list[float]:
         def run(part: NDArray[Any]) -> float:

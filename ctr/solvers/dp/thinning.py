@@ -32,14 +32,15 @@ def thin(pool: Any, start: int, stop: int, high: float, limit: int, tolerances: 
             put(pool, last, end, cost_at(piece, end), 0.0)
             last += 1
 
-    smallest = 1e-12 * (1 + abs(pool[first].cost))
+    largest = 4 * (1 + abs(pool[first].cost))
+    smallest = 1e-13 * largest
     tolerances.bump = max(smallest, tolerances.bump / 2)
     last, bumps = _cut_bumps(pool, first, last, tolerances.bump)
     while bumps > limit // 16:
         tolerances.bump *= 2
         last, bumps = _cut_bumps(pool, first, last, tolerances.bump)
     tolerances.edge = max(smallest, tolerances.edge / 4)
-    while last - first > limit // 2:
+    while last - first > limit // 2 and tolerances.edge < largest:
         tolerances.edge *= 2
         last = _merge_edges(pool, first, last, tolerances.edge)
         last, _ = _cut_bumps(pool, first, last, tolerances.edge)

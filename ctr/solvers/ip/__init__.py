@@ -10,12 +10,12 @@ import math
 from contextlib import suppress
 from typing import Any
 
-from ctr.reversal import measure
 from ctr.scheme import Choice
 from ctr.solvers.ip.highs import OutOfTimeError
 from ctr.solvers.ip.outline import SLACK
 from ctr.solvers.ip.session import Session, build
 from ctr.solvers.ip.strengthening import strengthen
+from ctr.solvers.problem import QUICK_REPLAY
 from ctr.solvers.search import Incumbent, Search
 
 MAX_CALLS = 50_000
@@ -40,9 +40,8 @@ def _open(search: Search) -> Session:
     started = search.clock.elapsed
     try:
         built = build(search.problem, search.bound, search.results, search.clock)
-        if not built.outline.tied:
-            strengthen(built)
-        options = {"random_seed": search.seed % 2**31, "mip_rel_gap": 0.0, **search.highs_options}
+        strengthen(built)
+        options = {"random_seed": search.seed % 2**31, "mip_rel_gap": 0.99 * float(search.gap), **search.highs_options}
         return Session(built, search.clock, options)
     finally:
         search.build_seconds += search.clock.elapsed - started
@@ -70,9 +69,10 @@ def minimise_cost(search: Search, session: Session, first: Choice | None) -> Any
         best_values = best_values if search.best is best else values.copy()
         return fits
 
+    replays_are_quick = len(search.problem.tree) <= QUICK_REPLAY
     start = session.start(first) if first else []
     while not search.over:
-        outcome = session.highs.run(start, offer, prove)
+        outcome = session.highs.run(start, offer if replays_are_quick else lambda _: None, prove)
         fits = outcome.values is not None and offer(outcome.values)
         prove(outcome.lower)
         if not outcome.finished or search.over:
@@ -102,7 +102,7 @@ def least_peak(search: Search, lean: Incumbent) -> tuple[Incumbent, bool]:
             if outcome.values is None:
                 return lean, outcome.finished
             choice = session.choice(outcome.values)
-            lean = min(lean, Incumbent(choice, *measure(problem.tree, choice)), key=lambda scheme: scheme.peak)
+            lean = min(lean, Incumbent(choice, *problem.measure(choice)), key=lambda scheme: scheme.peak)
             if (outcome.lower - SLACK) * built.outline.memory_unit > lean.peak - step:
                 return lean, True
             session.cut_overflow(choice, lean.peak - 1)

@@ -32,13 +32,19 @@ class Outcome(NamedTuple):
     lower: float
 
 
+def configured(options: Mapping[str, Any]) -> highspy.Highs:
+    highs = highspy.Highs()
+    for name, value in {"output_flag": False, "mip_abs_gap": 0.0, **options}.items():
+        if highs.setOptionValue(name, value) == highspy.HighsStatus.kError:
+            raise InputError(f"HiGHS has no option {quoted(name)} that takes the value {quoted(value)}")
+    return highs
+
+
 class Highs:
     def __init__(self, model: pyo.ConcreteModel, clock: Clock, options: Mapping[str, object]) -> None:
-        self.clock, self.highs = clock, highspy.Highs()
+        self.clock, self.highs = clock, configured(options)
         self.variables = list(model.component_data_objects(pyo.Var))
         self.column = {id(variable): column for column, variable in enumerate(self.variables)}
-        for name, value in {"output_flag": False, "mip_abs_gap": 0.0, **options}.items():
-            self.set(name, value)
         self.own_time_limit = self.highs.getOptionValue("time_limit")[1]
 
         lows, highs = zip(*((v.value, v.value) if v.fixed else _finite(*v.bounds) for v in self.variables), strict=True)
@@ -54,10 +60,6 @@ class Highs:
         self._check(self.highs.changeColsCost(len(columns), np.array(columns, np.int32), np.array(factors, float)))
         self.highs.changeObjectiveOffset(constant)
         self.add(model.component_data_objects(pyo.Constraint, active=True))
-
-    def set(self, name: str, value: object) -> None:
-        if self.highs.setOptionValue(name, value) == highspy.HighsStatus.kError:
-            raise InputError(f"HiGHS has no option {quoted(name)} that takes the value {quoted(value)}")
 
     def add(self, constraints: Iterable[Any]) -> None:
         lows, highs, starts, columns, factors = [], [], [], [], []  # type: ignore[var-annotated]
@@ -99,11 +101,12 @@ class Highs:
         if start:
             columns = np.array([self.column[id(variable)] for variable, _ in start], np.int32)
             highs.setSolution(len(start), columns, np.array([value for _, value in start], float))
-        self.set("time_limit", float(min(self.own_time_limit, self.clock.remaining)))
+        highs.setOptionValue("time_limit", float(min(self.own_time_limit, self.clock.remaining)))
         highs.cbMipInterrupt.subscribe(guarded(poll))
         highs.cbMipImprovingSolution.subscribe(guarded(lambda event: on_solution(event.data_out.mip_solution)))
         highs.run()
         highs.clearCallbacks()
+        highs.resetGlobalScheduler(True)  # else the first `threads` sticks, and a later fork hangs
         if failures:
             raise failures[0]
 

@@ -45,11 +45,12 @@ class Outline:
         self.memory_unit = _unit(step, bound, LARGEST_BOUND)
         self.cost_unit = _unit(math.gcd(*tree.cost) or 1, tree.total_cost[0], LARGEST_COST)
         self.bound = bound / self.memory_unit + SLACK
+        self._negligible = NEGLIGIBLE / max(self.copies.values())
         self._lowest = self._lowest_stacks()
 
     def size(self, ticks: int) -> float:
         scaled = ticks / self.memory_unit
-        return 0 if scaled < NEGLIGIBLE else min(scaled, math.ceil(self.bound) + 1)
+        return 0 if scaled < self._negligible else min(scaled, math.ceil(self.bound) + 1)
 
     def cost(self, ticks: int) -> float:
         return ticks / self.cost_unit

@@ -1,10 +1,11 @@
-"""Additions that keep some cheapest scheme of an untied problem, and make it much quicker to prove.
+"""Additions that keep some cheapest scheme, and make it much quicker to prove.
 
 They assume the plain objective and no further constraints, so a model handed to a researcher comes without them.
 """
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from typing import Any
 
 import pyomo.core as pyo
@@ -12,7 +13,7 @@ import pyomo.core as pyo
 from ctr.solvers.ip.model import BasicModel
 
 
-def pointless_checkpoints(built: BasicModel) -> set[int]:
+def _pointless_checkpoints(built: BasicModel) -> set[int]:
     """The free calls whose checkpoint is no smaller than anything it could replace."""
     tree = built.tree
     most = [sum(tape) for tape in tree.tape]
@@ -22,37 +23,46 @@ def pointless_checkpoints(built: BasicModel) -> set[int]:
 
 
 def strengthen(built: BasicModel) -> None:
-    for call in pointless_checkpoints(built):
-        built.model.joint[call].setub(0)
     inside = _separate_outermost(built)
+    if built.outline.tied:
+        return  # what suits one call of a group may not suit another
+    for call in _pointless_checkpoints(built):
+        built.model.joint[call].setub(0)
     if built.outline.results:
         _price_nesting(built, inside)
 
 
-def _separate_outermost(built: BasicModel) -> list[Any]:
+def _separate_outermost(built: BasicModel) -> dict[int, Any]:
     """Tell the outermost joint calls from the nested ones. Returns for each call whether it is, or is in, one.
 
     The big Ms let a relaxed solution dodge much of the memory. But the first pass is a plain knapsack in the outermost
     joint calls: it keeps their checkpoints, all tape outside them, and every stored result.
+    With ties, each variable here is a share of the copies of its call.
     """
     model, let, outline, tree = built.model, built.let, built.outline, built.tree
-    model.outermost = pyo.Var(range(1, len(tree)), domain=pyo.Binary)
-    inside: list[Any] = [0] * len(tree)
-    first_pass = [sum(map(outline.size, tree.tape[0])), outline.size(tree.overhead[0][-1])]
-    for call, outermost in model.outermost.items():
-        nested = model.joint[call] - outermost
-        inside[call] = let.sum("inside", call, inside[tree.parent[call]] + outermost, at_most=1)
-        let.require("outermost_is_joint", call, nested >= 0)
-        let.require("nested_is_inside", call, nested <= inside[tree.parent[call]])
-        first_pass.append(sum(map(outline.size, tree.tape[call])) * (1 - inside[call]))
-        first_pass.append(built.checkpoint(call) * outermost)
-        if outline.results:
+    calls = outline.calls[-2::-1]
+    model.outermost = pyo.Var(calls, domain=pyo.UnitInterval if outline.tied else pyo.Binary)
+    callers: dict[int, Counter[int]] = defaultdict(Counter)
+    for caller in outline.calls:
+        for callee in tree.callees[caller]:
+            callers[outline.twin[callee]][caller] += outline.copies[caller]
+    inside: dict[int, Any] = {0: 0}
+    first_pass = [outline.size(sum(tree.tape[0]) + tree.overhead[0][-1])]
+    for call in calls:
+        copies, outermost = outline.copies[call], model.outermost[call]
+        above = sum(count / copies * inside[caller] for caller, count in callers[call].items())
+        inside[call] = let.sum("inside", call, above + outermost, at_most=1)
+        let.require("outermost_is_joint", call, outermost <= built.joint(call))
+        let.require("nested_is_inside", call, built.joint(call) - outermost <= above)
+        first_pass.append(outline.size(copies * sum(tree.tape[call])) * (1 - inside[call]))
+        first_pass.append(outline.size(copies * tree.checkpoint[call]) * outermost)
+        if outline.results and not outline.tied:
             first_pass.append(outline.size(tree.result[call] or 0) * model.stored[call])
     model.first_pass_fits = pyo.Constraint(expr=pyo.quicksum(first_pass) <= outline.bound)
     return inside
 
 
-def _price_nesting(built: BasicModel, inside: list[Any]) -> None:
+def _price_nesting(built: BasicModel, inside: dict[int, Any]) -> None:
     """Restate the cost: an outermost joint call costs one whole run whatever is stored, and a nested one a rerun."""
     model, let, outline, tree = built.model, built.let, built.outline, built.tree
     nesting: list[Any] = [0] * len(tree)  # how many joint calls lie around each call, less the outermost

@@ -1,0 +1,133 @@
+"""The small and large moves from one scheme to the next. A move is a list of switches to flip.
+
+Switch 2g makes group g joint, and switch 2g + 1 stores its result. Lists keep their length in slot 0.
+"""
+
+from __future__ import annotations
+
+import random
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ctr.solvers.anneal.circuit import grouped
+from ctr.solvers.jit import inlined, jitable
+from ctr.solvers.problem import Problem
+
+MOST_SWITCHES = 48
+"""In one move."""
+
+
+class Moves(NamedTuple):
+    free: Any
+    """Whether each switch may be flipped."""
+    switches: Any
+    """Those that may."""
+    caller_start: Any
+    callers: Any
+    """The groups that call each group."""
+    callee_start: Any
+    callees: Any
+    extent: Any
+    """How many groups, from each one on, make up its subtree; with ties, 1."""
+
+
+def neighbourhood(problem: Problem, results: bool) -> Moves:
+    tree, groups, of_call = problem.tree, problem.groups, np.array(problem.groups.of_call)
+    free = np.zeros(2 * len(groups), np.int64)
+    free[::2] = [mode is None for mode in groups.fixed]
+    free[1::2] = np.array(groups.storable) & results
+    callers, callees = np.divmod(np.unique(of_call[list(tree.parent[1:])] * len(groups) + of_call[1:]), len(groups))
+    caller_lists, callee_lists = grouped(callees, callers, len(groups)), grouped(callers, callees, len(groups))
+    extent = np.ones(len(groups), np.int64) if groups.tie else np.array(tree.end) - of_call
+    return Moves(free, np.flatnonzero(free), *caller_lists, *callee_lists, extent)
+
+
+@jitable
+def propose(moves: Moves, on: Any, active: Any, move: Any) -> None:
+    """`active` lists the free switches that are on."""
+    move[0], kind = 0, random.random()
+    anywhere = _draw(moves.switches, 0, len(moves.switches))
+    if kind < 0.2 or not active[0]:  # flip a call or toggle a result, or both
+        append(move, anywhere)
+        if kind < 0.1 and anywhere % 2 == 0:
+            _want(moves, on, move, anywhere + 1, 1 - on[anywhere])
+    elif kind < 0.5:  # drop one, or swap it for another
+        append(move, _draw(active, 1, active[0] + 1))
+        if kind > 0.3:
+            _want(moves, on, move, anywhere, 1)
+    else:
+        for _ in range(1 if random.random() < 0.7 else 2):
+            switch, kind = _draw(active, 1, active[0] + 1), random.random()
+            if kind < 0.5:
+                _slide(moves, on, move, switch)
+                continue
+            group = switch // 2 if random.random() < 0.5 else _caller(moves, switch // 2)
+            if kind < 0.7:
+                _trade_with_callees(moves, on, move, group)
+            else:
+                _imitate_sibling(moves, on, move, group)
+
+
+@jitable
+def _slide(moves: Moves, on: Any, move: Any, switch: int) -> None:
+    """Move a checkpoint or a result up or down, mostly together with the call's other one."""
+    group = target = switch // 2
+    while True:
+        target = _callee(moves, target) if random.random() < 0.5 else _caller(moves, target)
+        if random.random() < 0.6:
+            break
+    for offset in range(2):
+        if on[2 * group + offset] and (offset == switch % 2 or random.random() < 0.9):
+            _want(moves, on, move, 2 * group + offset, 0)
+            _want(moves, on, move, 2 * target + offset, 1)
+
+
+@jitable
+def _trade_with_callees(moves: Moves, on: Any, move: Any, group: int) -> None:
+    """Give up a call's checkpoint for some of its callees', or the other way round."""
+    joint, first, share = on[2 * group], moves.callee_start[group], 0.4 + random.random()
+    _want(moves, on, move, 2 * group, 1 - joint)
+    for index in range(first, min(moves.callee_start[group + 1], first + MOST_SWITCHES)):
+        if random.random() < share:
+            _want(moves, on, move, 2 * moves.callees[index], joint)
+
+
+@jitable
+def _imitate_sibling(moves: Moves, on: Any, move: Any, group: int) -> None:
+    """Loops repeat a subtree: give one the scheme of another, or let the two exchange theirs."""
+    other, exchange = _callee(moves, _caller(moves, group)), random.random() < 0.7
+    if moves.extent[other] == moves.extent[group] and moves.extent[group] <= MOST_SWITCHES:
+        for offset in range(2 * moves.extent[group]):
+            _want(moves, on, move, 2 * other + offset, on[2 * group + offset])
+            if exchange:
+                _want(moves, on, move, 2 * group + offset, on[2 * other + offset])
+
+
+@jitable
+def _want(moves: Moves, on: Any, move: Any, switch: int, value: int) -> None:
+    if on[switch] != value and moves.free[switch] and move[0] < MOST_SWITCHES:
+        append(move, switch)
+
+
+@jitable
+def _caller(moves: Moves, group: int) -> int:
+    start, stop = moves.caller_start[group], moves.caller_start[group + 1]
+    return _draw(moves.callers, start, stop) if start < stop else group
+
+
+@jitable
+def _callee(moves: Moves, group: int) -> int:
+    start, stop = moves.callee_start[group], moves.callee_start[group + 1]
+    return _draw(moves.callees, start, stop) if start < stop else group
+
+
+@inlined
+def _draw(values: Any, start: int, stop: int) -> int:
+    return values[start + int(random.random() * (stop - start))]
+
+
+@inlined
+def append(items: Any, item: int) -> None:
+    items[0] += 1
+    items[items[0]] = item

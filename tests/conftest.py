@@ -1,0 +1,16 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail if any test or module is skipped")
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.config.getoption("--no-skips") and reporter.stats.get("skipped"):
+        reporter.write_line(
+            f"\n--no-skips: skipped {[report.nodeid for report in reporter.stats['skipped']]}", red=True
+        )
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -1,0 +1,117 @@
+import numpy as np
+import pytest
+
+import ctr
+from benchmarks.make_tree import family
+from ctr.solvers import dp
+from ctr.solvers.dp import frontier, rounds
+from tests.oracle import Oracle, bounds_to_try, exact, random_document
+from tests.support import CASES, DATA, as_decimal, assert_matches, assert_sound, table
+
+MADE = table("made-optima.csv")
+
+
+@pytest.fixture
+def only_round(monkeypatch):
+    """Force one relaxed round with curves of so many pieces, after the round that ignores nesting."""
+
+    def force(limit):
+        for module in (dp, frontier):
+            monkeypatch.setattr(module, "limits", lambda *_, **__: [limit])
+            monkeypatch.setattr(module, "SLOW_ROUND", 0)
+
+    return force
+
+
+def test_known_frontiers():
+    for case in CASES:
+        assert_matches(case["tree"], case["basic"], solver="dp")
+        assert ctr.frontier(ctr.Tree.from_dict(case["tree"])).points == list(map(tuple, case["basic"]))
+
+
+@pytest.mark.parametrize("numbers", ["small", "bytes", "decimal"])
+def test_matches_brute_force(numbers):
+    for seed in range(30):
+        document = random_document(seed, 8, numbers, names=3 * (seed % 2))
+        known, found = Oracle(document).frontier(), ctr.frontier(ctr.Tree.from_dict(document))
+        assert_matches(document, known, solver="dp")
+        assert found.exact
+        assert [(exact(peak), exact(cost)) for peak, cost in found.points] == known
+
+
+def test_claims_only_what_holds_for_numbers_with_too_many_digits():
+    for seed in range(30):
+        document = random_document(seed, 7, "float")
+        known, tree = Oracle(document).frontier(), ctr.Tree.from_dict(document)
+        for bound, optimum in bounds_to_try(known):
+            solution = ctr.solve(tree, as_decimal(bound), "dp", gap=0)
+            assert_sound(document, solution, bound, optimum)
+            assert (exact(solution.cost) if solution.fits else None) == optimum
+        assert [(exact(peak), exact(cost)) for peak, cost in ctr.frontier(tree).points] == known
+
+
+def test_real_trees():
+    for row in table("trees/optima.csv"):
+        solution = ctr.solve(ctr.load(DATA / "trees" / row["tree"]), row["bound"], gap=0)
+        assert (solution.status, solution.solver, solution.cost) == ("optimal", "dp", row["cost"])
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        pytest.param(row, marks=[] if row["kind"] in ("chain", "random") and row["calls"] == 1000 else pytest.mark.slow)
+        for row in MADE
+    ],
+)
+def test_made_optima(row):
+    solution = ctr.solve(ctr.Tree.from_dict(family(row["kind"], row["calls"])), row["bound"], gap=0, time_limit=600)
+    assert (solution.status, solution.cost) == ("optimal", row["cost"])
+
+
+@pytest.mark.parametrize("numbers", ["small", "bytes"])
+def test_relaxed_bounds_never_exceed_brute_force(only_round, numbers):
+    only_round(4)
+    gaps = []
+    for seed in range(25):
+        document = random_document(seed, 10, numbers)
+        tree = ctr.Tree.from_dict(document)
+        for bound, optimum in bounds_to_try(Oracle(document).frontier()):
+            solution = ctr.solve(tree, bound, "dp", gap=0)
+            assert_sound(document, solution, bound, optimum)
+            gaps.append(solution.gap)
+    assert any(gaps), "nothing was relaxed"
+
+
+@pytest.mark.parametrize("limit", [16, 256])
+def test_relaxed_bounds_never_exceed_the_made_optima(only_round, limit):
+    only_round(limit)
+    for row in MADE:
+        solution = ctr.solve(ctr.Tree.from_dict(family(row["kind"], row["calls"])), row["bound"], "dp", gap=0)
+        assert solution.lower_bound <= row["cost"] <= solution.cost
+        assert solution.peak <= row["bound"]
+        assert limit < 256 or solution.gap < 0.01
+
+
+@pytest.mark.parametrize("kind", ["random", "bytes", "deep", "loop"])
+def test_a_relaxed_frontier_encloses_the_exact_one(only_round, kind):
+    tree = ctr.Tree.from_dict(family(kind, 400 if kind == "loop" else 150))
+    peaks, costs = np.array(ctr.frontier(tree).points).T
+    only_round(64)
+    relaxed = ctr.frontier(tree)
+    assert not relaxed.exact
+    assert np.all(np.interp(peaks, *np.array(relaxed.lower).T) <= costs)
+    assert all(cost >= costs[np.searchsorted(peaks, peak, side="right") - 1] for peak, cost in relaxed.points)
+    assert len(relaxed.points) > 30
+
+
+def test_threads_do_not_change_the_scheme():
+    tree = ctr.Tree.from_dict(family("deep", 500))
+    one, four = (ctr.solve(tree, ctr.bound_at(tree, 0.9), "dp", threads=threads) for threads in (1, 4))
+    assert one.joint == four.joint
+
+
+def test_keeps_a_fitting_scheme_when_its_memory_runs_out(monkeypatch):
+    monkeypatch.setattr(rounds, "memory_allowance", lambda _: 20_000)
+    solution = ctr.solve(ctr.Tree.from_dict(family("random", 1000)), 51248, "dp")
+    assert solution.status == "feasible"
+    assert solution.peak <= 51248

@@ -1,0 +1,95 @@
+import pytest
+
+import ctr
+from benchmarks.make_tree import family
+from ctr.solvers import auto
+from tests.oracle import Oracle, random_document
+from tests.support import CASES, assert_matches, instance
+
+FIGURE_25 = {90: [], 83: ["s8"], 76: ["s7"], 69: ["s6"], 62: ["s6", "s8"], 55: ["s5", "s7", "s8"]}
+
+
+@pytest.mark.parametrize("solver", ["ip", "dp", "anneal"])
+def test_figure_25(solver):
+    assert {bound: ctr.solve(instance("sequence"), bound, solver).joint for bound in FIGURE_25} == FIGURE_25
+
+
+@pytest.mark.parametrize("results", [False, True])
+def test_known_frontiers(results):
+    for case in CASES:
+        known = case["with_results" if results else "basic"]
+        assert_matches(case["tree"], known, solver="ip", result_checkpoints=results)
+
+
+@pytest.mark.parametrize("numbers", ["small", "bytes", "decimal", "float"])
+@pytest.mark.parametrize("results", [False, True])
+def test_matches_brute_force(numbers, results):
+    for seed in range(10):
+        document = random_document(seed, 6 if results else 8, numbers)
+        assert_matches(document, Oracle(document).frontier(results), solver="ip", result_checkpoints=results)
+
+
+@pytest.mark.parametrize("numbers", ["small", "bytes"])
+@pytest.mark.parametrize("results", [False, True])
+def test_ties_match_brute_force(numbers, results):
+    for seed in range(15):
+        document = random_document(seed, 14, numbers, names=4)
+        known = Oracle(document).frontier(results, "name")
+        assert_matches(document, known, solver="ip", result_checkpoints=results, tie="name")
+
+
+def loop_of_two_routines(seed, steps):
+    """`time` calls two small trees in turn; overhead comes and goes."""
+    calls = [
+        {"id": "main", "tape": [1, 9], "cost": 1},
+        {"id": "time", "parent": "main", "tape": [2, 0] * steps + [1], "cost": 1, "checkpoint": 1},
+    ]
+    calls[1]["overhead"] = [(37 * index * seed) % 90 for index in range(2 * steps + 1)] if seed % 2 else None
+    for step in range(steps):
+        for part in "ab":
+            for call in random_document(f"{seed}{part}", 2)["calls"]:
+                parent = f"{part}{call['parent']}#{step}" if "parent" in call else "time"
+                calls.append({**call, "id": f"{part}{call['id']}#{step}", "name": part + call["id"], "parent": parent})
+    return {"calls": [{name: value for name, value in call.items() if value is not None} for call in calls]}
+
+
+def test_a_folded_loop_matches_brute_force():
+    for seed in range(8):
+        document = loop_of_two_routines(seed, 5)
+        assert_matches(document, Oracle(document).frontier(True, "name"), result_checkpoints=True, tie="name")
+
+
+@pytest.mark.parametrize("results", [False, True])
+def test_the_tied_model_does_not_grow_with_a_loop(results):
+    short, long = (ctr.Tree.from_dict(loop_of_two_routines(0, steps)) for steps in (5, 500))
+    sizes = [ctr.integer_program(tree, "50%", results, "name").model.nvariables() for tree in (short, long)]
+    assert sizes[0] == sizes[1]
+
+
+def test_starts_and_bounds_from_the_kernels_keep_the_optimum(monkeypatch):
+    monkeypatch.setattr(auto, "SMALL_TREE", 0)
+    for case in CASES[::3]:
+        assert_matches(case["tree"], case["with_results"], result_checkpoints=True)
+
+
+def test_agrees_with_the_dynamic_program_beyond_brute_force():
+    for kind in ("chain", "deep", "bytes"):
+        tree = ctr.Tree.from_dict(family(kind, 30))
+        for tightness in (0.99, 0.6):
+            ip, dp = (ctr.solve(tree, ctr.bound_at(tree, tightness), solver, gap=0) for solver in ("ip", "dp"))
+            assert (ip.status, ip.cost) == ("optimal", dp.cost)
+
+
+def test_the_strong_result_model_agrees_with_the_plain_one():
+    tree = ctr.Tree.from_dict(family("deep", 18))
+    for tightness in (1, 0.9, 0.7):
+        bound = ctr.bound_at(tree, tightness)
+        plain, strong = ctr.integer_program(tree, bound, True).solve(gap=0), ctr.solve(tree, bound, "ip", True, gap=0)
+        assert (plain.status, plain.cost) == (strong.status, strong.cost)
+
+
+def test_highs_gets_its_options(capfd):
+    ctr.solve(instance("thesis"), 250, highs_options={"output_flag": True})
+    assert "HiGHS" in capfd.readouterr().out
+    with pytest.raises(ctr.InputError, match="no option 'presolving'"):
+        ctr.solve(instance("thesis"), 250, highs_options={"presolving": "off"})

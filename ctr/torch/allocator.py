@@ -56,6 +56,7 @@ class Meter:
         self.heap: Heap
         self._addresses: list[Sequence[int]] = []
         self._resumed: float | None = None
+        self._recording = False
 
     def read_clock(self) -> float:
         """Seconds outside pauses so far."""
@@ -73,11 +74,12 @@ class Meter:
         running, self._resumed = not self.paused, None
         addresses: list[int] = []
         self._addresses.append(addresses)
-        handle = _record_function_with_args_enter(_PAUSE)
+        handle = _record_function_with_args_enter(_PAUSE) if self._recording else None
         try:
             yield addresses
         finally:
-            _record_function_with_args_exit(handle)
+            if handle is not None:
+                _record_function_with_args_exit(handle)
             self.read_clock()
             if running:
                 self._resumed = time.perf_counter()
@@ -112,9 +114,11 @@ class Meter:
         activities = {_profiler.ProfilerActivity.CPU}
         _prepare_profiler(config, activities)
         _enable_profiler(config, activities, {_profiler.RecordScope.USER_SCOPE})  # type: ignore[call-arg]
+        self._recording = True
         try:
             yield
         finally:
+            self._recording = False
             result = _disable_profiler()
         self.heap = self._follow_blocks(self._events(result.experimental_event_tree()))
 

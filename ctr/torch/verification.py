@@ -15,17 +15,17 @@ from ctr.torch.joint import JointCall
 from ctr.torch.objects import is_plain
 from ctr.torch.routing import RoutedForward, Router, Schedule
 
-_SAMPLES = 251
+_SAMPLES = 128
 
 
-def _sample(tensor: Tensor) -> np.ndarray | None:
+def _sample(tensor: Tensor) -> list[float]:
     # Bytes are kernels' workspaces, parts of which are never written.
-    if not is_plain(tensor) or tensor.dtype is torch.uint8 or tensor.is_complex() or not tensor.numel():
-        return None
-    count = min(_SAMPLES, tensor.numel())
-    stride = tensor.numel() // count - 1 | 1  # odd, so that it does not stay in one column
-    values = tensor.detach().take(torch.arange(0, count * stride, stride, device=tensor.device))
-    return np.nan_to_num(values.to("cpu", torch.float64).numpy(), posinf=0.0, neginf=0.0)
+    if not is_plain(tensor) or tensor.dtype is torch.uint8:
+        return []
+    stride = max(tensor.numel() // _SAMPLES - 1, 1) | 1  # odd, so that it does not stay in one column
+    if tensor.is_contiguous():
+        return tensor.detach().view(-1)[::stride].tolist()
+    return tensor.detach().take(torch.arange(0, tensor.numel(), stride, device=tensor.device)).tolist()
 
 
 class Verifier(Router):
@@ -37,7 +37,7 @@ class Verifier(Router):
         self.differing: set[str] = set()
         self.extra_seconds = 0.0
         """Spent on replays, and on preparing for them."""
-        self._samples: weakref.WeakKeyDictionary[JointCall, list[np.ndarray | None]] = weakref.WeakKeyDictionary()
+        self._samples: weakref.WeakKeyDictionary[JointCall, list[list[float]]] = weakref.WeakKeyDictionary()
 
     def run(self, call_id: str, patch: RoutedForward, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         began = self.meter.read_clock()
@@ -54,7 +54,7 @@ class Verifier(Router):
 
     @contextmanager
     def around(self, counts: dict[str, int], joint: frozenset[str], call: JointCall, replaying: bool) -> Iterator[None]:
-        samples: list[np.ndarray | None] = []
+        samples: list[list[float]] = []
         # These are the checkpoint's hooks. Only the innermost pair is called, so ours must pass each tensor on.
         pack, unpack = torch._C._autograd._top_saved_tensors_default_hooks(True)
 
@@ -77,11 +77,11 @@ class Verifier(Router):
                     if not self._agree(self._samples.get(call, samples), samples):
                         self.differing.add(call.id)
 
-    def _agree(self, first: list[np.ndarray | None], replayed: list[np.ndarray | None]) -> bool:
-        return len(first) == len(replayed) and all(
-            a is None or (b is not None and a.shape == b.shape and self._close(a, b))
-            for a, b in zip(first, replayed, strict=True)
-        )
+    def _agree(self, first: list[list[float]], replayed: list[list[float]]) -> bool:
+        return first == replayed or (len(first) == len(replayed) and all(map(self._close, first, replayed)))
 
-    def _close(self, a: np.ndarray, b: np.ndarray) -> bool:
-        return bool(np.abs(a - b).max() <= self.tolerance * np.abs(a).max())
+    def _close(self, first: list[float], replayed: list[float]) -> bool:
+        if len(first) != len(replayed):
+            return False
+        a, b = np.nan_to_num(np.array([first, replayed]) * 1.0, posinf=0.0, neginf=0.0)
+        return bool(np.abs(a - b).max(initial=0) <= self.tolerance * np.abs(a).max(initial=0))

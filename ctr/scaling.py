@@ -1,0 +1,226 @@
+"""From a sweep: each solver's time against the size of the tree, and the largest tree within a budget."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+import fitting
+from ctr.errors import InputError, located, unknown
+from ctr.formats.document import MAX_CALLS
+from ctr.sweep.results import read_results
+from ctr.sweep.settings import split_solver
+
+FORMAT = "ctr-scaling/1"
+FAR = 10
+"""A size that is this many times the largest finished one is far beyond the measurements."""
+
+Row = dict[str, Any]
+
+_SETTINGS = ("solver", "tightness", "requested_bound")
+_PROVERS = ("auto", "ip", "dp")
+_GAVE_UP = "gave up without a proof"
+_FAILURES = {"crashed": "crashed", "out_of_memory": "ran out of memory", "out_of_time": "had no tree in time"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scaling(fitting.Analysis):
+    """One solver at one choice of settings. The model gives seconds against calls."""
+
+    budget: float
+    settings: dict[str, Any]
+    runs: fitting.Series
+    """All that were timed, the held-out ones too."""
+    remarks: tuple[str, ...] = ()
+    first_failure: float = math.inf
+    """The size of the smallest tree on which the solver crashed, ran out of memory or gave up."""
+    reach: float = math.inf
+    """The most calls that the solver takes on."""
+
+    def largest(self, level: float | None = None) -> float:
+        """The most calls that a typical run solves within the budget, or with a `level` the interval's upper end.
+
+        It is 0 if no tree is small enough, and infinite if the model never reaches the budget.
+        """
+        size = self.model.largest_size(self.budget, level)
+        return size if size == math.inf else math.floor(size)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Reasons to doubt `largest()`."""
+        largest, finished, found = self.largest(), self.runs.finished.sizes, []
+        if largest == math.inf:
+            found.append("The time barely grows over the fitted sizes, so it shows no limit. Measure larger trees.")
+        elif largest > FAR * finished.max():
+            found.append(f"That is {largest / finished.max():,.0f} times the largest tree that finished.")
+        elif 0 < largest < finished.min():
+            found.append("That is smaller than any tree that finished.")
+        if largest > MAX_CALLS:
+            found.append(f"A tree file holds at most {MAX_CALLS:,} calls.")
+        if largest > self.reach:
+            found.append(f"The integer program is not built for more than {self.reach:,} calls.")
+        if self.first_failure <= largest and self.first_failure < math.inf:
+            found.append(f"A run already failed or gave up at {self.first_failure:,} calls.")
+        sizes, index, counts = np.unique(self.runs.sizes, return_inverse=True, return_counts=True)
+        mostly_late = np.bincount(index, self.runs.times > self.budget) > counts / 2
+        mostly_in_time = np.bincount(index, (self.runs.times <= self.budget) & ~self.runs.timed_out) > counts / 2
+        if len(late := sizes[mostly_late & (sizes <= largest)]):
+            found.append(f"Most runs at {late[0]:,.0f} calls took longer than the budget.")
+        if len(in_time := sizes[mostly_in_time & (sizes > largest)]):
+            found.append(f"Most runs at {in_time[-1]:,.0f} calls finished within the budget.")
+        return found
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.warnings, *self.remarks, *super().notes]
+
+    def to_dict(self) -> dict[str, Any]:
+        """A size without a limit is null."""
+        sizes = {"largest_calls": self.largest(), "safe_calls": self.largest(self.level)}
+        return {
+            "name": self.name,
+            "settings": self.settings,
+            **{key: None if size == math.inf else size for key, size in sizes.items()},
+            "warnings": self.warnings,
+            "fit": super().to_dict(),
+        }
+
+
+@dataclass(frozen=True)
+class Study:
+    budget: float
+    unfinished_cells: int
+    series: list[Scaling] = field(default_factory=list)
+    unfitted: dict[str, str] = field(default_factory=dict)
+    """Why, by the name of the series."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "budget": self.budget,
+            "series": [entry.to_dict() for entry in self.series],
+            "unfitted": self.unfitted,
+            "unfinished_cells": self.unfinished_cells,
+        }
+
+
+def study(
+    database: str | PathLike[str], budget: float = 60, hold_out_above: float = math.inf, by: Sequence[str] = ()
+) -> Study:
+    """Fit a model for each solver, bound and parameter value of a sweep.
+
+    Seeds are repetitions. Tree files, and parameters that change the number of calls, are pooled into the size unless
+    `by` names them. Trees of more than `hold_out_above` calls are kept out of the fit, and test it.
+    """
+    if not 0 < budget < math.inf:
+        raise InputError(f"budget: {budget:g} is not a positive number of seconds")
+    if not hold_out_above > 0:
+        raise InputError(f"the size to hold out above must be positive, not {hold_out_above:g}")
+    results = read_results(database)
+    rows = [dict(zip(results.columns, values, strict=True)) for values in zip(*results.columns.values(), strict=True)]
+    with located(database):
+        if not rows:
+            raise InputError("no cell has finished")
+        axes = [axis for axis in results.axes if axis != "seed"]
+        for axis in by:
+            if axis not in results.axes:
+                raise unknown("axis", axis, results.axes)
+    pooled = [axis for axis in axes if axis not in (*_SETTINGS, *by) and _sets_size(axis, results.axes, rows)]
+    apart = [axis for axis in dict.fromkeys(["solver", *axes, *by]) if axis not in pooled]
+    named = [axis for axis in apart[1:] if axis in _SETTINGS or len(results.axes[axis]) > 1]
+
+    found = Study(budget, results.cells - len(rows))
+    groups = _grouped(rows, apart)
+    for values in sorted(groups, key=lambda values: results.axes["solver"].index(values[0])):
+        settings = dict(zip(apart, values, strict=True))
+        name = " ".join([settings["solver"], *(f"{axis}={settings[axis]}" for axis in named)])
+        try:
+            found.series.append(_fit(name, settings, groups[values], pooled, budget, hold_out_above))
+        except fitting.InputError as error:
+            found.unfitted[name] = str(error)
+    return found
+
+
+def _grouped(rows: Iterable[Row], columns: Sequence[str]) -> dict[tuple[Any, ...], list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[tuple(row[column] for column in columns)].append(row)
+    return groups
+
+
+def _sets_size(axis: str, axes: Iterable[str], rows: list[Row]) -> bool:
+    """Whether the number of calls changes along this axis while the others stand still."""
+    lines = _grouped(rows, [other for other in axes if other != axis]).values()
+    return axis in ("tree", "calls") or any(len({row["calls"] for row in line} - {None}) > 1 for line in lines)
+
+
+def _left_out_because(row: Row) -> str | None:
+    """Why a run says nothing on how long a solution takes."""
+    if row["timed_out"]:
+        return None
+    if row["status"] == "infeasible":
+        return "had a bound that nothing fits"
+    if row["status"] in ("feasible", "unknown") and split_solver(row["solver"])[0] in _PROVERS:
+        return _GAVE_UP
+    return _FAILURES.get(row["status"])
+
+
+def _fit(name: str, settings: Row, rows: list[Row], pooled: list[str], budget: float, largest_fitted: float) -> Scaling:
+    left_out = Counter(filter(None, map(_left_out_because, rows)))
+    remarks = [f"Left out: {count} of {len(rows)} runs {cause}." for cause, count in left_out.items()]
+    # Cells with equal trees share one run, which is no repetition.
+    timed = [row for row in rows if not _left_out_because(row)]
+    timed = [equal[0] for equal in _grouped(timed, ["fingerprint", "bound", "seed"]).values()]
+    runs = fitting.Series.of(*([row[column] for row in timed] for column in ("calls", "seconds", "timed_out")))
+    training, held_out = runs.where(runs.sizes <= largest_fitted), runs.where(runs.sizes > largest_fitted)
+    try:
+        model = fitting.fit(training.sizes, training.times, timed_out=training.timed_out)
+    except fitting.InputError as error:
+        held = [f"Held out: {len(held_out)} of {len(rows)} runs."] if len(held_out) else []
+        raise fitting.InputError(" ".join([f"{error}.", *held, *remarks])) from None
+
+    validation = None
+    if len(held_out):
+        validation = fitting.validate(model, held_out.sizes, held_out.times, timed_out=held_out.timed_out)
+    elif largest_fitted < math.inf:
+        remarks.append(f"Nothing was held out: no timed run has more than {largest_fitted:,.0f} calls.")
+    failed = [row["calls"] for row in rows if row["calls"] and _left_out_because(row) and row["status"] != "infeasible"]
+    return Scaling(
+        name,
+        model,
+        validation,
+        budget=budget,
+        settings=settings,
+        runs=runs,
+        remarks=(*_differences(timed, pooled), *remarks),
+        first_failure=min(failed, default=math.inf),
+        reach=_reach(rows[0]),
+    )
+
+
+def _differences(rows: list[Row], pooled: list[str]) -> list[str]:
+    """What sets the runs of one series apart, beyond their size and seed."""
+    found = []
+    if varied := [axis for axis in pooled if axis != "calls" and len({row[axis] for row in rows}) > 1]:
+        found.append(f"Pooled by their number of calls: trees that differ in {' and '.join(map(repr, varied))}.")
+    if (versions := len({row["solver_version"] for row in rows})) > 1:
+        found.append(f"Pooled: runs of {versions} versions of the solver.")
+    if empty := sum(row["status"] == "unknown" and not row["timed_out"] for row in rows):
+        found.append(f"In {empty} of {len(rows)} runs the solver ended without a scheme. Their times count.")
+    return found
+
+
+def _reach(row: Row) -> float:
+    """With ties only distinct calls count, and a sweep does not record how many there are."""
+    solver, results = split_solver(row["solver"])
+    if row["tie"] or not (solver == "ip" or (solver == "auto" and results)):
+        return math.inf
+    from ctr.solvers import ip
+
+    return ip.MAX_CALLS // (5 if results else 1)

@@ -14,8 +14,10 @@ import numpy as np
 import fitting
 from ctr.errors import InputError, located, unknown
 from ctr.formats.document import MAX_CALLS
+from ctr.solvers import BASELINES, auto
 from ctr.sweep.results import read_results
 from ctr.sweep.settings import split_solver
+from fitting.series import LEAST_SIZES
 
 FORMAT = "ctr-scaling/1"
 FAR = 10
@@ -42,6 +44,8 @@ class Scaling(fitting.Analysis):
     """The size of the smallest tree on which the solver crashed, ran out of memory or gave up."""
     reach: float = math.inf
     """The most calls that the solver takes on."""
+    switch: int = 0
+    """The solver changes its method above this many calls."""
 
     def largest(self, level: float | None = None) -> float:
         """The most calls that a typical run solves within the budget, or with a `level` the interval's upper end.
@@ -54,13 +58,15 @@ class Scaling(fitting.Analysis):
     @property
     def warnings(self) -> list[str]:
         """Reasons to doubt `largest()`."""
-        largest, finished, found = self.largest(), self.runs.finished.sizes, []
+        largest, finished, fitted, found = self.largest(), self.runs.finished.sizes, self.model.used.sizes, []
         if largest == math.inf:
             found.append("The time barely grows over the fitted sizes, so it shows no limit. Measure larger trees.")
         elif largest > FAR * finished.max():
-            found.append(f"That is {largest / finished.max():,.0f} times the largest tree that finished.")
-        elif 0 < largest < finished.min():
-            found.append("That is smaller than any tree that finished.")
+            found.append(f"The prediction is {largest / finished.max():,.0f} times the largest tree that finished.")
+        elif 0 < largest < fitted.min():
+            found.append("The prediction is smaller than any tree that was fitted.")
+        if largest and min(largest, fitted.min()) <= self.switch < max(largest, fitted.max()):
+            found.append(f"The solver changes its method above {self.switch:,} calls, and the formula spans that.")
         if largest > MAX_CALLS:
             found.append(f"A tree file holds at most {MAX_CALLS:,} calls.")
         if largest > self.reach:
@@ -179,6 +185,11 @@ def _fit(name: str, settings: Row, rows: list[Row], pooled: list[str], budget: f
     timed = [equal[0] for equal in _grouped(timed, ["fingerprint", "bound", "seed"]).values()]
     runs = fitting.Series.of(*([row[column] for row in timed] for column in ("calls", "seconds", "timed_out")))
     training, held_out = runs.where(runs.sizes <= largest_fitted), runs.where(runs.sizes > largest_fitted)
+    switch = _switch(rows[0])
+    later = training.where(training.sizes > switch)
+    if len(later) < len(training) and len(np.unique(later.finished.sizes)) >= LEAST_SIZES:
+        remarks.append(f"Left out: trees of up to {switch:,} calls, for which the solver has another method.")
+        training = later
     try:
         model = fitting.fit(training.sizes, training.times, timed_out=training.timed_out)
     except fitting.InputError as error:
@@ -201,6 +212,7 @@ def _fit(name: str, settings: Row, rows: list[Row], pooled: list[str], budget: f
         remarks=(*_differences(timed, pooled), *remarks),
         first_failure=min(failed, default=math.inf),
         reach=_reach(rows[0]),
+        switch=switch,
     )
 
 
@@ -214,6 +226,14 @@ def _differences(rows: list[Row], pooled: list[str]) -> list[str]:
     if empty := sum(row["status"] == "unknown" and not row["timed_out"] for row in rows):
         found.append(f"In {empty} of {len(rows)} runs the solver ended without a scheme. Their times count.")
     return found
+
+
+def _switch(row: Row) -> int:
+    if row["solver"] in BASELINES:
+        from ctr.solvers.baselines import MAX_UNCOMPILED_CALLS
+
+        return MAX_UNCOMPILED_CALLS
+    return auto.SMALL_TREE if row["solver"] == "auto" and not row["tie"] else 0
 
 
 def _reach(row: Row) -> float:

@@ -170,7 +170,7 @@ def test_no_limit_and_no_tree_are_said_in_words(database, budget, words, calls):
 def test_far_predictions_are_flagged(database):
     output = run(database(lambda calls, **_: calls * 1e-6, solvers=["lmi"])).stdout
     assert "! 60,000,000" in output
-    assert "! That is 18,750 times the largest tree that finished." in output
+    assert "! The prediction is 18,750 times the largest tree that finished." in output
     assert "! A tree file holds at most 5,000,000 calls." in output
 
 
@@ -187,6 +187,20 @@ def test_the_reach_of_the_integer_program_is_its_real_one(database, monkeypatch,
 
     assert is_built(entry.reach)
     assert not is_built(entry.reach + 1)
+
+
+def test_a_baseline_is_fitted_where_it_runs_compiled(database):
+    def outcome(calls, **_):
+        return calls * (7e-4 if calls > 2000 else 3e-3)
+
+    path = database(outcome, {"calls": [250, 500, 1000, 2000, 3000, 6000, 12000]}, ["lmi"])
+    [entry] = study(path).series
+    assert entry.largest() == 85714
+    assert entry.notes == ["Left out: trees of up to 2,000 calls, for which the solver has another method."]
+    spanning = "The solver changes its method above 2,000 calls, and the formula spans that."
+    assert spanning in study(path, hold_out_above=2000).series[0].warnings
+    assert spanning in study(path, budget=1).series[0].warnings
+    assert not study(path, budget=2, hold_out_above=2000).series[0].warnings
 
 
 def test_the_report_has_a_page_for_each_model(database, tmp_path):

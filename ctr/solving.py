@@ -11,7 +11,7 @@ from functools import cache
 from numbers import Integral
 from typing import TYPE_CHECKING
 
-from ctr.bounds import Bound, as_number, read_bound
+from ctr.bounds import Bound, Bounds, as_number
 from ctr.errors import InputError, located, quoted
 from ctr.exact import read_number, to_ticks
 from ctr.scheme import Scheme
@@ -74,7 +74,7 @@ def solve(
         return lean.peak if lean else proven or 0
 
     with clock.running():
-        exact_bound = read_bound(bound, tree, lambda: problem.all_split_peak, least_known)
+        exact_bound = Bounds(problem, least_known).read(bound)
         search.bound = to_ticks(exact_bound, tree.memory_places)
         lean, least_memory = least()
         if lean and lean.peak <= search.bound:
@@ -129,13 +129,8 @@ def least_memory(tree: Tree | nx.DiGraph, tie: str | None = None, time_limit: fl
 
 def bound_at(tree: Tree | nx.DiGraph, tightness: float) -> float:
     """The bound that is this share of the way from the all-split peak (0) down to the least memory (1)."""
-    with located("tightness"):
-        share = Fraction(read_number(tightness))
-        if share > 1:
-            raise InputError(f"{tightness} is not between 0 and 1")
     tree = as_tree(tree)
-    problem = Problem(tree, group_calls(tree))
-    return tree.as_memory(math.floor((1 - share) * problem.all_split_peak + share * problem.leanest.of_call[0]))
+    return Bounds(Problem(tree, group_calls(tree))).at(tightness)
 
 
 def read_time_limit(seconds: float) -> float:

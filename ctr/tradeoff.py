@@ -25,13 +25,13 @@ class Frontier:
     """`ctr.solve(tree, point.peak)` gives a scheme for any point."""
 
     points: list[Point] = field(repr=False)
-    """Schemes' peaks and costs, from the least memory to the least cost."""
+    """Peaks and costs that schemes reach, from the least memory to the least cost."""
     exact: bool
     """Whether `points` is the whole frontier. If not, it is an upper curve."""
     lower: list[Point] = field(repr=False)
     """Unless `exact`: the corners of a polyline that no scheme is below."""
     gap: float
-    """The most that any point is above `lower`, as a share of its extra cost."""
+    """The most that any point is above `lower`, as a share of its extra cost or of 1 % of one run."""
     seconds: float
     tree: Tree = field(compare=False)
 

@@ -8,7 +8,7 @@ import click
 
 import ctr
 from ctr import summary
-from ctr.bounds import as_number, read_bound
+from ctr.bounds import Bounds, as_number
 from ctr.cli import _options as options
 from ctr.cli._output import print_json, print_rows
 from ctr.exact import to_ticks
@@ -43,8 +43,7 @@ def check(tree_file: Path, scheme_file: Path, bound: str | None, as_json: bool) 
         note = f"; {unused:,} more would never be restored, and are not stored" if unused else ""
         rows.append(("results", summary.labels(tree, scheme.results) + note))
     if bound is not None:
-        problem = Problem(tree, group_calls(tree))
-        limit = read_bound(bound, tree, lambda: problem.all_split_peak, lambda: problem.leanest.of_call[0])
+        limit = Bounds(Problem(tree, group_calls(tree))).read(bound)
         over = peak - to_ticks(limit, tree.memory_places)
         document |= {"bound": as_number(limit), "fits": over <= 0}
         verdict = "yes, within" if over <= 0 else f"no, {summary.memory(tree, tree.as_memory(over))} over"

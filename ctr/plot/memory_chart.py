@@ -10,7 +10,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from ctr import summary
-from ctr.bounds import Bound, as_number, read_bound
+from ctr.bounds import Bound, Bounds, as_number
 from ctr.plot import lettering
 from ctr.plot.picture import (
     BOUND,
@@ -78,7 +78,7 @@ def draw_timeline(timeline: Timeline, choice: Choice, bound: Bound | None) -> Pi
         caption += f" All split needs {summary.memory(tree, tree.as_memory(problem.all_split_peak))}."
     limit = None
     if bound is not None:
-        limit = as_number(read_bound(bound, tree, lambda: problem.all_split_peak, lambda: problem.leanest.of_call[0]))
+        limit = as_number(Bounds(problem).read(bound))
         if limit > 4 * peak:
             caption += f" The bound of {summary.memory(tree, limit)} is far above."
             limit = None

@@ -49,7 +49,7 @@ def _find_start(search: Search) -> None:
 
     _offer_baselines(search)
     groups = search.problem.groups
-    if len(groups) <= SMALL_TREE:
+    if len(groups) <= (SMALL_TREE if search.results else 3 * SMALL_TREE):
         return
     if search.results and not groups.tie:
         with search.without_results(), search.clock.share(0.5):

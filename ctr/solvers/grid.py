@@ -36,10 +36,10 @@ class Grid:
         return min(bound // self.unit, 2 * LARGEST - 2)
 
 
-def memory_grid(problem: Problem, round_up: bool) -> Grid:
+def memory_grid(problem: Problem, round_up: bool = False) -> Grid:
     return Grid.covering(problem.sizes, sum(problem.sizes), round_up)
 
 
-def cost_grid(problem: Problem) -> Grid:
+def cost_grid(problem: Problem, round_up: bool = False) -> Grid:
     """Covers the extra cost of making every call joint."""
-    return Grid.covering(problem.tree.cost, sum(problem.tree.total_cost))
+    return Grid.covering(problem.tree.cost, sum(problem.tree.total_cost), round_up)

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import json
-import math
 import pickle
 import platform
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -17,10 +15,10 @@ from typing import Any, NamedTuple
 
 import ctr
 import ctr.solvers
-from ctr.bounds import as_number, read_bound
+from ctr.bounds import Bounds, as_number
 from ctr.errors import InputError, located
 from ctr.exact import read_number, to_ticks
-from ctr.reversal import measure
+from ctr.solvers.problem import Problem
 from ctr.sweep.settings import split_solver
 from ctr.ties import group_calls
 
@@ -76,7 +74,7 @@ class BuildTree:
     def _survey(self, tree: ctr.Tree) -> BuiltTree:
         # Packed before anything is cached on it, so that every solver starts from the same.
         packed = zlib.compress(pickle.dumps(tree), level=1)
-        split_peak, _ = measure(tree, group_calls(tree, self.tie).all_split())
+        problem = Problem(tree, group_calls(tree, self.tie))
 
         @cache
         def least() -> int:
@@ -85,11 +83,9 @@ class BuildTree:
                 raise TimeoutError("the least memory with ties was not proven; raise tree_time_limit, or give bounds")
             return to_ticks(read_number(memory), tree.memory_places)
 
-        # As `ctr.bound_at`, but honouring ties, and with one search for the least memory.
-        shares = (Fraction(read_number(tightness)) for tightness in self.tightness)
-        bounds = [tree.as_memory(math.floor((1 - share) * split_peak + share * least())) for share in shares]
-        bounds += [as_number(read_bound(bound, tree, lambda: split_peak, least)) for bound in self.bounds]
-        return BuiltTree(packed, tree.fingerprint, len(tree), tree.as_memory(split_peak), bounds)
+        reader = Bounds(problem, least)
+        bounds = [*map(reader.at, self.tightness), *(as_number(reader.read(bound)) for bound in self.bounds)]
+        return BuiltTree(packed, tree.fingerprint, len(tree), tree.as_memory(problem.all_split_peak), bounds)
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ class Annealer:
     def __init__(self, search: Search) -> None:
         problem = search.problem
         self.search, self.groups = search, problem.groups
-        memory, cost = memory_grid(problem, round_up=False), cost_grid(problem)
+        memory, cost = memory_grid(problem), cost_grid(problem)
         self.circuit, self.bound = build(problem, memory, cost), memory.limit(search.bound)
         self.moves = neighbourhood(problem, search.results)
         self.confirm_later = memory.exact and len(problem.tree) > QUICK_REPLAY

@@ -42,7 +42,7 @@ def solve(search: Search, *names: str) -> None:
         turns: Any = list(start.joint), order
         if not small:
             state, turns = State(*map(np.array, state)), tuple(np.array(turn, np.int64) for turn in turns)
-        kernel = switch_in_turn if small else compiled(switch_in_turn)
+        kernel: Any = switch_in_turn if small else compiled(switch_in_turn)
         if kernel(state, *turns, name == "lmd", tree.hold_checkpoints, bound, search.clock.flag):
             fitting.append(np.flatnonzero(state.joint_leave[calls:]).tolist())
     if fitting:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from fractions import Fraction
-from itertools import chain
 
 import numpy as np
 
@@ -16,91 +14,98 @@ from ctr.solvers.dp.layout import Layout
 from ctr.solvers.dp.rounds import Round, RoundCutShortError
 from ctr.solvers.problem import Problem
 
-SAMPLES = 64
-"""How many schemes are replayed where the exact frontier is out of reach."""
+MOST_REPLAYED = 2_000_000
+"""Calls, over all points, that are replayed to restore the digits of a tree whose numbers had to be rounded."""
 
 Points = list[tuple[int, int]]
 """Peaks and extra costs, in ticks."""
 
 
 class FrontierSearch:
-    """Ends with schemes' `points`, and with a polyline `lower` that no scheme is below unless they are `exact`."""
+    """Ends with `points` that schemes reach and, unless they are `exact`, a polyline `lower` that none is below."""
 
     def __init__(self, problem: Problem, clock: Clock, gap: Fraction, threads: int) -> None:
         self.problem, self.clock, self.target_gap, self.threads = problem, clock, gap, threads
-        ends = problem.leanest.choice, problem.groups.all_split()
-        self.points: Points = _undominated([problem.measure(choice) for choice in ends])
+        self.points = _undominated(
+            [problem.measure(problem.leanest.choice), problem.measure(problem.groups.all_split())]
+        )
         self.low, self.high = self.points[0][0], self.points[-1][0]
         self.lower: Points = [(self.low, self.points[-1][1])]
         self.exact = len(self.points) == 1
 
+    @property
+    def gap(self) -> float:
+        """The most that a point is above the lower curve, as a share of its extra cost or of 1 % of one run."""
+        peaks, extras = np.array(self.points, float).T
+        above = extras - np.interp(peaks, *np.array(self.lower, float).T)
+        return 0.0 if self.exact else float(np.max(above / np.maximum(extras, self.problem.tree.total_cost[0] / 100)))
+
     def run(self) -> None:
         if self.exact or self.clock.expired:
             return
-        layout = Layout(self.problem, self.low, self.high)
-        quick = [COARSEST] if layout.merges > SLOW_ROUND else []
+        above = below = Layout(self.problem, self.low, self.high, round_up=True)
+        if not (above.memory.exact and above.cost.exact):
+            below = Layout(self.problem, self.low, self.high)
         with ThreadPoolExecutor(self.threads) as executor, suppress(RoundCutShortError):
-            for done, limit in enumerate(chain(quick, limits(layout, exact=not self.target_gap))):
+
+            def start(layout: Layout, limit: int, from_above: bool = False) -> Round:
+                return Round(layout, limit, self.clock, executor, self.threads, from_above)
+
+            if below.merges > SLOW_ROUND:
+                self._sketch(start(below, COARSEST))
+            for done, limit in enumerate(limits(below, exact=not self.target_gap)):
                 started = self.clock.elapsed
-                curves = Round(layout, limit, self.clock, executor, self.threads)
-                nested = done >= len(quick)
-                if nested:
-                    curves.walk_callees()
-                else:
-                    curves.assume_nesting_is_free()
-                steps = self._read(curves, final=nested)
-                next_is_doubtful = 3 * GROWTH * (self.clock.elapsed - started) > self.clock.remaining
-                if not self.exact and (steps or self.target_gap or next_is_doubtful or done <= len(quick)):
-                    with self.clock.share(1 if steps else 0.2), suppress(RoundCutShortError):
-                        self._sample(curves, steps)
-                if steps or (self.target_gap and nested and self.gap <= self.target_gap):
+                settled = self._find_upper(start(above, limit, from_above=True))
+                self.exact = settled and above is below
+                next_is_doubtful = 4 * GROWTH * (self.clock.elapsed - started) > self.clock.remaining
+                if not self.exact and (settled or self.target_gap or next_is_doubtful or not done):
+                    self._find_lower(start(below, limit))
+                if settled or (self.target_gap and self.gap <= self.target_gap):
                     return
-                del curves
 
-    @property
-    def gap(self) -> float:
-        """The most that any point is above the lower curve, as a share of its extra cost."""
-        peaks, extras = np.array(self.points, float).T
-        lower = np.interp(peaks, *np.array(self.lower, float).T)
-        return 0.0 if self.exact else float(np.max((extras - lower) / np.maximum(extras, 1)))
+    def _sketch(self, curves: Round) -> None:
+        """Where a full round may never end: a bound that ignores nesting, and a few schemes that it points to."""
+        curves.assume_nesting_is_free()
+        self._read_lower(curves)
+        with self.clock.share(0.2), suppress(RoundCutShortError):
+            self._replay(curves, [self.low + (self.high - self.low) * part // 16 for part in (8, 4, 2, 12, 1, 6, 10)])
 
-    def _read(self, curves: Round, final: bool) -> list[int]:
-        """Take the root's curve. If no finer round can change it, return the bounds at which it steps."""
-        pieces, memory, cost = curves.root_curve(), curves.layout.memory, curves.layout.cost
+    def _find_upper(self, curves: Round) -> bool:
+        """Returns whether no finer round can change it."""
+        curves.walk_callees()
+        steps, layout = curves.root_curve()[["free", "cost"]].tolist(), curves.layout
+        self._add([(int(free) * layout.memory.unit, int(cost) * layout.cost.unit) for free, cost in steps])
+        return not curves.thinned
+
+    def _find_lower(self, curves: Round) -> None:
+        curves.walk_callees()
+        ends = self._read_lower(curves)
+        if not curves.thinned and len(ends) * len(self.problem.tree) <= MOST_REPLAYED:
+            self._replay(curves, ends)
+
+    def _read_lower(self, curves: Round) -> list[int]:
+        """Returns the last bound of each piece."""
+        pieces, memory = curves.root_curve(), curves.layout.memory
         starts = [max(self.low, int(free) * memory.unit) for free in pieces["free"].tolist()]
-        settled = final and not curves.thinned
-        if settled and memory.exact and cost.exact:
-            self.exact = True
-            self.points = [(peak, int(c) * cost.unit) for peak, c in zip(starts, pieces["cost"].tolist(), strict=True)]
-            return starts
-        # One tick before the next piece starts, the rounded memory is still within this piece.
         ends = [start - 1 for start in starts[1:]] + [self.high]
-        spans = np.diff(pieces["free"], append=memory.limit(self.high) + 1) - 1
-        at_end = pieces["cost"] + pieces["slope"] * spans
-        slack = 0 if memory.unit == 1 else np.abs(pieces["slope"])  # a line across a unit is above its stairs
-        corners = chain.from_iterable(
-            zip(zip(starts, pieces["cost"] - slack, strict=True), zip(ends, at_end - slack, strict=True), strict=True)
-        )
-        self.lower = sorted(
-            {peak: curves.proven(value, round_up=False) for peak, value in corners if peak >= self.low}.items()
-        )
-        return ends if settled else []
+        lengths = np.diff(pieces["free"], append=memory.limit(self.high) + 1) - 1
+        first = pieces["cost"] - (memory.unit > 1) * np.abs(pieces["slope"])  # a line across a unit is above its stairs
+        corners = [*zip(starts, first, strict=True), *zip(ends, first + pieces["slope"] * lengths, strict=True)]
+        proven = {peak: curves.proven(value, round_up=False) for peak, value in corners if peak >= self.low}
+        self.lower = sorted(proven.items())
+        return ends
 
-    def _sample(self, curves: Round, bounds: list[int]) -> None:
-        span = self.high - self.low
-        bounds = bounds or [self.low + span * share**2 // SAMPLES**2 for share in range(SAMPLES)]
-        found = list(self.points)
+    def _replay(self, curves: Round, bounds: list[int]) -> None:
+        found = []
         try:
-            for index in _coarse_to_fine(len(bounds)):
-                if curves.walk_root(bounds[index]) is not None:
+            for bound in bounds:
+                if curves.walk_root(bound) is not None:
                     found.append(self.problem.measure(curves.scheme()))
         finally:
-            self.points = _undominated(found)
+            self._add(found)
 
-
-def _coarse_to_fine(count: int) -> Iterator[int]:
-    """0 to count - 1, in an order that covers the range evenly wherever it is cut off."""
-    return iter(sorted(range(count), key=lambda index: -(index & -index) if index else -count))
+    def _add(self, points: Points) -> None:
+        self.points = _undominated(self.points + points)
 
 
 def _undominated(points: Points) -> Points:

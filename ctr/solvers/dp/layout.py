@@ -14,11 +14,11 @@ from ctr.solvers.tour import Tour
 
 
 class Layout:
-    """For bounds from `low` to `high` ticks. Sizes are rounded as `round_up` says, where they must be; costs down."""
+    """For bounds from `low` to `high` ticks. Where numbers must be rounded, `round_up` says which way."""
 
     def __init__(self, problem: Problem, low: int, high: int, round_up: bool = False) -> None:
         self.problem, tree = problem, problem.tree
-        self.memory, self.cost = memory_grid(problem, round_up), cost_grid(problem)
+        self.memory, self.cost = memory_grid(problem, round_up), cost_grid(problem, round_up)
         tour = Tour(tree)
         self.events = events = np.empty(2 * len(tree), EVENT)
         events["call"] = tour.call

@@ -33,17 +33,28 @@ def memory_allowance(calls: int) -> int:
 
 
 class Round:
-    """Curves of at most `limit` pieces. They are exact while none is longer, and lower bounds after that."""
+    """Curves of at most `limit` pieces. They are exact while none is longer.
 
-    def __init__(self, layout: Layout, limit: int, clock: Clock, executor: ThreadPoolExecutor, threads: int) -> None:
+    After that they are lower bounds or, `from_above`, upper ones.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        limit: int,
+        clock: Clock,
+        executor: ThreadPoolExecutor,
+        threads: int,
+        from_above: bool = False,
+    ) -> None:
         self.layout, self.limit, self.executor, self.threads = layout, limit, executor, threads
         self.kernel = compiled(walk_jobs)
         calls, depth = len(layout.calls), int(layout.calls["depth"].max())
         longest = np.minimum(limit + 2, 2.0 ** np.minimum(layout.size[layout.distinct], 60) * 4)
         pieces = min(limit + 2, 4 * 2 ** min(calls, 60))
         allowed = memory_allowance(calls) // PIECE.itemsize // threads
-        kept, stack = int(min(longest.sum(), 0.7 * allowed)), min((depth + 24) * pieces, allowed // 5)
-        flips = min(8 * calls * pieces, allowed // 3)
+        stack, flips = min((depth + 24) * pieces, allowed // 2), min(8 * calls * pieces, allowed // 3)
+        kept = int(min(longest.sum(), allowed - stack - flips // 3))  # a flip takes a third of a piece
 
         pool = np.empty(calls + threads * (kept + stack) + 1, PIECE)
         by_call = np.zeros(calls, np.int64), np.zeros(calls, np.int64), np.empty(calls)
@@ -54,6 +65,7 @@ class Round:
             own = Workspace(np.zeros(1, REGISTERS), np.zeros(depth + 2, VIEW), np.empty(flips))
             places = start, start + kept, start + kept, start + kept + stack
             own.registers[["kept", "kept_end", "stack", "stack_end"]] = places
+            own.registers["from_above"] = from_above
             self.workspaces.append(own)
             self.idle.put(own)
 

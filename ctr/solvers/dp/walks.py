@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ctr.solvers.dp.curves import cheaper_mode, move, put, value_at
+from ctr.solvers.dp.sifting import sift
 from ctr.solvers.dp.thinning import thin
 from ctr.solvers.jit import inlined, jitable
 
@@ -31,7 +32,7 @@ JOB = np.dtype([("call", "i8"), ("low", "f8"), ("high", "f8")])
 """Walk this call, for free memory from `low` to `high`."""
 REGISTERS = np.dtype(
     [
-        *[(name, "i8") for name in ("kept", "kept_end", "stack", "stack_end", "flip", "thinned")],
+        *[(name, "i8") for name in ("kept", "kept_end", "stack", "stack_end", "flip", "thinned", "from_above")],
         ("bump", "f8"),
         ("edge", "f8"),
         ("value", "f8"),
@@ -116,7 +117,11 @@ def _walk(shared: Shared, own: Workspace, job: Any, limit: int, first: int, last
                 shared.first_flip[event.call], shared.last_flip[event.call] = registers.flip, flip
                 registers.flip = flip
             if stop - out > limit:
-                stop = thin(pool, out, stop, high, limit, registers)
+                stop = (
+                    sift(pool, out, stop, limit)
+                    if registers.from_above
+                    else thin(pool, out, stop, high, limit, registers)
+                )
                 registers.thinned = 1
             start = frames[call.depth - 1].stop
             least = pool[out].free if stop > out else inf

@@ -18,6 +18,8 @@ from ctr.errors import InputError, quoted
 from ctr.solvers.clock import Clock
 
 Status = highspy.HighsModelStatus
+# Presolve now and then removes the optimum of a big-M model, and then calls another scheme optimal.
+DEFAULTS = {"output_flag": False, "mip_abs_gap": 0.0, "presolve": "off"}
 
 
 class OutOfTimeError(Exception):
@@ -34,7 +36,7 @@ class Outcome(NamedTuple):
 
 def configured(options: Mapping[str, Any]) -> highspy.Highs:
     highs = highspy.Highs()
-    for name, value in {"output_flag": False, "mip_abs_gap": 0.0, **options}.items():
+    for name, value in {**DEFAULTS, **options}.items():
         if highs.setOptionValue(name, value) == highspy.HighsStatus.kError:
             raise InputError(f"HiGHS has no option {quoted(name)} that takes the value {quoted(value)}")
     return highs

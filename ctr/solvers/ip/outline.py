@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from ctr.solvers.problem import Problem
 
-LARGEST_BOUND = 2**17
+LARGEST_BOUND = 2**14
 """HiGHS's tolerances are absolute, about 1e-6, and it calls wrong answers optimal on sizes such as 1e9."""
-LARGEST_COST = 2**24
-SLACK = 0.25
+LARGEST_COST = 2**13
+SLACK = 0.0625
 """Added to the bound, so that no tolerance can lose a scheme that fits exactly. The replay rejects what overflows."""
-NEGLIGIBLE = 1e-3
+NEGLIGIBLE = 2e-4
 """Smaller scaled sizes count as 0, which errs in the same safe direction."""
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +14,7 @@ import pyomo.environ  # noqa: F401 (registers the file writers)
 from pyomo.opt import ProblemFormat
 
 from ctr.atomic import replacing
-from ctr.bounds import Bound, as_number, read_bound
+from ctr.bounds import Bound, Bounds, as_number
 from ctr.errors import InputError, quoted
 from ctr.exact import to_ticks
 from ctr.reversal import measure, stored_results
@@ -44,13 +45,9 @@ class Program:
         self._blank = Search(problem, 0, clock, results)
         if not is_within_reach(self._blank):
             raise InputError(f"the integer program takes {MAX_CALLS:,} distinct calls, or a fifth of that with results")
-
-        def least() -> int:
-            return least_tied_memory(self._blank)[0].peak if tie else problem.leanest.of_call[0]
-
-        self._bound = read_bound(bound, tree, lambda: problem.all_split_peak, least)
+        self._bound = Bounds(problem, lambda: least_tied_memory(self._blank)[0].peak).read(bound)
         self._blank.bound = to_ticks(self._bound, tree.memory_places)
-        self._built = build(problem, self._blank.bound, results, clock)
+        self._built = build(problem, self._blank.bound, results, Clock(math.inf))
         self.tree, self.model = tree, self._built.model
         self.memory_unit = tree.as_memory(self._built.outline.memory_unit)
         self.cost_unit = tree.as_cost(self._built.outline.cost_unit)
@@ -125,7 +122,7 @@ def _minimise_own(search: Search, session: Session) -> tuple[Any, bool]:
     while not search.clock.expired:
         finished, values, lower = session.highs.run([], lambda _: None, lambda _: False)
         if values is None:
-            search.infeasible = finished and lower == float("inf")
+            search.infeasible = finished and lower == math.inf
             break
         if search.offer(session.choice(values)):
             return values, finished

@@ -101,7 +101,7 @@ def test_a_relaxed_frontier_encloses_the_exact_one(only_round, kind):
     assert not relaxed.exact
     assert np.all(np.interp(peaks, *np.array(relaxed.lower).T) <= costs)
     assert all(cost >= costs[np.searchsorted(peaks, peak, side="right") - 1] for peak, cost in relaxed.points)
-    assert len(relaxed.points) > 30
+    assert len(relaxed.points) > 15
 
 
 def test_threads_do_not_change_the_scheme():

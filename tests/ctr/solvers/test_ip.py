@@ -38,6 +38,11 @@ def test_ties_match_brute_force(numbers, results):
         assert_matches(document, known, solver="ip", result_checkpoints=results, tie="name")
 
 
+def test_a_case_whose_optimum_highs_loses_when_costs_are_large_and_presolve_is_on():
+    document = random_document(1101, 16, "float", names=4)
+    assert_matches(document, Oracle(document).frontier(True, "name"), result_checkpoints=True, tie="name")
+
+
 def loop_of_two_routines(seed, steps):
     """`time` calls two small trees in turn; overhead comes and goes."""
     calls = [

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Size, Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_unflatten
 from torch.utils.checkpoint import checkpoint
 
@@ -86,7 +86,7 @@ class JointCall:
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.first_arguments = (args, kwargs)
-        leaves, self.layout = tree_flatten(self.first_arguments)
+        leaves, self.layout = tree_flatten(self.first_arguments, is_leaf=lambda item: isinstance(item, Size))
         self.others = {i: leaf for i, leaf in enumerate(leaves) if not isinstance(leaf, Tensor)}
         # A tensor that is passed twice must come back as one object: attention asks whether `query is key`.
         tensors = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Tensor)))

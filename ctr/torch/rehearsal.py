@@ -84,7 +84,6 @@ class Rehearsal:
         """The tensors that have been seen to get a dense gradient."""
         self.left_gradients = False
         """Whether the last step returned with gradients allocated."""
-        self._new_state: list[tuple[Optimizer, Tensor, dict[str, Any]]] = []
         self._names: dict[Tensor, str] = {parameter: name for name, parameter in model.named_parameters(prefix="model")}
 
     def __enter__(self) -> "Rehearsal":
@@ -95,29 +94,27 @@ class Rehearsal:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._new_state.clear()
         self.snapshot.close()
         self.tape.close()
 
     def reset(self) -> None:
         """Go to the state in which a run begins."""
-        known = {(optimizer, parameter) for optimizer, parameter, _ in self._new_state}
-        states = [
-            (o, p, state) for o in self.snapshot.optimizers for p, state in o.state.items() if (o, p) not in known
-        ]
-        states = [(optimizer, parameter, dict(state)) for optimizer, parameter, state in states]
+        states = {(o, p): dict(state) for o in self.snapshot.optimizers for p, state in o.state.items() if state}
         self.snapshot.restore()
         release(self.model)
+        for (optimizer, parameter), state in states.items():
+            if not optimizer.state.get(parameter):
+                optimizer.state[parameter] = state
+                for tensor in tensors_in(state):
+                    tensor.detach().zero_()
+        for scaler in self.snapshot.scalers:
+            # A first step in float16 tends to overflow and be skipped, which would hide the optimizer's memory.
+            vars(scaler)["_maybe_opt_step"] = lambda optimizer, _, *args, **kwargs: optimizer.step(*args, **kwargs)
         for wrapper in self.snapshot.parallel_wrappers:
             if wrapper.static_graph:
                 raise InputError("static_graph=True would learn from planning runs; plan before wrapping the model")
             # As under no_sync(), since each process runs the step as often as its own planning needs.
             wrapper.require_backward_grad_sync = wrapper.require_forward_param_sync = False
-        self._new_state += [entry for entry in states if entry[2] and not entry[0].state.get(entry[1])]
-        for optimizer, parameter, state in self._new_state:
-            optimizer.state[parameter] = dict(state)
-            for tensor in tensors_in(state):
-                tensor.detach().zero_()
 
     def allocate_gradients(self) -> None:
         for leaf in self.trained:

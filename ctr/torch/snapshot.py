@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.amp import GradScaler
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
@@ -63,8 +64,6 @@ class Snapshot:
         self._gradients: list[tuple[Tensor, weakref.ref[Tensor], Spilled | Tensor]] = []
         self.leaves: list[Tensor] = []
         self.optimizers: list[Optimizer] = []
-        self.generators: list[Any] = []
-        self.parallel_wrappers: list[DistributedDataParallel] = []
 
         for module in model.modules():
             self._keep_attributes(module)
@@ -73,14 +72,15 @@ class Snapshot:
         self._undo.append(partial(torch.set_rng_state, torch.get_rng_state()))
         if torch.cuda.is_initialized():
             self._undo.append(partial(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all()))
-        for item in _live_instances(*_GENERATORS, LRScheduler, torch.amp.GradScaler, Router, DistributedDataParallel):
-            if isinstance(item, DistributedDataParallel) and model in item.modules():
-                self.parallel_wrappers.append(item)
+        live = _live_instances(*_GENERATORS, LRScheduler, GradScaler, Router, DistributedDataParallel)
+        self.generators = [g for g in live if isinstance(g, _GENERATORS) and not isinstance(g, random.SystemRandom)]
+        self.scalers = [item for item in live if isinstance(item, GradScaler)]
+        self.parallel_wrappers = [w for w in live if isinstance(w, DistributedDataParallel) and model in w.modules()]
+        for generator in self.generators:
+            self._undo.append(partial(_set_generator_state, generator, generator_state(generator)))
+        for item in live:
             if not isinstance(item, _GENERATORS):
                 self._keep_attributes(item)
-            elif not isinstance(item, random.SystemRandom):
-                self.generators.append(item)
-                self._undo.append(partial(_set_generator_state, item, generator_state(item)))
         for parameter in model.parameters():
             self.keep_gradient(parameter)
 

@@ -4,6 +4,7 @@ import copy
 import pickle
 import random
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -232,6 +233,19 @@ def test_found_and_kept_split(case):
     assert "kept split" in str(plan)
     plan.apply(model)
     assert_trains_alike(kind, call, model, step)
+
+
+def test_arguments_come_back_with_their_types():
+    class Shaped(Wide):
+        def forward(self, box, shape):
+            return super().forward(box.tensor / shape.numel())
+
+    def call(block, x):
+        return block(SimpleNamespace(tensor=x), x.shape)
+
+    model, step = stack(Shaped, call)
+    follow(model, ["model", *BLOCKS])
+    assert_trains_alike(Shaped, call, model, step)
 
 
 def test_a_tensor_passed_twice_is_one_object_in_a_nested_replay():

@@ -1,6 +1,7 @@
 """What the budget covers, in the many shapes that a training loop takes."""
 
 import pickle
+import secrets
 
 import pytest
 
@@ -170,6 +171,24 @@ def test_optimizer_state_and_temporaries_are_counted_before_they_exist(make, cop
     assert peak <= plan.budget
 
 
+def test_the_optimizer_is_counted_although_the_scaler_skips_its_first_steps():
+    model, _ = stack()
+    optimizer, scaler = torch.optim.Adam(model.parameters()), torch.amp.GradScaler("cpu", init_scale=2.0**60)
+
+    def step():
+        with torch.autocast("cpu", torch.float16):
+            loss = loss_of(model)
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+
+    footprint = ctr.torch.plan(model, step, "min").footprint
+    assert footprint.optimizer_state >= 2 * footprint.parameters
+    step()
+    assert not optimizer.state
+
+
 def test_accumulating_outside_the_step_switches_to_a_second_scheme():
     model, step = stack(depth=6, batch=512)
     plan = ctr.torch.plan(model, step, "70%")
@@ -225,8 +244,6 @@ def test_planning_runs_the_step_five_times():
 
 
 def test_a_step_with_noise_of_its_own_is_confirmed():
-    import secrets
-
     model, x = stack()[0], torch.randn(256, WIDTH)
     plan = ctr.torch.plan(
         model, lambda: (model(x).square().mean() * (1 + secrets.randbelow(2**30) / 2**40)).backward(), "60%"

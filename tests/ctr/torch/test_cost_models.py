@@ -1,5 +1,7 @@
 """The empirical model, the validation run, and the timing of candidates. How well times agree is a benchmark."""
 
+from types import SimpleNamespace
+
 import pytest
 
 pytest.importorskip("torch")
@@ -62,8 +64,6 @@ def test_a_loop_that_grows_with_the_size_is_refused():
 
 
 def test_times_are_extrapolated_as_the_work_grows():
-    from types import SimpleNamespace
-
     def at(n):
         seconds = np.array([1e-4 + 1e-5 * n, 3e-4 + 3e-5 * n, 2e-4 + 1e-6 * n**2])
         return SimpleNamespace(

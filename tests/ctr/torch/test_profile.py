@@ -17,6 +17,7 @@ from torch import nn
 
 import ctr
 import ctr.torch
+from ctr.torch.spill import SpillFile
 from tests.ctr.torch.blocks import WIDTH, Wide, follow, seed, stack
 from tests.ctr.torch.training import assert_same_state, peak_of
 
@@ -162,8 +163,6 @@ def test_plans_a_model_whose_plain_step_runs_out_of_memory(pytestconfig):
 
 
 def test_saved_views_come_back_with_their_values_and_strides():
-    from ctr.torch.spill import SpillFile
-
     base, file = torch.randn(4, 5, 6), SpillFile()
     views = [
         base,

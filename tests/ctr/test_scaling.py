@@ -5,6 +5,7 @@ import math
 import subprocess
 import sys
 from itertools import product
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -13,8 +14,10 @@ import ctr
 from ctr.cli import main
 from ctr.scaling import study
 from ctr.solvers import ip
+from ctr.solvers.problem import Problem
 from ctr.sweep import Sweep, load_table, run_sweep
 from ctr.sweep.database import writing
+from ctr.ties import group_calls
 from tests.support import ROOT
 
 SIZES = [100, 200, 400, 800, 1600, 3200]
@@ -183,7 +186,7 @@ def test_the_reach_of_the_integer_program_is_its_real_one(database, monkeypatch,
     def is_built(calls):
         leaves = [{"id": i, "parent": 0, "tape": i, "cost": 1, "checkpoint": 1, "result": 1} for i in range(1, calls)]
         tree = ctr.Tree.from_dict({"calls": [{"id": 0, "tape": [1] * calls, "cost": 1}, *leaves]})
-        return ctr.solve(tree, "85%", "ip", solver != "ip", gap=0).build_seconds > 0
+        return ip.is_within_reach(SimpleNamespace(problem=Problem(tree, group_calls(tree)), results=solver != "ip"))
 
     assert is_built(entry.reach)
     assert not is_built(entry.reach + 1)

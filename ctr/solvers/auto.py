@@ -47,13 +47,15 @@ def _find_start(search: Search) -> None:
     """A good scheme for the integer program to start from and, with result checkpoints, a bound."""
     from ctr.solvers import anneal, dp
 
-    _offer_baselines(search)
     groups = search.problem.groups
+    if search.results:
+        with search.without_results(), search.clock.share(0.5):
+            run(search, "auto")
+    else:
+        _offer_baselines(search)
     if len(groups) <= (SMALL_TREE if search.results else 3 * SMALL_TREE):
         return
     if search.results and not groups.tie:
-        with search.without_results(), search.clock.share(0.5):
-            dp.solve(search)
         dp.bound_results(search)
     unlikely_to_be_proven = search.results and len(groups) > LARGE_TREE
     with search.clock.share(0.9 if unlikely_to_be_proven else 0.3):

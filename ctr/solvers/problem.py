@@ -51,6 +51,16 @@ class Problem:
         return self.measure(self.groups.all_split())[0]
 
     @cached_property
+    def better_split(self) -> list[int]:
+        """The free calls whose checkpoint is no smaller than anything it could replace. With ties, none."""
+        tree = self.tree
+        most = [sum(tape) for tape in tree.tape]
+        for call in range(len(tree) - 1, 0, -1):
+            most[tree.parent[call]] += max(most[call], tree.checkpoint[call] if tree.fixed[call] == "joint" else 0)
+        free = [] if self.groups.tie else [call for call in range(1, len(tree)) if not tree.fixed[call]]
+        return [call for call in free if tree.checkpoint[call] >= most[call]]
+
+    @cached_property
     def sizes(self) -> list[int]:
         """Every size that is not zero. No peak is above their sum."""
         tree = self.tree

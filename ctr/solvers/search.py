@@ -96,7 +96,9 @@ class Search:
     def without_results(self) -> Iterator[None]:
         """Solve the basic problem inside. Its schemes hold with result checkpoints too; its lower bounds do not."""
         results, lower, report = self.results, self.lower, self.report
-        self.results, self.lower, self.report = False, None, None
+        self.results, self.lower = False, None
+        if report:
+            self.report = lambda progress: report(Progress(progress.cost, None, None))
         try:
             yield
         finally:

@@ -54,6 +54,7 @@ class Annealer:
         self.on = np.zeros(2 * len(self.groups), np.int64)
         for offset, calls in enumerate(start):
             self.on[[2 * group + offset for group in self.groups.containing(calls)]] = 1
+        self.on[::2][problem.better_split] = 0
         self.standing = (0.0 if search.best else np.inf, np.inf)
         """The overshoot and the extra cost of `on`."""
 

@@ -36,6 +36,7 @@ def neighbourhood(problem: Problem, results: bool) -> Moves:
     tree, groups, of_call = problem.tree, problem.groups, np.array(problem.groups.of_call)
     free = np.zeros(2 * len(groups), np.int64)
     free[::2] = [mode is None for mode in groups.fixed]
+    free[::2][problem.better_split] = 0
     free[1::2] = np.array(groups.storable) & results
     callers, callees = np.divmod(np.unique(of_call[list(tree.parent[1:])] * len(groups) + of_call[1:]), len(groups))
     caller_lists, callee_lists = grouped(callees, callers, len(groups)), grouped(callers, callees, len(groups))

@@ -84,7 +84,7 @@ def minimise_cost(search: Search, session: Session, first: Choice | None) -> Any
         elif search.highs_options.keys() & {"mip_rel_gap", "mip_abs_gap"}:
             break  # the user's own rule for stopping is met
         else:
-            session.cut_exactly(session.choice(outcome.values))
+            session.cut_no_cheaper(session.choice(outcome.values))
             start = []
     return best_values
 

@@ -1,4 +1,4 @@
-"""Cutting off a scheme that HiGHS took to fit, and that the replay finds over the bound."""
+"""Which choices a cut must name to rule out a scheme, and as many others like it as can be."""
 
 from __future__ import annotations
 
@@ -34,6 +34,19 @@ def to_blame(problem: Problem, choice: Choice, bound: int) -> tuple[set[int], se
         return (checkpoints | (on_tape - around)) - {0}, results  # the calls around are on the stack in either mode
     results = _with_callers(problem, results) - {0}  # all calls around a result decide whether it waits, and how long
     return (checkpoints | on_tape | around | results) - {0}, results
+
+
+def could_save(problem: Problem, choice: Choice) -> list[int]:
+    """The calls whose result would be restored if it were stored as well.
+
+    A scheme that stores none of these and has at least the same joint calls costs at least as much.
+    """
+    tree, joint, results = problem.tree, set(choice.joint), set(choice.results)
+    around, covered = [0] * len(tree), [False] * len(tree)
+    for call in range(1, len(tree)):
+        around[call] = around[tree.parent[call]] + (call in joint)
+        covered[call] = call in results or (covered[tree.parent[call]] and call not in joint)
+    return [call for call in range(1, len(tree)) if around[call] > 1 and not covered[call]]
 
 
 def _with_callers(problem: Problem, calls: Iterable[int]) -> set[int]:

@@ -9,7 +9,7 @@ import pyomo.core as pyo
 
 from ctr.scheme import Choice
 from ctr.solvers.clock import Clock
-from ctr.solvers.ip.cuts import to_blame
+from ctr.solvers.ip.cuts import could_save, to_blame
 from ctr.solvers.ip.highs import Highs, OutOfTimeError
 from ctr.solvers.ip.model import BasicModel, ResultModel
 from ctr.solvers.ip.outline import Outline
@@ -52,8 +52,10 @@ class Session:
         modes, results = map(self.built.groups.containing, to_blame(self.built.outline.problem, choice, bound))
         self._cut(choice, modes, results)
 
-    def cut_exactly(self, choice: Choice) -> None:
-        self._cut(choice, *map(set, switches(self.built)))
+    def cut_no_cheaper(self, choice: Choice) -> None:
+        outline = self.built.outline
+        results = could_save(outline.problem, choice) if outline.results else []
+        self._cut(choice, *map(self.built.groups.containing, (choice.joint, results)))
 
     def _cut(self, choice: Choice, *groups: set[int]) -> None:
         """Demand that one of these switches differs from the scheme."""

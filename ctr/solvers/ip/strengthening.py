@@ -13,20 +13,11 @@ import pyomo.core as pyo
 from ctr.solvers.ip.model import BasicModel
 
 
-def _pointless_checkpoints(built: BasicModel) -> set[int]:
-    """The free calls whose checkpoint is no smaller than anything it could replace."""
-    tree = built.tree
-    most = [sum(tape) for tape in tree.tape]
-    for call in range(len(tree) - 1, 0, -1):
-        most[tree.parent[call]] += max(most[call], tree.checkpoint[call] if tree.fixed[call] == "joint" else 0)
-    return {call for call in range(1, len(tree)) if not tree.fixed[call] and tree.checkpoint[call] >= most[call]}
-
-
 def strengthen(built: BasicModel) -> None:
     inside = _separate_outermost(built)
     if built.outline.tied:
         return  # what suits one call of a group may not suit another
-    for call in _pointless_checkpoints(built):
+    for call in built.outline.problem.better_split:
         built.model.joint[call].setub(0)
     if built.outline.results:
         _price_nesting(built, inside)

@@ -82,7 +82,7 @@ def test_relaxed_bounds_never_exceed_brute_force(only_round, numbers):
     assert any(gaps), "nothing was relaxed"
 
 
-@pytest.mark.parametrize("limit", [16, 256])
+@pytest.mark.parametrize("limit", [16, pytest.param(256, marks=pytest.mark.slow)])
 def test_relaxed_bounds_never_exceed_the_made_optima(only_round, limit):
     only_round(limit)
     for row in MADE:

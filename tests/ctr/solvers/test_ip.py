@@ -21,7 +21,7 @@ def test_known_frontiers(results):
         assert_matches(case["tree"], known, solver="ip", result_checkpoints=results)
 
 
-@pytest.mark.parametrize("numbers", ["small", "bytes", "decimal", "float"])
+@pytest.mark.parametrize("numbers", ["small", "bytes", "decimal", pytest.param("float", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("results", [False, True])
 def test_matches_brute_force(numbers, results):
     for seed in range(10):
@@ -29,7 +29,7 @@ def test_matches_brute_force(numbers, results):
         assert_matches(document, Oracle(document).frontier(results), solver="ip", result_checkpoints=results)
 
 
-@pytest.mark.parametrize("numbers", ["small", "bytes"])
+@pytest.mark.parametrize("numbers", ["small", pytest.param("bytes", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("results", [False, True])
 def test_ties_match_brute_force(numbers, results):
     for seed in range(15):
@@ -38,6 +38,7 @@ def test_ties_match_brute_force(numbers, results):
         assert_matches(document, known, solver="ip", result_checkpoints=results, tie="name")
 
 
+@pytest.mark.slow
 def test_a_case_whose_optimum_highs_loses_when_costs_are_large_and_presolve_is_on():
     document = random_document(1101, 16, "float", names=4)
     assert_matches(document, Oracle(document).frontier(True, "name"), result_checkpoints=True, tie="name")

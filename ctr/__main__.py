@@ -1,4 +1,4 @@
-from ctr.cli import main
+from ctr.cli import run
 
 if __name__ == "__main__":
-    main()
+    run()

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import importlib
 import io
+import os
 import pkgutil
 import sys
+import threading
 from typing import Any
 
 import click
 
 from ctr.errors import InputError
 from ctr.extras import MissingExtraError
+from ctr.solvers.clock import STRAGGLER
 from ctr.text import printable
 
 
@@ -46,3 +49,14 @@ def main() -> None:
     """Call tree reversal: find the cheapest way to run an adjoint within a memory bound, and prove it."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # labels may be in a script that the terminal lacks
+
+
+def run() -> None:
+    """The program's entry point. It does not wait for a solver that has yet to notice that it was stopped."""
+    try:
+        main()
+    except SystemExit as ending:
+        if any(thread.name == STRAGGLER for thread in threading.enumerate()):
+            sys.stdout.flush()
+            os._exit(int(ending.code or 0))
+        raise

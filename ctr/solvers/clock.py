@@ -10,6 +10,9 @@ from contextlib import contextmanager
 
 from ctr.solution import Stop
 
+STRAGGLER = "ctr-straggler"
+"""The name of a thread that may run on after its solve has returned."""
+
 
 class Clock:
     def __init__(self, seconds: float) -> None:

@@ -46,13 +46,18 @@ class Search:
         peak, extra = self.problem.measure(choice)
         if peak <= self.bound and (self.best is None or extra < self.best.extra):
             self.best = Incumbent(Choice(choice.joint, list(stored_results(tree, choice))), peak, extra)
-            self.prove(None if extra else 0)
+            self._announce()
+            if not extra:
+                self.prove(0)
         return peak <= self.bound
 
-    def prove(self, lower: int | None) -> None:
+    def prove(self, lower: int) -> None:
         """Note that no scheme within the bound has a smaller extra cost."""
-        if lower is not None:
-            self.lower = max(lower, self.lower or 0)
+        if self.lower is None or lower > self.lower:
+            self.lower = lower
+            self._announce()
+
+    def _announce(self) -> None:
         if self.report:
             self.report(self.progress())
 

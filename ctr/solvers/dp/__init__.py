@@ -39,7 +39,7 @@ def bound_results(search: Search) -> None:
     with ThreadPoolExecutor(1) as executor, suppress(RoundCutShortError):
         curves = Round(layout, limit, search.clock, executor, 1)
         curves.assume_nesting_is_free()
-        search.prove(curves.walk_root(search.bound))
+        search.prove(curves.walk_root(search.bound) or 0)
 
 
 def limits(layout: Layout, exact: bool) -> Iterator[int]:
@@ -56,7 +56,7 @@ def _round(search: Search, layout: Layout, limit: int, executor: ThreadPoolExecu
     else:
         curves.assume_nesting_is_free()
     lower = curves.walk_root(search.bound)
-    if not layout.memory.round_up:
+    if lower is not None and not layout.memory.round_up:
         search.prove(lower)
     if lower is None or search.solved or search.offer(curves.scheme()) or layout.memory.round_up:
         return not curves.thinned

@@ -49,24 +49,24 @@ def _open(search: Search) -> Session:
 
 def minimise_cost(search: Search, session: Session, first: Choice | None) -> Any:
     """Returns the variables' values at the best scheme, if HiGHS found that one."""
-    best_values = None
+    best_values, best_is_cut_off = None, False
     unit, step = session.built.outline.cost_unit, math.gcd(*search.problem.tree.cost) or 1
 
     def prove(lower: float) -> bool:
         """HiGHS's bound holds for the schemes not cut off. None that was cut off is better than the best."""
-        if lower == math.inf and search.best:
-            search.prove(search.best.extra)
-        elif math.isfinite(lower):
-            ticks = step * max(0, math.ceil((lower - TOLERANCE) * unit / step))
-            ticks = min(ticks, search.best.extra) if search.best else ticks
-            if search.lower is None or ticks > search.lower:
-                search.prove(ticks)
+        best = search.best.extra if search.best else math.inf
+        ticks = max(0, lower - TOLERANCE) * unit
+        if ticks > best and not best_is_cut_off:
+            return False  # a scheme in hand contradicts HiGHS, so its bound proves nothing
+        ticks = min(ticks, best)
+        if math.isfinite(lower) or (lower > 0 and search.best):
+            search.prove(step * math.ceil(ticks / step) if ticks < best else int(best))
         return search.solved
 
     def offer(values: Any) -> bool:
         nonlocal best_values
         best, fits = search.best, search.offer(session.choice(values))
-        best_values = best_values if search.best is best else values.copy()
+        best_values = best_values if search.best is best else values
         return fits
 
     replays_are_quick = len(search.problem.tree) <= QUICK_REPLAY
@@ -79,13 +79,14 @@ def minimise_cost(search: Search, session: Session, first: Choice | None) -> Any
             break
         if outcome.values is None:
             search.infeasible = search.best is None
-        elif not fits:
+            break
+        if not fits:
             session.cut_overflow(session.choice(outcome.values), search.bound)
         elif search.highs_options.keys() & {"mip_rel_gap", "mip_abs_gap"}:
             break  # the user's own rule for stopping is met
         else:
             session.cut_no_cheaper(session.choice(outcome.values))
-            start = []
+            start, best_is_cut_off = [], True
     return best_values
 
 
@@ -105,5 +106,7 @@ def least_peak(search: Search, lean: Incumbent) -> tuple[Incumbent, bool]:
             lean = min(lean, Incumbent(choice, *problem.measure(choice)), key=lambda scheme: scheme.peak)
             if (outcome.lower - SLACK) * built.outline.memory_unit > lean.peak - step:
                 return lean, True
+            if not outcome.finished:
+                break
             session.cut_overflow(choice, lean.peak - 1)
     return lean, False

@@ -16,6 +16,7 @@ from pyomo.repn import generate_standard_repn
 
 from ctr.errors import InputError, quoted
 from ctr.solvers.clock import Clock
+from ctr.solvers.ip.watch import Watch
 
 Status = highspy.HighsModelStatus
 # Presolve now and then removes the optimum of a big-M model, and then calls another scheme optimal.
@@ -85,32 +86,17 @@ class Highs:
     def run(
         self, start: list[tuple[Any, int]], on_solution: Callable[[Any], object], should_stop: Callable[[float], bool]
     ) -> Outcome:
-        """Solve from the given values of the integer variables. `should_stop` gets the current lower bound."""
-        highs, failures = self.highs, []
+        """Solve from the given values of the integer variables. `should_stop` gets the current lower bound.
 
-        def guarded(function: Callable[[Any], object]) -> Callable[[Any], None]:
-            def callback(event: Any) -> None:  # an exception must not unwind through HiGHS
-                try:
-                    function(event)
-                except BaseException as failure:
-                    failures.append(failure)
-
-            return callback
-
-        def poll(event: Any) -> None:
-            event.interrupt(bool(failures) or self.clock.expired or should_stop(event.data_out.mip_dual_bound))
-
+        After a run that is not finished, this object must not be used again.
+        """
+        highs, watch = self.highs, Watch(self.clock, on_solution, should_stop)
         if start:
             columns = np.array([self.column[id(variable)] for variable, _ in start], np.int32)
             highs.setSolution(len(start), columns, np.array([value for _, value in start], float))
         highs.setOptionValue("time_limit", float(min(self.own_time_limit, self.clock.remaining)))
-        highs.cbMipInterrupt.subscribe(guarded(poll))
-        highs.cbMipImprovingSolution.subscribe(guarded(lambda event: on_solution(event.data_out.mip_solution)))
-        highs.run()
-        highs.clearCallbacks()
-        highs.resetGlobalScheduler(True)  # else the first `threads` sticks, and a later fork hangs
-        if failures:
-            raise failures[0]
+        if not watch.run(highs):
+            return Outcome(False, watch.values, -math.inf)
 
         status, info = highs.getModelStatus(), highs.getInfo()
         if status == Status.kInfeasible:

@@ -126,5 +126,7 @@ def _minimise_own(search: Search, session: Session) -> tuple[Any, bool]:
             break
         if search.offer(session.choice(values)):
             return values, finished
+        if not finished:
+            break
         session.cut_overflow(session.choice(values), search.bound)
     return None, False

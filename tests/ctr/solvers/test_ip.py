@@ -1,8 +1,13 @@
+import threading
+
+import highspy
 import pytest
 
 import ctr
 from benchmarks.make_tree import family
 from ctr.solvers import auto
+from ctr.solvers.clock import STRAGGLER
+from ctr.solvers.ip import highs
 from tests.oracle import Oracle, random_document
 from tests.support import CASES, assert_matches, instance
 
@@ -92,6 +97,20 @@ def test_the_strong_result_model_agrees_with_the_plain_one():
         bound = ctr.bound_at(tree, tightness)
         plain, strong = ctr.integer_program(tree, bound, True).solve(gap=0), ctr.solve(tree, bound, "ip", True, gap=0)
         assert (plain.status, plain.cost) == (strong.status, strong.cost)
+
+
+def test_a_claim_of_highs_that_a_known_scheme_refutes_proves_nothing(monkeypatch):
+    monkeypatch.setattr(highs.Highs, "run", lambda *_: highs.Outcome(True, None, float("inf")))
+    assert ctr.solve(instance("thesis"), 290, "ip").status == "feasible"
+
+
+def test_a_solve_does_not_wait_for_a_highs_that_does_not_answer(monkeypatch):
+    released = threading.Event()
+    monkeypatch.setattr(highspy.Highs, "run", lambda _: released.wait(120))
+    solution = ctr.solve(instance("thesis"), 290, "ip", time_limit=1)
+    still_running = any(thread.name == STRAGGLER for thread in threading.enumerate())
+    released.set()
+    assert (solution.status, solution.stopped, still_running) == ("feasible", "time limit", True)
 
 
 def test_highs_gets_its_options(capfd):

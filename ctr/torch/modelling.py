@@ -51,11 +51,15 @@ class StepModel:
         """
         search = self.search()
         joint = search.fit_leanest().joint
-        measured = median(self.time_scheme(joint) for _ in range(3))
+        model = replace(self, survey=replace(self.survey, unsafe=search.unsafe))
+        return model.scaled_to(joint, median(self.time_scheme(joint) for _ in range(3)))
+
+    def scaled_to(self, joint: Joint, measured: float) -> "StepModel":
+        """With all calls' times scaled so that this scheme is predicted to take the measured seconds."""
         traced = replace(self.costs, per_checkpoint=0, per_save=0.0).seconds(self.survey, joint)
         checkpoints = min(self.costs.seconds(self.survey, joint) - traced, measured / 2)
         rounds = [replace(r, seconds=r.seconds * (measured - checkpoints) / traced) for r in self.survey.rounds]
-        survey = replace(self.survey, rounds=rounds, unsafe=search.unsafe)
+        survey = replace(self.survey, rounds=rounds)
         return replace(self, survey=survey, costs=Costs.timed(survey))
 
 

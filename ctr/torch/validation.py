@@ -124,7 +124,11 @@ def validate(
         trials = {joint: timed.try_scheme(joint, False) for joint in schemes}
         schemes = [joint for joint in schemes if trials[joint].difference is None]
         # In turns, so that a slow spell of the machine falls on all alike.
-        turns = [{joint: timed.time_scheme(joint) for joint in schemes} for _ in range(repeats)]
+        # The profile takes its scale from the leanest scheme, which is timed in the same turns and not scored.
+        leanest = timed.search().leanest()
+        schemes = [joint for joint in schemes if joint != leanest] or schemes
+        turns = [{joint: timed.time_scheme(joint) for joint in (leanest, *schemes)} for _ in range(repeats)]
+        models["profile"] = timed.scaled_to(leanest, median(turn[leanest] for turn in turns))
     runs = {
         joint: Run(
             joint,

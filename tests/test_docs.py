@@ -14,7 +14,7 @@ from tests.support import ROOT
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("instances/*.md")])
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FILE = re.compile(r"# file: (\S+)\n")
-SLOW_PAGES = {"pytorch.md", "pictures.md", "scaling.md", "sweeps.md"}
+SLOW_PAGES = {"pytorch.md", "pictures.md", "scaling.md", "sweeps.md", "fitting.md"}
 
 
 def examples(page):
@@ -47,7 +47,9 @@ def test_examples_run(page, tmp_path):
 
 def test_links_lead_somewhere():
     links = [
-        (page, link) for page in PAGES for link in re.findall(r"\]\(([^):#]+)[)#]", page.read_text(encoding="utf-8"))
+        (page, link)
+        for page in PAGES
+        for link in re.findall(r"\]\(([^):#]+)[)#]", BLOCK.sub("", page.read_text(encoding="utf-8")))
     ]
     assert links
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []

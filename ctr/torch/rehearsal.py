@@ -1,6 +1,5 @@
 """Run the user's step any number of times, always from the same state, and leave that state behind."""
 
-import gc
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -13,6 +12,7 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from ctr import InputError
+from ctr.bulk import paused_gc
 from ctr.torch.allocator import Meter
 from ctr.torch.identity import unwrapped
 from ctr.torch.objects import address, is_plain, tensors_in
@@ -36,18 +36,6 @@ def device_of(model: nn.Module) -> torch.device:
     if len(devices) > 1 or next(iter(devices)).type not in ("cpu", "cuda"):
         raise InputError(f"the parameters must be on one CPU or CUDA device, not on {sorted(map(str, devices))}")
     return devices.pop()
-
-
-@contextmanager
-def _without_collector() -> Iterator[None]:
-    """The garbage collector strikes at moments that would differ from run to run."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @contextmanager
@@ -140,7 +128,7 @@ class Rehearsal:
         with ExitStack() as stack:
             if "torch._dynamo" in sys.modules:  # else nothing is compiled, and importing it would take a second
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
-            stack.enter_context(_without_collector())
+            stack.enter_context(paused_gc())  # it would strike at moments that differ from run to run
             stack.enter_context(register_optimizer_step_pre_hook(note_optimizer))
             stack.enter_context(_around_backward(partial(self._backward, router, meter, outcome, after_backward)))
             stack.enter_context(meter.timing())

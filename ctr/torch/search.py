@@ -65,6 +65,8 @@ class Search:
                     fixed = dict.fromkeys(self.unsafe, "split") | dict.fromkeys(joint, "joint")
                     tree = costs.tree(self.survey, number, fixed, accumulating)
                 solution = ctr.solve(tree, max(bound, 0), solver="dp", time_limit=_SOLVER_SECONDS, gap=1e-3)
+                if solution.stopped == "interrupt":
+                    raise KeyboardInterrupt
                 if solution.peak is None:
                     return None
                 joint = tuple(dict.fromkeys((*joint, *solution.joint)))

@@ -19,14 +19,16 @@ def test_figure_25(solver):
     assert {bound: ctr.solve(instance("sequence"), bound, solver).joint for bound in FIGURE_25} == FIGURE_25
 
 
-@pytest.mark.parametrize("results", [False, True])
+@pytest.mark.parametrize("results", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_known_frontiers(results):
     for case in CASES:
         known = case["with_results" if results else "basic"]
         assert_matches(case["tree"], known, solver="ip", result_checkpoints=results)
 
 
-@pytest.mark.parametrize("numbers", ["small", "bytes", "decimal", pytest.param("float", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "numbers", ["small", "bytes", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("decimal", "float"))]
+)
 @pytest.mark.parametrize("results", [False, True])
 def test_matches_brute_force(numbers, results):
     for seed in range(10):

@@ -28,7 +28,7 @@ class RoundCutShortError(Exception):
 
 
 def memory_allowance(calls: int) -> int:
-    """The bytes that a round's curves may take. Pages are used only as they are written."""
+    """The bytes that a round's curves may take; its decisions get half as much again. Pages are used once written."""
     return min(2**30 + 4000 * calls, 5 * 2**30)
 
 
@@ -53,8 +53,9 @@ class Round:
         longest = np.minimum(limit + 2, 2.0 ** np.minimum(layout.size[layout.distinct], 60) * 4)
         pieces = min(limit + 2, 4 * 2 ** min(calls, 60))
         allowed = memory_allowance(calls) // PIECE.itemsize // threads
-        stack, flips = min((depth + 24) * pieces, allowed // 2), min(8 * calls * pieces, allowed // 3)
-        kept = int(min(longest.sum(), allowed - stack - flips // 3))  # a flip takes a third of a piece
+        stack = min((depth + 24) * pieces, allowed // 2)
+        kept = int(min(longest.sum(), allowed - stack))
+        flips = min(8 * calls * pieces, 3 * allowed // 2)  # a flip takes a third of a piece
 
         pool = np.empty(calls + threads * (kept + stack) + 1, PIECE)
         by_call = np.zeros(calls, np.int64), np.zeros(calls, np.int64), np.empty(calls)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ctr.bulk import paused_gc
 from ctr.solvers.clock import Clock
 from ctr.solvers.problem import Problem
 from ctr.solving import read_gap, read_threads, read_time_limit
@@ -60,8 +61,11 @@ def frontier(tree: Tree | nx.DiGraph, time_limit: float = 60, gap: float = 0, th
         search = FrontierSearch(Problem(tree, group_calls(tree)), clock, read_gap(gap), read_threads(threads))
         search.run()
 
+    @paused_gc()
     def in_units(points: list[tuple[int, int]]) -> list[Point]:
-        return [Point(tree.as_memory(peak), tree.as_cost(tree.total_cost[0] + extra)) for peak, extra in points]
+        peaks, costs = [peak for peak, _ in points], [tree.total_cost[0] + extra for _, extra in points]
+        sizes = map(tree.as_memory, peaks) if tree.memory_places else peaks
+        return list(map(Point, sizes, map(tree.as_cost, costs) if tree.cost_places else costs))
 
     lower = [] if search.exact else in_units(search.lower)
     return Frontier(in_units(search.points), search.exact, lower, search.gap, clock.elapsed, tree)

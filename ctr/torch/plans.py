@@ -15,13 +15,22 @@ from ctr.atomic import replacing
 from ctr.errors import InputError, located
 from ctr.text import printable
 from ctr.torch.footprint import Footprint
-from ctr.torch.identity import Identity, unwrapped
-from ctr.torch.routing import Router, Schedule, intercept, path_of, release
-from ctr.torch.storage import read_record
+from ctr.torch.runtime.identity import Identity, unwrapped
+from ctr.torch.runtime.routing import Router, follow
+from ctr.torch.runtime.schedule import USAGE_FIGURES, Limits, Schedule, path_of
+from ctr.torch.runtime.stand_ins import release
+from ctr.torch.storage import FORMAT, read_plan
 from ctr.units import format_bytes
 
-FORMAT = "ctr-plan/1"
 _MOST_LINES = 12
+
+
+class BudgetError(InputError):
+    """No scheme fits. `least` is the budget that would do, and `floor` how much of it no checkpointing can save."""
+
+    def __init__(self, message: str, least: int = 0, floor: int = 0) -> None:
+        super().__init__(message)
+        self.least, self.floor = least, floor
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,6 +61,10 @@ class Plan:
         for path, count in schedule.calls.items():
             if path not in self.model.modules or count < 1:
                 raise InputError(f"the schedule's module {path!r} is not one that the model calls")
+        for baseline in filter(None, (schedule.baseline, schedule.baseline_accumulating)):
+            for call, usage in baseline.usage.items():
+                if len(usage) != USAGE_FIGURES:
+                    raise InputError(f"the usage of {call!r} has {len(usage)} figures, not {USAGE_FIGURES}")
 
     @property
     def joint(self) -> tuple[str, ...]:
@@ -62,8 +75,9 @@ class Plan:
         """Make the model follow this plan, in place of any other. It must be built like the one that was planned."""
         model = unwrapped(model)
         self.model.check(model)
-        release(model)
-        intercept(model, Router(self.schedule), self.schedule.calls)
+        footprint, kept_split = self.footprint, frozenset(map(path_of, self.unsafe))
+        limits = Limits(self.budget, footprint.optimizer_state, footprint.other, footprint.buckets > 0, kept_split)
+        follow(model, Router(model, self.schedule, limits))
 
     @staticmethod
     def remove(model: nn.Module) -> None:
@@ -77,7 +91,7 @@ class Plan:
     @staticmethod
     def load(path: str | PathLike[str]) -> "Plan":
         with located(path):
-            return read_record(Path(path), Plan, FORMAT)
+            return read_plan(Path(path), Plan)
 
     def __repr__(self) -> str:
         peaks = map(format_bytes, (self.predicted_peak, self.measured_peak, self.plain_peak))

@@ -1,4 +1,4 @@
-"""Read a dataclass back from JSON, checking it against its annotations."""
+"""Read a plan back from JSON, in any of its formats, checking it against its annotations."""
 
 import json
 from dataclasses import is_dataclass
@@ -9,9 +9,10 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 from ctr.errors import InputError, located, quoted, unknown
 
 Record = TypeVar("Record")
+FORMAT = "ctr-plan/2"
 
 
-def read_record(path: Path, kind: type[Record], file_format: str) -> Record:
+def read_plan(path: Path, kind: type[Record]) -> Record:
     try:
         document = json.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -21,9 +22,19 @@ def read_record(path: Path, kind: type[Record], file_format: str) -> Record:
     except (ValueError, RecursionError) as error:
         raise InputError(f"the file is empty, cut off or not JSON ({error})") from None
     found = document.pop("format", None) if isinstance(document, dict) else None
-    if found != file_format:
-        raise InputError(f"its format is {quoted(found or 'not stated')}, and this version reads {file_format}")
+    if found == "ctr-plan/1":
+        _upgrade(document)
+    elif found != FORMAT:
+        raise InputError(f"its format is {quoted(found or 'not stated')}, and this version reads up to {FORMAT}")
     return _convert(document, kind)
+
+
+def _upgrade(document: dict[str, Any]) -> None:
+    """The first format has no baseline, and counts DDP's buckets as `other`."""
+    if isinstance(schedule := document.get("schedule"), dict):
+        schedule.update(baseline=None, baseline_accumulating=None)
+    if isinstance(footprint := document.get("footprint"), dict):
+        footprint["buckets"] = 0
 
 
 def _convert(value: Any, kind: Any) -> Any:

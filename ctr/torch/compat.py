@@ -1,0 +1,256 @@
+"""Every private name of PyTorch that this package uses.
+
+A name that the installed version lacks raises when it is first called, so that applying a plan does not depend on
+what only planning needs.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import reduce
+from operator import attrgetter
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+OLDEST = "2.8"
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class UnsupportedTorchError(ImportError):
+    """The installed PyTorch lacks something that is needed."""
+
+
+def _find(path: str) -> Any:
+    try:
+        return reduce(getattr, path.split(".")[1:], torch)
+    except AttributeError:
+        raise UnsupportedTorchError(
+            f"ctr.torch needs {path}, which torch {torch.__version__} does not have; "
+            f"it is tested with torch {OLDEST} to 2.14"
+        ) from None
+
+
+def _function(path: str) -> Callable[..., Any]:
+    try:
+        return _find(path)
+    except UnsupportedTorchError:
+        return lambda *args, **kwargs: _find(path)(*args, **kwargs)
+
+
+# Autograd
+
+backward_pass = _function("torch._C._current_graph_task_id")
+"""The number of the running backward pass, or -1."""
+retains_graph = _function("torch._C._autograd._get_current_graph_task_keep_graph")
+next_node_number = _function("torch._C._autograd._get_sequence_nr")
+_top_hooks = _function("torch._C._autograd._top_saved_tensors_default_hooks")
+_hooks_are_allowed = _function("torch._C._autograd._saved_tensors_hooks_is_enabled")
+is_transforming = _function("torch._C._are_functorch_transforms_active")
+
+
+def saved_tensor_hooks() -> tuple[Callable[[Tensor], Any], Callable[[Any], Tensor]] | None:
+    """The innermost pair, which alone is called."""
+    return _top_hooks(True)
+
+
+def can_intercept() -> bool:
+    """Transforms of `torch.func` and tracing take no saved-tensor hooks."""
+    return _hooks_are_allowed() and not is_transforming() and not torch.jit.is_tracing()
+
+
+def is_checkpoint_hook(pack: Callable[..., Any]) -> bool:
+    return getattr(pack, "__module__", None) == "torch.utils.checkpoint"
+
+
+def after_backward(action: Callable[[], object]) -> None:
+    _find("torch.autograd.Variable._execution_engine").queue_callback(action)
+
+
+@contextmanager
+def around_backward(run: Callable[..., Any]) -> Iterator[None]:
+    """Send `backward` and `autograd.grad` through `run(engine, roots, gradients, retain_graph, create_graph, ...)`."""
+    engine = _find("torch.autograd._engine_run_backward")
+    vars(torch.autograd)["_engine_run_backward"] = lambda *args, **kwargs: run(engine, *args, **kwargs)
+    try:
+        yield
+    finally:
+        vars(torch.autograd)["_engine_run_backward"] = engine
+
+
+def route_functions(apply: Callable[..., Any] | None) -> None:
+    """Send every custom Function through `apply(cls, *args)`, or no longer.
+
+    It is set on the class below `Function`, where an alias such as `swish = Swish.apply` passes too.
+    """
+    base = _find("torch.autograd.function._SingleLevelFunction")
+    if apply is not None:
+        base.apply = classmethod(apply)
+    elif "apply" in vars(base):
+        del base.apply
+
+
+def apply_function(function: type, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Apply a custom Function past `route_functions`."""
+    return vars(_find("torch._C._FunctionBase"))["apply"].__get__(None, function)(*args, **kwargs)
+
+
+# Tensors
+
+version_of = attrgetter("_version")
+_is_wrapped = _function("torch._C._functorch.is_functorch_wrapped_tensor")
+_PLAIN_DISPATCH = Tensor.__torch_dispatch__
+
+
+def has_own_dispatch(kind: type[Tensor]) -> bool:
+    return kind.__torch_dispatch__ is not _PLAIN_DISPATCH
+
+
+def has_storage(tensor: Tensor) -> bool:
+    """Whether the tensor's elements lie in one storage of its own."""
+    return (
+        type(tensor).__torch_dispatch__ is _PLAIN_DISPATCH
+        and tensor.layout is torch.strided
+        and not (tensor.is_nested or tensor.is_meta or tensor._is_zerotensor() or _is_wrapped(tensor))
+    )
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Whether the tensor is nothing but a strided view of the bytes in one storage."""
+    return has_storage(tensor) and not (tensor.is_quantized or tensor.is_conj() or tensor.is_neg())
+
+
+def base_of(tensor: Tensor) -> Tensor:
+    """The tensor that this one is a view of, or itself."""
+    base = tensor._base
+    return tensor if base is None else base
+
+
+def sparse_parts(tensor: Tensor) -> list[Tensor]:
+    return [tensor._indices(), tensor._values()]
+
+
+def set_version(tensor: Tensor, version: int) -> None:
+    _find("torch._C._autograd._unsafe_set_version_counter")((tensor,), (version,))
+
+
+# The dispatcher
+
+without_modes = _function("torch._C._DisableTorchDispatch")
+without_autocast = _function("torch._C._DisableAutocast")
+mode_depth = _function("torch._C._len_torch_dispatch_stack")
+
+
+class Mode(TorchDispatchMode):
+    """Sees each operator, and leaves compiled code compiled. A subclass's handler must be `never_compiled`."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # That would import the compiler, for a second or more, and slow each operator.
+
+
+def never_compiled(function: Function) -> Function:
+    """Keep the compiler out of a callback that can fire in the midst of compiled code, and out of all it calls."""
+    frames = _find("torch._C._dynamo.eval_frame")
+    try:
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    except AttributeError:
+        return torch.compiler.disable(function)
+    return function
+
+
+def arguments_of(operator: Any) -> list[Any] | None:
+    """From its schema, which a higher-order operator lacks."""
+    return operator._schema.arguments if isinstance(operator, torch._ops.OpOverload) else None
+
+
+# Modules and their wrappers
+
+COMPILED_CALL = "_compiled_call_impl"
+"""The attribute through which a module is called after `module.compile()`."""
+
+
+def has_compiled() -> bool:
+    """If not, asking the compiler anything would import it."""
+    return "torch._dynamo" in sys.modules
+
+
+def is_compiled(function: object) -> bool:
+    return "_torchdynamo_orig_callable" in getattr(function, "__dict__", ())
+
+
+def inside_compile(module: nn.Module) -> nn.Module | None:
+    """The module that this result of `torch.compile` wraps."""
+    return module._modules.get("_orig_mod")
+
+
+def own_tensors(module: nn.Module) -> list[Tensor | None]:
+    """Its parameters and buffers, several times faster than the public iterators give them."""
+    return [*module._parameters.values(), *module._buffers.values()]
+
+
+def is_sharded(module: nn.Module) -> bool:
+    fsdp = sys.modules.get("torch.distributed.fsdp")
+    return fsdp is not None and isinstance(module, fsdp.FSDPModule | fsdp.FullyShardedDataParallel)
+
+
+def running_ddp() -> Any:
+    """The DistributedDataParallel whose forward pass this is, or None."""
+    return _find("torch.nn.parallel.DistributedDataParallel._get_active_ddp_module")()
+
+
+def never_skip_steps(scaler: torch.amp.GradScaler) -> None:
+    vars(scaler)["_maybe_opt_step"] = lambda optimizer, _, *args, **kwargs: optimizer.step(*args, **kwargs)
+
+
+# The profiler's lower layer, which alone can record allocations and leave out the operators.
+
+Allocation = tuple[int, int, int, bool]
+"""The time, the address, the change in bytes, and whether it was within a range. A range's start has address 0."""
+
+
+def is_profiling() -> bool:
+    return _find("torch.autograd._profiler_enabled")()
+
+
+def start_profiler() -> None:
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or it logs every start and stop to standard error.
+    kineto, options = _find("torch._C._profiler.ProfilerState.KINETO"), _find("torch._C._profiler._ExperimentalConfig")
+    config = _find("torch._C._profiler.ProfilerConfig")(kineto, False, True, False, False, False, options())
+    activities = {torch.profiler.ProfilerActivity.CPU}
+    _find("torch.autograd._prepare_profiler")(config, activities)
+    _find("torch.autograd._enable_profiler")(config, activities, {_find("torch._C._profiler.RecordScope.USER_SCOPE")})
+
+
+# The public `record_function` is an operator, which the step's own dispatch modes would see.
+open_range = _function("torch.autograd._record_function_with_args_enter")
+close_range = _function("torch.autograd._record_function_with_args_exit")
+
+
+def stop_profiler(device: torch.device, range_name: str) -> list[Allocation]:
+    """The device's allocations and the starts of the named ranges, in order."""
+    result, allocation = _find("torch.autograd._disable_profiler")(), _find("torch._C._profiler._EventType.Allocation")
+    events = []
+    pending = [(event, False) for event in reversed(result.experimental_event_tree())]
+    while pending:
+        event, within = pending.pop()
+        tag, fields = event.typed
+        if tag == allocation:
+            if fields.ptr and fields.device == device:
+                events.append((event.start_time_ns, fields.ptr, fields.alloc_size, within))
+            continue
+        if event.name == range_name:
+            events.append((event.start_time_ns, 0, 0, within))
+            within = True
+        pending.extend((child, within) for child in reversed(event.children))
+    return sorted(events, key=lambda event: event[0])

@@ -1,0 +1,140 @@
+"""Record what PyTorch's allocator hands out and takes back on one device. The events are the profiler's."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+import numpy as np
+import torch
+
+from ctr import InputError
+from ctr.torch import compat
+from ctr.torch.measure.clock import Clock
+
+_PAUSE = "ctr.pause"
+CUDA_ROUNDING = 512
+_CUDA_UNSPLIT = 2**20
+"""CUDA's allocator leaves up to this much on a block that is larger than this, rather than split it off."""
+
+
+@dataclass
+class Heap:
+    """The blocks of one run. Time counts events: a block is live from tick `born` until just before `freed`."""
+
+    size: np.ndarray
+    born: np.ndarray
+    freed: np.ndarray
+    ticks: int
+    pause_ticks: list[int]
+    pause_blocks: list[list[int]]
+    """For each pause, the blocks at the addresses it asked about, as far as the run allocated them."""
+
+    def live(self, freed: np.ndarray | None = None) -> np.ndarray:
+        """Bytes in use at each tick, with the blocks freed at other ticks if those are given."""
+        change = np.zeros(self.ticks + 1, dtype=np.int64)
+        np.add.at(change, self.born, self.size)
+        np.subtract.at(change, self.freed if freed is None else freed, self.size)
+        return np.cumsum(change)[:-1]
+
+    def as_requested(self, tensor_sizes: Collection[int]) -> "Heap":
+        """Without what CUDA's allocator added, which depends on its past and does not grow smoothly with a batch."""
+        known = np.array(sorted({0, *tensor_sizes}))
+        nearest = known[np.searchsorted(known, self.size, side="right") - 1]
+        padding = CUDA_ROUNDING + _CUDA_UNSPLIT * (nearest > _CUDA_UNSPLIT)
+        return replace(self, size=np.where((nearest > 0) & (self.size - nearest < padding), nearest, self.size))
+
+
+class Meter:
+    """Measures a run, leaving out the time and the memory that the measuring itself takes in pauses."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.clock = device, Clock(device)
+        self.heap: Heap
+        self._addresses: list[Sequence[int]] = []
+        self._recording = False
+
+    @contextmanager
+    def pause(self) -> Iterator[list[int]]:
+        """Stop measuring. Addresses added to the list are looked up as blocks."""
+        was_running = self.clock.is_running
+        self.clock.switch(running=False)
+        addresses: list[int] = []
+        self._addresses.append(addresses)
+        handle = compat.open_range(_PAUSE) if self._recording else None
+        try:
+            yield addresses
+        finally:
+            if handle is not None:
+                compat.close_range(handle)
+            self.clock.switch(was_running)
+
+    @property
+    def paused(self) -> bool:
+        return not self.clock.is_running
+
+    @property
+    def pauses(self) -> int:
+        return len(self._addresses)
+
+    @property
+    def seconds(self) -> float:
+        return float(self.clock.seconds()[-1])
+
+    @contextmanager
+    def timing(self) -> Iterator[None]:
+        self.clock.switch(running=True)
+        try:
+            yield
+        finally:
+            self.clock.switch(running=False)
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Collect the allocator's events into `heap`."""
+        if compat.is_profiling():
+            raise InputError("a step cannot be planned or profiled while torch.profiler is running")
+        is_cuda = self.device.type == "cuda"
+        if is_cuda:
+            torch.cuda.reset_peak_memory_stats(self.device)
+        before = torch.cuda.memory_allocated(self.device) if is_cuda else 0
+        compat.start_profiler()
+        self._recording = True
+        try:
+            yield
+        finally:
+            self._recording = False
+            events = compat.stop_profiler(self.device, _PAUSE)
+        if is_cuda:
+            check_reported(events, torch.cuda.max_memory_allocated(self.device) - before)
+        self.heap = self._follow_blocks(events)
+
+    def _follow_blocks(self, events: list[compat.Allocation]) -> Heap:
+        ticks = len(events) + 1
+        blocks: list[list[int]] = []  # Each has its size, when it was born, and when it was freed.
+        pause_ticks: list[int] = []
+        pause_blocks = []
+        live: dict[int, int] = {}
+        for tick, (_, address, change, is_paused) in enumerate(events):
+            if not address:
+                pause_blocks.append(sorted({live[a] for a in self._addresses[len(pause_ticks)] if a in live}))
+                pause_ticks.append(tick)
+            elif change > 0 and not is_paused:
+                live[address] = len(blocks)
+                blocks.append([change, tick, ticks])
+            elif change < 0 and address in live:  # Otherwise it is older than the run, and stays counted.
+                blocks[live.pop(address)][2] = tick
+        if len(pause_ticks) != self.pauses:
+            raise InputError("the step runs modules on threads of its own, whose memory cannot be followed")
+        size, born, freed = np.array(blocks, dtype=np.int64).reshape(-1, 3).T
+        return Heap(size, born, freed, ticks, pause_ticks, pause_blocks)
+
+
+def check_reported(events: list[compat.Allocation], true_growth: int) -> None:
+    """Refuse an allocator that keeps its blocks from the profiler, rather than confirm a budget that does not hold."""
+    reported = max(accumulate((change for _, _, change, _ in events), initial=0))
+    if reported < true_growth - max(_CUDA_UNSPLIT, true_growth // 100):
+        raise InputError(
+            f"the device's allocator reported {reported} bytes to the profiler while it handed out {true_growth}, as "
+            "cudaMallocAsync does; plan with PYTORCH_CUDA_ALLOC_CONF=backend:native, and apply the saved plan"
+        )

@@ -1,0 +1,207 @@
+"""Run the user's step any number of times, always from the same state, and leave that state behind."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from ctr import InputError
+from ctr.bulk import paused_gc
+from ctr.torch import compat
+from ctr.torch.measure.allocator import Meter
+from ctr.torch.measure.outcome import GRADIENT, Outcome
+from ctr.torch.measure.progress import Progress
+from ctr.torch.measure.snapshot import Snapshot
+from ctr.torch.measure.spill import SpillFile
+from ctr.torch.measure.trace import Event
+from ctr.torch.measure.tracing import Tracer
+from ctr.torch.runtime.identity import unwrapped
+from ctr.torch.runtime.objects import address, bytes_of, tensors_in
+from ctr.torch.runtime.routing import Router, follow
+from ctr.torch.runtime.stand_ins import release
+
+Step = Callable[..., object]
+
+
+def device_of(model: nn.Module) -> torch.device:
+    tensors = [*model.parameters(), *model.buffers()]
+    if any(nn.parameter.is_lazy(tensor) for tensor in tensors):
+        raise InputError("the model has lazy modules without weights yet; run one forward pass first")
+    if any(map(compat.is_sharded, model.modules())):
+        raise InputError("a sharded model cannot be planned; plan before sharding it, and then apply the plan")
+    devices = {tensor.device for tensor in model.parameters()} or {torch.get_default_device()}
+    if len(devices) > 1 or next(iter(devices)).type not in ("cpu", "cuda"):
+        raise InputError(f"the parameters must be on one CPU or CUDA device, not on {sorted(map(str, devices))}")
+    return devices.pop()
+
+
+def _state_bytes(optimizer: Optimizer) -> dict[Tensor, int]:
+    return {parameter: bytes_of(tensors_in(state)) for parameter, state in optimizer.state.items() if state}
+
+
+def _refuse_growing(optimizer: Optimizer) -> InputError:
+    return InputError(
+        f"the state of {type(optimizer).__name__} grows from step to step, so no one step shows what it needs; "
+        "plan a step that only runs forward and backward, within the budget less that state at its largest"
+    )
+
+
+class Rehearsal:
+    """A context in which steps can be run without consequence.
+
+    Each run begins like a later step of training: optimizer state that the first run created is there, as zeros.
+    """
+
+    def __init__(self, model: nn.Module, step: Step, optimizer: Optimizer | None, progress: bool = False) -> None:
+        self._reach = [model, step, optimizer]
+        model = unwrapped(model)
+        self.device = device_of(model)
+        if not callable(step):
+            raise InputError(f"the step must be a function that runs forward and backward, not {type(step).__name__}")
+        if optimizer is not None and not isinstance(optimizer, Optimizer):
+            raise InputError(f"the optimizer must be a torch.optim.Optimizer, not {type(optimizer).__name__}")
+        self.model, self.optimizer, self.progress = model, optimizer, Progress(progress)
+        self.trained: dict[Tensor, None] = {}
+        """The tensors that have been seen to get a dense gradient."""
+        self.left_gradients = False
+        """Whether the last step returned with gradients allocated."""
+        self.renewed: list[tuple[nn.Module, str]] = []
+        """The attributes in which each step puts a new tensor like the last, as `weight_norm` does."""
+        self._names: dict[Tensor, str] = {parameter: name for name, parameter in model.named_parameters(prefix="model")}
+
+    def __enter__(self) -> "Rehearsal":
+        with ExitStack() as stack:
+            stack.callback(self.progress.close)
+            self.file = SpillFile()
+            stack.callback(self.file.close)
+            self.snapshot = Snapshot()
+            stack.callback(self.snapshot.close)
+            self.snapshot.take(self.model, self._reach, self.device)
+            if self.optimizer is not None:
+                self._keep_optimizer(self.optimizer)
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._cleanup.close()
+
+    def _keep_optimizer(self, optimizer: Optimizer) -> None:
+        if isinstance(optimizer, torch.optim.LBFGS):
+            raise _refuse_growing(optimizer)
+        self.snapshot.keep_optimizer(optimizer)
+
+    def reset(self, purpose: str) -> None:
+        """Go to the state in which a run begins."""
+        self.progress.begin_run(purpose)
+        states = {(o, p): dict(state) for o in self.snapshot.optimizers for p, state in o.state.items() if state}
+        self.snapshot.restore()
+        release(self.model)
+        for (optimizer, parameter), state in states.items():
+            if not optimizer.state.get(parameter):
+                optimizer.state[parameter] = state
+                for tensor in tensors_in(state):
+                    tensor.detach().zero_()
+        for scaler in self.snapshot.scalers:
+            # A first step in float16 tends to overflow and be skipped, which would hide the optimizer's memory.
+            compat.never_skip_steps(scaler)
+        for wrapper in self.snapshot.parallel_wrappers:
+            if wrapper.static_graph:
+                raise InputError("static_graph=True would learn from planning runs; plan before wrapping the model")
+            # As under no_sync(), since each process runs the step as often as its own planning needs.
+            wrapper.require_backward_grad_sync = wrapper.require_forward_param_sync = False
+
+    def allocate_leftovers(self, with_gradients: bool) -> int:
+        """Allocate what an earlier step would have left, so that a recording sees it go. Return the renewed bytes."""
+        for leaf in self.trained if with_gradients else ():
+            leaf.grad = torch.zeros_like(leaf)
+        for module, name in self.renewed:
+            vars(module)[name] = vars(module)[name].detach().clone()
+        return bytes_of([vars(module)[name] for module, name in self.renewed])
+
+    def _attributes(self) -> dict[tuple[nn.Module, str], tuple[int, int]]:
+        found = ((module, name, item) for module in self.model.modules() for name, item in vars(module).items())
+        return {(m, name): (address(t), t.nbytes) for m, name, t in found if isinstance(t, Tensor) and address(t)}
+
+    @contextmanager
+    def noting_renewed(self) -> Iterator[None]:
+        before = self._attributes()
+        yield
+        after = self._attributes()
+        self.renewed = [
+            key
+            for key, (where, size) in before.items()
+            if key in after and after[key][0] != where and after[key][1] == size
+        ]
+
+    def run(self, step: Step, router: Router, meter: Meter) -> Outcome:
+        """One step, and the optimizer's if that is not part of it. Call `reset` first."""
+        outcome, stepped = Outcome(), set()
+        states = {optimizer: _state_bytes(optimizer) for optimizer in self.snapshot.optimizers}
+
+        def note_optimizer(optimizer: Optimizer, *_: object) -> None:
+            with meter.pause():
+                self._keep_optimizer(optimizer)
+                stepped.add(optimizer)
+
+        follow(self.model, router)
+        with ExitStack() as stack:
+            if compat.has_compiled():
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            stack.enter_context(paused_gc())  # It would strike at moments that differ from run to run.
+            stack.enter_context(register_optimizer_step_pre_hook(note_optimizer))
+            stack.enter_context(compat.around_backward(partial(self._run_backward, router, meter, outcome)))
+            stack.enter_context(meter.timing())
+            if isinstance(router, Tracer):
+                stack.enter_context(router.tracing())
+            result = step()
+            self.left_gradients = any(leaf.grad is not None for leaf in self.snapshot.leaves)
+            if self.optimizer is not None and self.optimizer not in stepped:
+                self.optimizer.step()
+        with meter.pause():
+            del result
+            for name, buffer in self.model.named_buffers(prefix="model"):
+                outcome.add(name, buffer)
+        for optimizer, before in states.items():
+            if any(size > before.get(parameter, size) for parameter, size in _state_bytes(optimizer).items()):
+                raise _refuse_growing(optimizer)
+        return outcome
+
+    def _run_backward(
+        self, router: Router, meter: Meter, outcome: Outcome, engine: Callable[..., Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        roots, _, _, create_graph = args[:4]
+        if create_graph or router.tape is not None or compat.backward_pass() >= 0:  # It is part of something larger.
+            return engine(*args, **kwargs)
+
+        def marking(event: Event) -> AbstractContextManager[list[int]]:
+            return router.marking(event) if isinstance(router, Tracer) else meter.pause()
+
+        def note_gradient(name: str, gradient: Tensor | None) -> None:
+            if gradient is not None:
+                with meter.pause():
+                    outcome.add(GRADIENT + name, gradient)
+
+        def note_accumulation(leaf: Tensor) -> None:
+            with marking(Event.GRADIENT) as addresses:
+                if leaf.grad is not None and compat.is_plain(leaf.grad):
+                    self.trained[leaf] = None
+                    addresses.append(address(leaf.grad))
+
+        with ExitStack() as hooks:
+            with marking(Event.BACKWARD):
+                for root in tensors_in(roots):
+                    outcome.add("the loss", root)
+                for number, leaf in enumerate(self.snapshot.leaves):
+                    if leaf.requires_grad:
+                        name = self._names.get(leaf, f"tensor {number} outside the model")
+                        hooks.enter_context(leaf.register_hook(partial(note_gradient, name)))
+                        hooks.enter_context(leaf.register_post_accumulate_grad_hook(note_accumulation))
+            result = engine(*args, **kwargs)
+            with marking(Event.BACKWARD_END):
+                hooks.close()
+        return result

@@ -1,0 +1,68 @@
+"""Count the memory that a step needs whatever is recomputed."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ctr.torch.compat import is_plain, sparse_parts
+from ctr.torch.footprint import Footprint
+from ctr.torch.measure.allocator import Heap
+from ctr.torch.measure.rehearsal import Rehearsal
+from ctr.torch.measure.trace import Event, Trace
+from ctr.torch.runtime.objects import tensors_in
+
+
+def resident_footprint(rehearsal: Rehearsal, used_storages: Iterable[Any]) -> Footprint:
+    """Count what is on the device between steps, each storage once."""
+    counted: set[Any] = set()
+
+    def storage_bytes(storages: Iterable[Any]) -> int:
+        new = {storage for storage in storages if storage.device == rehearsal.device} - counted
+        counted.update(new)
+        return sum(storage.nbytes() for storage in new)
+
+    def tensor_bytes(tensors: Iterable[Tensor]) -> int:
+        parts = (part for tensor in tensors for part in _plain_parts(tensor))
+        return storage_bytes(part.untyped_storage() for part in parts)
+
+    states = [state for optimizer in rehearsal.snapshot.optimizers for state in optimizer.state.values()]
+    parameters, buffers = tensor_bytes(rehearsal.model.parameters()), tensor_bytes(rehearsal.model.buffers())
+    state = tensor_bytes(tensor for entry in states for tensor in tensors_in(entry))
+    wrapped = (p for wrapper in rehearsal.snapshot.parallel_wrappers for p in wrapper.parameters())
+    buckets = sum(parameter.nbytes for parameter in wrapped if parameter.requires_grad)
+    if rehearsal.device.type == "cuda":
+        other = torch.cuda.memory_allocated(rehearsal.device) - parameters - buffers - state - buckets
+    else:
+        other = storage_bytes(used_storages)
+    return Footprint(parameters, buffers, state, other, buckets=buckets)
+
+
+def with_allocations(footprint: Footprint, trace: Trace, heap: Heap, renewed: int) -> Footprint:
+    """Add what a traced step allocated. What it leaves behind, gradients aside, is there when the next one begins.
+
+    The `renewed` bytes of that were allocated before the step, and are in the heap already.
+    """
+    is_gradient = np.zeros(len(heap.size), dtype=bool)
+    for mark in trace.marks:
+        if mark.event is Event.GRADIENT:
+            is_gradient[heap.pause_blocks[mark.pause]] = True
+    survives = heap.freed > heap.pause_ticks[trace.marks[-1].pause]
+    gradients = int(heap.live(np.where(is_gradient, heap.freed, heap.born)).max())
+    return replace(
+        footprint,
+        other=footprint.other + max(int(heap.size[survives & ~is_gradient].sum()) - renewed, 0),
+        gradients=gradients,
+        temporaries=int(heap.live().max()) - gradients,
+    )
+
+
+def _plain_parts(tensor: Tensor) -> list[Tensor]:
+    if tensor.is_sparse:
+        return sparse_parts(tensor)
+    if tensor.layout is torch.sparse_csr:
+        return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+    return [part for part in (tensor, *tensors_in(vars(tensor))) if is_plain(part)]

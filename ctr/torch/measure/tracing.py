@@ -1,0 +1,245 @@
+"""Follow a step in which nothing is recomputed, yet nothing is kept: what autograd saves waits in a file.
+
+The arithmetic is that of the plain step, so this is also the reference that schemes are compared with. The memory
+that the plain step would need follows from when each block is saved and when autograd lets go of it.
+"""
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
+
+from ctr.torch import compat
+from ctr.torch.measure.allocator import Meter
+from ctr.torch.measure.flops import flops
+from ctr.torch.measure.spill import Spilled, SpillFile
+from ctr.torch.measure.trace import Event, Mark, Trace, TracedCall, TracedOperator
+from ctr.torch.runtime.calls import Call
+from ctr.torch.runtime.frames import OVERWRITTEN, holds_of, needed_for
+from ctr.torch.runtime.functions import FunctionOperation
+from ctr.torch.runtime.kv_cache import CACHE_ARGUMENTS
+from ctr.torch.runtime.log import Log
+from ctr.torch.runtime.objects import address, flat_tensors, tensors_in
+from ctr.torch.runtime.routing import Router
+from ctr.torch.runtime.schedule import Schedule
+from ctr.torch.runtime.stand_ins import StandIn
+from ctr.torch.runtime.tape import Tape
+from ctr.torch.runtime.values import Hold, Operation, Value, detached, empty
+
+
+class _Saved(Hold):
+    """What autograd holds in place of a tensor. It lets go of this when it would have let go of that."""
+
+    data = property(lambda self: None, lambda self, data: None)
+
+    def __init__(self, tracer: "Tracer", mark: int, stored: Spilled | Tensor, value: Value | None, alias: Tensor):
+        super().__init__(value, None, alias)
+        self.tracer, self.mark, self.stored = tracer, mark, stored
+
+    def __del__(self) -> None:
+        if self.tracer.is_running:
+            with self.tracer.marking(Event.RELEASE, self.mark):
+                pass
+
+
+class _TimedLog(Log):
+    def __init__(self, tracer: "Tracer") -> None:
+        super().__init__(tracer.ledger)
+        self.clock, self.operators = tracer.meter.clock, tracer.trace.operators
+        self.numbers: dict[Operation, int] = {}
+
+    def run(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
+        first, began = len(self.operators), self.clock.stamp()
+        result = super().run(operation, args, kwargs)
+        ended, tensors = self.clock.stamp(), flat_tensors(result)
+        if isinstance(operation, FunctionOperation):
+            work = sum(inner.flops for inner in self.operators[first:]) + sum(tensor.numel() for tensor in tensors)
+        else:
+            work = flops(operation.function, args, kwargs, result, tensors)
+        self.numbers[operation] = len(self.operators)
+        self.operators.append(TracedOperator(began, ended, work))
+        return result
+
+
+class _SpillingTape(Tape):
+    log: _TimedLog
+
+    def __init__(self, tracer: "Tracer") -> None:
+        self.tracer = tracer
+        super().__init__(tracer.ledger, None)
+        self.inputs: dict[str, list[Value]] = {}
+        """Of each call's replay."""
+        self.saves: dict[int, Value | None] = {}
+        self._checked_in = -1
+
+    def new_log(self) -> Log:
+        return _TimedLog(self.tracer)
+
+    def ignores(self, pack: Callable[..., Any]) -> bool:
+        return pack == self.tracer.pack
+
+    def hold(self, tensor: Tensor) -> Hold:
+        is_logged = compat.is_plain(tensor) and not self.log.is_paused
+        value = self.log.value_of(tensor, tensor.untyped_storage()) if is_logged else None
+        with self.log.paused():
+            saved = self.tracer.pack(tensor, value)
+        self.saves[saved.mark] = value
+        if self.current is not None:
+            self.current.holds.append(weakref.ref(saved))
+        return saved
+
+    def take(self, hold: Hold) -> Tensor:
+        assert isinstance(hold, _Saved)
+        if self._checked_in != compat.backward_pass():
+            self._checked_in = compat.backward_pass()
+            for call, inputs in self.inputs.items():
+                if not all(value.is_intact() for value in inputs):
+                    self.tracer.unsafe[call] = OVERWRITTEN
+        with self.log.paused():
+            return self.tracer.unpack(hold)
+
+
+class Tracer(Router):
+    """Marks a trace as the step runs. `count_flops` reads the work so far."""
+
+    def __init__(
+        self, model: nn.Module, schedule: Schedule, meter: Meter, file: SpillFile, count_flops: Callable[[], int] = int
+    ) -> None:
+        super().__init__(model, schedule)
+        self.meter, self.file, self.count_flops = meter, file, count_flops
+        self.trace = Trace()
+        self.is_running = False
+        self.outermost: dict[str, bool] = {}
+        """The modules that the step itself calls, and whether they were always in training mode."""
+        self.unsafe: dict[str, str] = {}
+        self.uncached: set[str] = set()
+        self.passes_cache_on = False
+        self.checkpoints_itself = False
+        self.began_with_gradients: bool | None = None
+        self._resident = {address(tensor) for tensor in (*model.parameters(), *model.buffers())}
+        self._origins: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._written: weakref.WeakKeyDictionary[Any, dict[object, Spilled | Tensor]] = weakref.WeakKeyDictionary()
+        self._current = self._round = 0
+        self._steady = None
+
+    @contextmanager
+    def tracing(self) -> Iterator[None]:
+        self.file.clear()
+        self.is_running = True
+        try:
+            self._mark(Event.BEGIN)
+            with saved_tensors_hooks(self.pack, self.unpack):
+                yield
+            self._mark(Event.END)
+        finally:
+            self.is_running = False
+
+    @contextmanager
+    def marking(self, event: Event, subject: int = -1) -> Iterator[list[int]]:
+        with self.meter.pause() as addresses:
+            stamp = self.meter.clock.stamp()
+            self.trace.marks.append(Mark(event, subject, self.meter.pauses - 1, stamp, self.count_flops()))
+            yield addresses
+
+    def _mark(self, event: Event, subject: int = -1) -> None:
+        with self.marking(event, subject):
+            pass
+
+    def begin_round(self) -> None:
+        super().begin_round()
+        self._round += 1
+        if self.began_with_gradients is None:
+            self.began_with_gradients = self.inventory.has_gradients()
+
+    def new_tape(self) -> Tape:
+        return _SpillingTape(self)
+
+    def is_training(self, outermost: StandIn) -> bool:
+        return True
+
+    def turn_cache_off(self, path: str, kwargs: dict[str, Any]) -> dict[str, Any]:
+        self.passes_cache_on |= path in self.uncached and any(name in kwargs for name in CACHE_ARGUMENTS)
+        self.uncached.add(path)
+        return super().turn_cache_off(path, kwargs)
+
+    def run(self, call: Call, stand_in: StandIn, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        trace, number, module, tape = self.trace, len(self.trace.calls), stand_in.module, self.tape
+        assert isinstance(tape, _SpillingTape)
+        traced = TracedCall(call.id, type(module).__name__, self._current, self._round, len(trace.marks))
+        trace.calls.append(traced)
+        if call.caller is None:
+            self.outermost[call.path] = self.outermost.get(call.path, True) and module.training
+        self._mark(Event.ENTER, number)
+        self._current, result = number, None
+        try:
+            result = stand_in.original(*args, **kwargs)
+            return result
+        finally:
+            with self.meter.pause() as addresses:
+                traced.inputs = self.meter.pauses - 1
+                addresses += self._note_replay(tape, call, traced)
+            self._current, traced.last_mark = traced.parent, len(trace.marks)
+            with self.marking(Event.EXIT, number) as addresses:
+                addresses += map(address, tensors_in(result))
+                if call.caller is None:
+                    trace.lasting |= {mark for mark, value in tape.saves.items() if _is_lasting(value)}
+                    self.checkpoints_itself |= tape.checkpoints_itself
+
+    @staticmethod
+    def _note_replay(tape: _SpillingTape, call: Call, traced: TracedCall) -> list[int]:
+        """Work out what making the call joint would take. Return the addresses of the older blocks that it needs."""
+
+        def is_made(value: Value) -> bool:
+            is_inside = value.maker is not None and value.maker.number >= call.start
+            return is_inside and (value.born >= call.start or value.data() is None)
+
+        saved = {hold.value for hold in holds_of(tape.calls[call.number :]) if hold.value is not None}
+        operations, inputs = needed_for([v for v in saved if v.born >= call.start and is_made(v)], is_made)
+        traced.replayed = [tape.log.numbers[operation] for operation in operations]
+        tape.inputs[call.id] = inputs
+        addresses = []
+        for value in inputs:
+            data = value.data()
+            if data is None or value.born >= call.start:
+                traced.private_inputs += 0 if value in saved else value.size
+            elif not isinstance(data, Tensor):
+                addresses.append(data.data_ptr())
+        return addresses
+
+    def pack(self, tensor: Tensor, value: Value | None = None) -> _Saved:
+        mark = len(self.trace.marks)
+        with self.marking(Event.PACK, mark) as addresses:
+            where = address(tensor)
+            if not where or where in self._resident or tensor.device != self.meter.device:
+                alias = tensor.detach()
+                return _Saved(self, mark, alias, value, alias)
+            addresses.append(where)
+            # Differentiating twice saves again what was unpacked, which in a plain step is the very same block.
+            self.trace.marks[mark].subject = self._origins.get(tensor.untyped_storage(), mark)
+            return _Saved(self, mark, self._spill(tensor), value, empty(detached(tensor)))
+
+    def _spill(self, tensor: Tensor) -> Spilled | Tensor:
+        """Write the same bytes only once, though one operator's output is often the next one's saved input."""
+        if not tensor.is_contiguous() or tensor.is_inference():
+            return self.file.put(tensor)
+        written = self._written.setdefault(tensor.untyped_storage(), {})
+        key = tensor.storage_offset(), tensor.numel(), tensor.dtype, compat.version_of(tensor)
+        if isinstance(earlier := written.get(key), Spilled):
+            return replace(earlier, shape=tensor.shape, stride=tensor.stride())
+        written[key] = self.file.put(tensor)
+        return written[key]
+
+    def unpack(self, saved: _Saved) -> Tensor:
+        with self.marking(Event.UNPACK, saved.mark):
+            tensor = self.file.get(saved.stored)
+            if tensor is not saved.stored:
+                self._origins[tensor.untyped_storage()] = self.trace.marks[saved.mark].subject
+            return tensor
+
+
+def _is_lasting(value: Value | None) -> bool:
+    return value is None or (value.maker is None and (value.born >= 0 or value.data() is None))

@@ -1,0 +1,89 @@
+"""The three cost models of a step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import median
+
+from ctr import Tree
+from ctr.errors import InputError, unknown
+from ctr.torch.measure.allocator import CUDA_ROUNDING
+from ctr.torch.measure.confirming import Confirmation, Refutation, confirm, time_scheme
+from ctr.torch.measure.rehearsal import Rehearsal, Step
+from ctr.torch.measure.survey import Survey, Wishes, survey_step
+from ctr.torch.planning.costs import Costs
+from ctr.torch.planning.empirical import Extrapolation, check_sizes
+from ctr.torch.planning.search import Joint, Search
+
+COST_MODELS = ("analytic", "profile", "empirical")
+
+
+@dataclass(frozen=True)
+class StepModel:
+    """A step with its sizes and costs."""
+
+    rehearsal: Rehearsal
+    step: Step
+    survey: Survey
+    costs: Costs
+    smaller: "StepModel | None" = None
+    """Where the survey is extrapolated, the largest size that has a reference to compare with."""
+
+    def tree(self) -> Tree:
+        """That of the backward pass that needs the most memory."""
+        peaks = [entry.sizes.plain_peak() for entry in self.survey.passes]
+        return self.costs.tree(self.survey, peaks.index(max(peaks)), dict.fromkeys(self.survey.unsafe, "split"))
+
+    def search(self, accumulating: bool = False) -> Search:
+        return Search(self.survey, self.costs, self.confirm, accumulating)
+
+    def confirm(self, joint: Joint, accumulating: bool) -> Confirmation | Refutation:
+        if self.smaller and isinstance(result := self.smaller.confirm(joint, accumulating), Refutation):
+            return result
+        return confirm(self.rehearsal, self.step, self.survey, joint, accumulating, compare=self.smaller is None)
+
+    def time_scheme(self, joint: Joint) -> float:
+        return time_scheme(self.rehearsal, self.step, self.survey, joint)
+
+    def calibrated(self) -> "StepModel":
+        """With times scaled to those of a step that nothing watches, under a scheme that is sure to fit.
+
+        Tracing slows every call by about the same share. That changes no choice, so planning can do without this.
+        """
+        search = self.search()
+        joint = search.fit_leanest().joint
+        model = replace(self, survey=replace(self.survey, unsafe=search.unsafe))
+        return model.scaled_to(joint, median(self.time_scheme(joint) for _ in range(3)))
+
+    def scaled_to(self, joint: Joint, measured: float) -> "StepModel":
+        """With all calls' times scaled so that this scheme is predicted to take the measured seconds."""
+        traced = replace(self.costs, per_checkpoint=0, per_operator=0.0).seconds(self.survey, joint)
+        checkpoints = min(self.costs.seconds(self.survey, joint) - traced, measured / 2)
+        passes = [replace(r, seconds=r.seconds * (measured - checkpoints) / traced) for r in self.survey.passes]
+        survey = replace(self.survey, passes=passes)
+        return replace(self, survey=survey, costs=Costs.timed(survey))
+
+
+def check_cost_model(costs: str, sizes: Sequence[int] | None, size: int | None) -> None:
+    if costs not in COST_MODELS:
+        raise unknown("cost model", costs, COST_MODELS)
+    if costs == "empirical":
+        check_sizes(sizes, size)
+    elif sizes is not None or size is not None:
+        raise InputError('`sizes` and `size` go with costs="empirical"')
+
+
+def measure(rehearsal: Rehearsal, step: Step, costs: str = "profile", wishes: Wishes | None = None) -> StepModel:
+    survey = survey_step(rehearsal, step, wishes or Wishes())
+    return StepModel(rehearsal, step, survey, Costs.counted(survey) if costs == "analytic" else Costs.timed(survey))
+
+
+def extrapolate(
+    rehearsal: Rehearsal, step: Step, sizes: Sequence[int] | None, size: int | None, accumulating: bool = False
+) -> StepModel:
+    sizes, size = check_sizes(sizes, size)
+    wishes = Wishes(accumulating, unrounded=True)
+    measured = [measure(rehearsal, partial(step, small), wishes=wishes).calibrated() for small in sizes]
+    rounding = CUDA_ROUNDING if rehearsal.device.type == "cuda" else 0
+    survey = Extrapolation(sizes, size, rounding).survey([model.survey for model in measured])
+    return StepModel(rehearsal, partial(step, size), survey, Costs.timed(survey), smaller=measured[-1])

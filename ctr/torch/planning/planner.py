@@ -1,0 +1,203 @@
+"""`profile` and `plan`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral, Real
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from ctr import InputError, Tree
+from ctr.errors import located, quoted
+from ctr.torch.measure.rehearsal import Rehearsal, Step
+from ctr.torch.measure.survey import Gradients, Survey, Wishes
+from ctr.torch.planning.modelling import StepModel, check_cost_model, extrapolate, measure
+from ctr.torch.planning.search import Found, Search
+from ctr.torch.plans import BudgetError, Plan, abridged
+from ctr.torch.runtime.identity import Identity
+from ctr.torch.runtime.schedule import Schedule
+from ctr.units import format_bytes, parse_bytes, split_quantity
+
+_TIMINGS = 3
+_UNREPEATABLE = 0.05
+_OWN_CHECKPOINTS = (
+    "the step already checkpoints (torch.utils.checkpoint, or gradient_checkpointing left on), and recomputes those "
+    "calls whatever the budget; turn that off to let the plan choose"
+)
+
+
+def profile(
+    model: nn.Module,
+    step: Step,
+    *,
+    optimizer: Optimizer | None = None,
+    costs: str = "profile",
+    sizes: Sequence[int] | None = None,
+    size: int | None = None,
+    progress: bool = True,
+) -> Tree:
+    """The call tree of `step()`, which runs the forward and the backward pass of `model`.
+
+    Its peaks count all that a budget does; calls that cannot be recomputed are fixed as split. The arguments are
+    those of `plan`. Of a step with several backward passes, this is the one that needs the most memory.
+    """
+    check_cost_model(costs, sizes, size)
+    with Rehearsal(model, step, optimizer, progress) as rehearsal:
+        if costs == "empirical":
+            modelled = extrapolate(rehearsal, step, sizes, size)
+        else:
+            modelled = measure(rehearsal, step, costs)
+            modelled = modelled.calibrated() if costs == "profile" else modelled
+    origin = f"A step of {type(rehearsal.model).__name__} on {rehearsal.device}, torch {torch.__version__}"
+    return replace(modelled.tree(), description=f"{origin}, {costs} costs")
+
+
+def plan(
+    model: nn.Module,
+    step: Step,
+    budget: int | str,
+    *,
+    optimizer: Optimizer | None = None,
+    costs: str = "profile",
+    sizes: Sequence[int] | None = None,
+    size: int | None = None,
+    candidates: int = 1,
+    accumulate: bool = False,
+    progress: bool = True,
+) -> Plan:
+    """Choose which module calls to recompute so that `step()` fits the budget, and confirm that by running it.
+
+    `step` runs the forward and the backward pass. `budget` is a number of bytes, a size such as "6GiB", a share of
+    the plain step's peak such as "60%", or "min". Pass the `optimizer` to have its state counted; it is stepped
+    after `step` unless that does so itself. The model, the optimizer and the random state are left as they were.
+    With `accumulate`, the budget is also confirmed for a step that begins with gradients still allocated.
+
+    `costs` is "profile" (measured times), "analytic" (FLOP counts) or "empirical", which measures `step(s)` for each
+    small s in `sizes` and plans for `step(size)`. With `candidates` above 1, that many good schemes are timed, and
+    the fastest is kept. Raises BudgetError if nothing fits.
+    """
+    check_cost_model(costs, sizes, size)
+    _read_budget(budget, plain_peak=1)
+    if not isinstance(candidates, Integral) or candidates < 1:
+        raise InputError(f"candidates: {quoted(candidates)} is not a whole number from 1 up")
+    with Rehearsal(model, step, optimizer, progress) as rehearsal:
+        if costs == "empirical":
+            modelled = extrapolate(rehearsal, step, sizes, size, accumulate)
+        else:
+            modelled = measure(rehearsal, step, costs, Wishes(accumulate))
+        survey = modelled.survey
+        # The scheme for the steps that need more comes first, since it decides whether the budget can be met.
+        search = modelled.search(accumulating=accumulate and survey.gradients is not Gradients.KEPT)
+        limit = _read_budget(budget, search.plain_peak)
+        found = _fit(search, limit)
+        limit = found.peak if limit is None else limit
+        if candidates > 1:
+            found = _fastest(modelled, search, found, limit, candidates)
+        other = _fit_other_steps(modelled, search, found, limit)
+        has_optimizer = bool(rehearsal.snapshot.optimizers)
+    fresh, accumulating = (other or found, found) if search.accumulating else (found, other)
+    schedule = replace(
+        survey.schedule,
+        joint=fresh.joint,
+        joint_accumulating=accumulating.joint if accumulating else None,
+        baseline=fresh.confirmation.baseline,
+        baseline_accumulating=accumulating.confirmation.baseline if accumulating and accumulating != fresh else None,
+    )
+    return Plan(
+        budget=limit,
+        plain_peak=search.plain_peak,
+        predicted_peak=found.predicted_peak,
+        measured_peak=found.peak,
+        predicted_slowdown=modelled.costs.seconds(survey, found.joint) / modelled.costs.seconds(survey),
+        measured_slowdown=found.confirmation.slowdown,
+        costs=costs,
+        device=str(survey.device),
+        footprint=survey.footprint,
+        schedule=schedule,
+        model=Identity.of(rehearsal.model),
+        unsafe=search.unsafe,
+        notes=_notes(survey, schedule, has_optimizer),
+    )
+
+
+def _read_budget(budget: object, plain_peak: int) -> int | None:
+    """Bytes, or None for the least that is possible."""
+    with located("budget"):
+        if isinstance(budget, str):
+            if budget.strip().lower() == "min":
+                return None
+            quantity = split_quantity(budget)
+            return int(quantity[0] * plain_peak / 100) if quantity and quantity[1] == "%" else parse_bytes(budget)
+        if isinstance(budget, Real) and not isinstance(budget, bool) and 0 <= float(budget) < float("inf"):
+            return int(float(budget))
+        raise InputError(f'{quoted(budget)} is not a number of bytes, a size such as "6GiB", "60%" or "min"')
+
+
+def _fit(search: Search, budget: int | None) -> Found:
+    if budget is not None and (found := search.fit(budget)):
+        return found
+    # The prediction leans to the safe side, so only a real step can tell that the leanest scheme does not fit.
+    try:
+        found = search.fit_leanest()
+    except torch.OutOfMemoryError:
+        least = search.predicted_peak(search.leanest())
+        raise _budget_error("the device", least, search) from None
+    if budget is not None and found.peak > budget:
+        raise _budget_error(format_bytes(budget), found.peak, search)
+    return found
+
+
+def _budget_error(room: str, least: int, search: Search) -> BudgetError:
+    footprint, unsafe = search.survey.footprint, search.unsafe
+    floor = min(footprint.floor, least)
+    message = (
+        f"no scheme fits {room}; the least budget that would is {format_bytes(least)} ({least} bytes). "
+        f"Of that, no checkpointing can save {format_bytes(floor)}: {footprint}."
+    )
+    if unsafe:
+        reason = unsafe[max(unsafe, key=len)]
+        calls = abridged(call for call in sorted(unsafe, key=len, reverse=True) if unsafe[call] == reason)
+        message += f" {len(unsafe)} calls cannot be recomputed, such as {calls[0]}: {reason}."
+    if search.survey.checkpoints_itself:
+        message += f" Note that {_OWN_CHECKPOINTS}."
+    return BudgetError(message, least, floor)
+
+
+def _fastest(modelled: StepModel, search: Search, found: Found, budget: int, candidates: int) -> Found:
+    confirmed = (search.confirm(joint) for joint in search.alternatives(found, budget, candidates - 1))
+    fitting = [found, *(other for other in confirmed if other and other.peak <= budget)]
+    # In turns, so that a slow spell of the machine falls on all alike.
+    turns = [[modelled.time_scheme(other.joint) for other in fitting] for _ in range(_TIMINGS * (len(fitting) > 1))]
+    return fitting[min(range(len(fitting)), key=lambda i: min((turn[i] for turn in turns), default=0))]
+
+
+def _fit_other_steps(modelled: StepModel, search: Search, found: Found, budget: int) -> Found | None:
+    """The scheme for steps that begin with gradients allocated; or, if that is the one found, for those that do not."""
+    survey = search.survey
+    # A step that stays within half of what its baseline leaves free is not even looked into.
+    has_room = found.peak + 2 * survey.footprint.gradients <= budget
+    if not search.accumulating and (survey.gradients is not Gradients.EITHER or has_room):
+        return found
+    other = modelled.search(accumulating=not search.accumulating)
+    other.unsafe = search.unsafe
+    return other.fit(budget)
+
+
+def _notes(survey: Survey, schedule: Schedule, has_optimizer: bool) -> tuple[str, ...]:
+    accumulating = schedule.joint_accumulating
+    notes = {
+        "no optimizer was passed or stepped, so none is counted": not has_optimizer,
+        "no scheme was found for steps that accumulate gradients; for those, pass accumulate=True": accumulating
+        is None,
+        "a step that accumulates gradients follows a second scheme, also confirmed": (
+            accumulating not in (None, schedule.joint)
+        ),
+        _OWN_CHECKPOINTS: survey.checkpoints_itself,
+        "use_cache defaults to False while training": survey.schedule.without_cache,
+        "the model was in eval mode; plan in training mode if it is to train in that": survey.schedule.planned_in_eval,
+        "the step's results differ from run to run, so mainly the recomputed values were compared": (
+            survey.reference.noise(survey.repeat) > _UNREPEATABLE
+        ),
+    }
+    return tuple(note for note, holds in notes.items() if holds)

@@ -1,0 +1,155 @@
+"""Test the cost models against real steps: how far off they are, and how often they pick the slower of two schemes.
+
+The method is that of Hunold, Casanova and Suter, "From Simulation to Experiment" (APDCM 2011).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations
+from statistics import median
+
+from torch import nn
+from torch.optim import Optimizer
+
+import ctr
+from ctr.torch.measure.confirming import Confirmation
+from ctr.torch.measure.rehearsal import Rehearsal, Step
+from ctr.torch.planning.costs import Costs
+from ctr.torch.planning.empirical import check_sizes
+from ctr.torch.planning.modelling import StepModel, extrapolate, measure
+from ctr.torch.planning.search import Joint
+
+_NOISE_WIDTHS = 2
+
+
+@dataclass(frozen=True)
+class Run:
+    """One scheme, as measured and as each cost model predicts it."""
+
+    joint: Joint
+    seconds: tuple[float, ...]
+    peak: int
+    predicted_seconds: dict[str, float]
+    predicted_peak: dict[str, int]
+
+    @property
+    def typical_seconds(self) -> float:
+        return median(self.seconds)
+
+    @property
+    def noise(self) -> float:
+        """The median absolute deviation of its times."""
+        return median(abs(seconds - self.typical_seconds) for seconds in self.seconds)
+
+
+@dataclass(frozen=True)
+class Score:
+    """Errors are medians of |predicted / measured - 1|."""
+
+    time_error: float
+    peak_error: float
+    wrong_winners: int
+    decided_pairs: int
+
+
+@dataclass(frozen=True, repr=False)
+class Validation:
+    runs: list[Run]
+    pairs: list[tuple[Run, Run]]
+    """Schemes that compete for one budget."""
+
+    @property
+    def decided_pairs(self) -> list[tuple[Run, Run]]:
+        """Those whose measured difference exceeds the noise."""
+        return [
+            (a, b)
+            for a, b in self.pairs
+            if abs(a.typical_seconds - b.typical_seconds) > _NOISE_WIDTHS * (a.noise + b.noise)
+        ]
+
+    @property
+    def scores(self) -> dict[str, Score]:
+        return {name: self._score(name) for name in self.runs[0].predicted_seconds}
+
+    def _score(self, name: str) -> Score:
+        pairs = self.decided_pairs
+        return Score(
+            time_error=median(abs(run.predicted_seconds[name] / run.typical_seconds - 1) for run in self.runs),
+            peak_error=median(abs(run.predicted_peak[name] / run.peak - 1) for run in self.runs),
+            wrong_winners=sum(
+                (a.predicted_seconds[name] - b.predicted_seconds[name]) * (a.typical_seconds - b.typical_seconds) <= 0
+                for a, b in pairs
+            ),
+            decided_pairs=len(pairs),
+        )
+
+    def __repr__(self) -> str:
+        lines = [f"{'costs':10}{'time error':>12}{'peak error':>12}{'wrong winners':>15}"]
+        for name, score in self.scores.items():
+            winners = f"{score.wrong_winners} of {score.decided_pairs}"
+            lines.append(f"{name:10}{score.time_error:12.1%}{score.peak_error:12.1%}{winners:>15}")
+        undecided = len(self.pairs) - len(self.decided_pairs)
+        return "\n".join(
+            [*lines, f"Medians over {len(self.runs)} schemes; {undecided} more pairs were within the noise."]
+        )
+
+
+def validate(
+    model: nn.Module,
+    step: Step,
+    *,
+    optimizer: Optimizer | None = None,
+    sizes: Sequence[int] | None = None,
+    size: int | None = None,
+    tightness: Sequence[float] = (0.2, 0.45, 0.7, 0.9),
+    repeats: int = 5,
+    progress: bool = True,
+) -> Validation:
+    """Run competing schemes at several budgets, and compare each cost model's predictions with what happened.
+
+    At each `tightness`, the schemes are each cost model's optimum and those of the three greedy baselines. The
+    empirical model takes part if `sizes` and `size` are given, for a `step(size)` as in `plan`.
+    """
+    if repeats < 3 or not tightness:
+        raise ctr.InputError("validation needs at least one tightness, and 3 repeats to tell the noise")
+    is_sized = sizes is not None or size is not None
+    if is_sized:
+        check_sizes(sizes, size)
+    with Rehearsal(model, step, optimizer, progress) as rehearsal:
+        timed = measure(rehearsal, partial(step, size) if is_sized else step).calibrated()
+        models = {"analytic": replace(timed, costs=Costs.counted(timed.survey)), "profile": timed}
+        if is_sized:
+            models["empirical"] = extrapolate(rehearsal, step, sizes, size)
+        contests = [_competitors(timed, list(models.values()), share) for share in tightness]
+        schemes = list(dict.fromkeys(joint for contest in contests for joint in contest))
+        results = {joint: timed.confirm(joint, False) for joint in schemes}
+        peaks = {joint: result.peak for joint, result in results.items() if isinstance(result, Confirmation)}
+        schemes = list(peaks)
+        # In turns, so that a slow spell of the machine falls on all alike.
+        # The profile takes its scale from the leanest scheme, which is timed in the same turns and not scored.
+        leanest = timed.search().leanest()
+        schemes = [joint for joint in schemes if joint != leanest] or schemes
+        turns = [{joint: timed.time_scheme(joint) for joint in (leanest, *schemes)} for _ in range(repeats)]
+        models["profile"] = timed.scaled_to(leanest, median(turn[leanest] for turn in turns))
+    runs = {
+        joint: Run(
+            joint,
+            seconds=tuple(turn[joint] for turn in turns),
+            peak=peaks[joint],
+            predicted_seconds={name: m.costs.seconds(m.survey, joint) for name, m in models.items()},
+            predicted_peak={name: m.search().predicted_peak(joint) for name, m in models.items()},
+        )
+        for joint in schemes
+    }
+    pairs = dict.fromkeys(pair for contest in contests for pair in combinations(sorted(runs.keys() & contest), 2))
+    return Validation(list(runs.values()), [(runs[a], runs[b]) for a, b in pairs])
+
+
+def _competitors(timed: StepModel, models: list[StepModel], tightness: float) -> list[Joint]:
+    tree = timed.tree()
+    bound = int(ctr.bound_at(tree, tightness))
+    optima = [model.search().solve(bound, model.costs) for model in models]
+    baselines = [ctr.solve(tree, bound, solver=solver) for solver in ("lmi", "lmd", "smi")]
+    greedy = [tuple(solution.joint) for solution in baselines if solution.peak is not None]
+    return [joint for joint in (*optima, *greedy) if joint is not None]

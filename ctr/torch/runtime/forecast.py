@@ -1,0 +1,153 @@
+"""Estimate from the log what operators will need beyond the tensors that are alive now.
+
+Each estimate has two parts. The *likely* bytes decide whether a step is reported as over its budget. The *margin* on
+top of them covers what kernels allocate for themselves, and decides, with them, whether to recompute more.
+"""
+
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ctr.torch import compat
+from ctr.torch.runtime.functions import FunctionOperation
+from ctr.torch.runtime.objects import bytes_of, flat_tensors
+from ctr.torch.runtime.operators import Traits, traits_of
+from ctr.torch.runtime.values import Operation, Value
+
+# How many temporaries as large as its operand an operator's derivative has at once, by PyTorch's formulas.
+_TEMPORARIES = dict.fromkeys(("pow", "rsqrt", "cos", "logsumexp", "var", "std", "erf", "linalg_vector_norm"), 2)
+_TEMPORARIES |= dict.fromkeys(("sin", "abs", "sqrt", "reciprocal", "log1p", "clamp", "convolution"), 1)
+_PASSES_ON = {"add", "add_", "clone", "copy_"}
+"""Their gradient is the one that they receive."""
+
+
+class Need(NamedTuple):
+    likely: int
+    margin: int
+
+
+class _Shape(NamedTuple):
+    shape: torch.Size
+    stride: tuple[int, ...]
+    dtype: torch.dtype
+
+
+def forward_need(operator: Any, traits: Traits, args: Sequence[Any], kwargs: dict[str, Any]) -> Need:
+    """Of an operator that is about to run."""
+    operands = [tensor for tensor in flat_tensors([args, list(kwargs.values())]) if compat.is_plain(tensor)]
+    largest = max((tensor.nbytes for tensor in operands), default=0)
+    if traits.written:
+        return Need(0, largest)
+    results = None
+    if operator.namespace == "aten" and not traits.has_dynamic_shape:
+        results = _result_bytes(operator, _described(args), _described(tuple(kwargs.items())))
+    if results is None:
+        return Need(0, 2 * bytes_of(operands))
+    return Need(results, results if traits.is_pointwise else results + largest)
+
+
+def _described(item: Any) -> Any:
+    if isinstance(item, Tensor):
+        return _Shape(item.shape, item.stride(), item.dtype) if compat.is_plain(item) else None
+    if isinstance(item, list | tuple):
+        return tuple(map(_described, item))
+    if isinstance(item, torch.device):
+        return torch.device("meta")
+    return None if isinstance(item, torch.Generator | torch.UntypedStorage) else item
+
+
+@lru_cache(maxsize=4096)
+def _result_bytes(operator: Any, args: Any, kwargs: Any) -> int | None:
+    """Run the operator on tensors without memory."""
+
+    def built(item: Any) -> Any:
+        if isinstance(item, _Shape):
+            return torch.empty_strided(item.shape, item.stride, dtype=item.dtype, device="meta")
+        return [built(member) for member in item] if isinstance(item, tuple) else item
+
+    keywords = dict(built(kwargs))
+    if any(entry.name == "device" and entry.kwarg_only for entry in compat.arguments_of(operator) or ()):
+        keywords["device"] = torch.device("meta")
+    elif not flat_tensors(built(args)):
+        return None
+    try:
+        with compat.without_modes():
+            return bytes_of(flat_tensors(operator(*built(args), **keywords)))
+    except Exception:  # Any kind of error means that the sizes depend on the data, or that no rule gives them.
+        return None
+
+
+class BackwardForecast:
+    """The gradients and temporaries while each operation of one log is differentiated.
+
+    A value's gradient lives from its last reader's turn until its maker's. A parameter's lives to the end, or, if it is
+    added to an older one, until its first reader's turn.
+    """
+
+    def __init__(
+        self, operations: Sequence[Operation], saving: Collection[int], with_gradient: Collection[int]
+    ) -> None:
+        """`saving` are the operations that saved a tensor, `with_gradient` the ids of storages that have one."""
+        count = len(operations)
+        change = np.zeros(count + 2, dtype=np.int64)
+        self._margin = np.zeros(count + 1, dtype=np.int64)
+        self._own = np.zeros(count + 1, dtype=np.int64)
+        self._operands = np.zeros(count + 1, dtype=np.int64)
+        self.parameters: dict[int, int] = {}
+        """The size of each parameter's storage that gets a gradient here, by its id."""
+        last_reader: dict[Value, int] = {}
+        first_reader: dict[Value, int] = {}
+        for operation in reversed(operations):
+            if operation.is_differentiable:
+                self._add_temporaries(operation, last_reader)
+                for view in operation.inputs:
+                    if view.requires_grad and view.value is not None:
+                        last_reader.setdefault(view.value, operation.number)
+                        first_reader[view.value] = operation.number
+        for value, last in last_reader.items():
+            until = max(value.maker.number if value.maker else value.born, 0)
+            if value.is_parameter:
+                self.parameters[id(value.data())] = value.size
+                until = first_reader[value] if id(value.data()) in with_gradient else 0
+            change[until] += value.size
+            change[last + 1] -= value.size
+        consumed = {value.maker for value in last_reader}
+        for operation in operations:
+            if operation.is_differentiable and operation not in consumed:  # Its gradient comes from outside.
+                self._own[operation.number] += operation.size
+        self._likely = np.cumsum(change)[:-1] + self._own
+        self._saving = np.array(sorted({-1, *saving}))
+
+    def _add_temporaries(self, operation: Operation, later_readers: Collection[Value]) -> None:
+        traits = None if isinstance(operation, FunctionOperation) else traits_of(operation.function)
+        name, is_pointwise = (traits.name, traits.is_pointwise) if traits else ("", False)
+        views = [view for view in operation.inputs if view.requires_grad and view.value is not None]
+        largest = max(operation.size, *(view.size for view in operation.inputs))
+        extra = _TEMPORARIES.get(name, 0) * largest
+        for view in views:
+            assert view.value is not None
+            if name in _PASSES_ON and view.size == largest:
+                extra -= view.size * (view.value not in later_readers and view.size == view.value.size)
+            elif is_pointwise and view.size < largest and name not in _PASSES_ON:
+                extra += largest * (2 if name == "div" else 1)  # It is worked out in full, and then summed.
+            elif view.value in later_readers or view.size != view.value.size:
+                extra += view.size  # It is added to the others, or copied into one for the whole storage.
+        self._own[operation.number] = extra
+        self._margin[operation.number] = (2 if is_pointwise else 3) * largest
+        self._operands[operation.number] = operation.size + sum(view.size for view in operation.inputs)
+
+    def need(self, position: int) -> Need:
+        """From this operation's turn until that of the next one that saved a tensor."""
+        position = min(position, len(self._likely) - 1)
+        between = slice(self._saving[np.searchsorted(self._saving, position) - 1] + 1, position + 1)
+        # By the turn of those that follow, this one has let go of what it saved.
+        likely = max(self._likely[position], self._likely[between].max() - self._operands[position])
+        return Need(int(likely), int((self._likely[between] + self._margin[between]).max() - likely))
+
+    def waiting(self, position: int) -> int:
+        """The gradients that exist as this operation's turn comes, at most."""
+        return int(self._likely[min(position, len(self._likely) - 1)] - self._own[min(position, len(self._own) - 1)])

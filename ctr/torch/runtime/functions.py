@@ -1,0 +1,242 @@
+"""Custom autograd Functions, which compiled code is too.
+
+One that is made of PyTorch's operators is logged like any other code. One that runs kernels of its own becomes a
+single operation of the log, whose replay applies the Function again. No module's Python runs twice either way.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
+
+from ctr.torch import compat
+from ctr.torch.runtime.checksums import exact_checksum
+from ctr.torch.runtime.log import Log
+from ctr.torch.runtime.objects import flat_tensors
+from ctr.torch.runtime.operators import Traits
+from ctr.torch.runtime.randomness import GENERATORS, GLOBAL_SOURCES, RandomState, device_source, source_of
+from ctr.torch.runtime.values import Data, Operation, Value, View
+
+
+@dataclass
+class _Habits:
+    """What a Function's kernels do unseen. Checksums tell in its first application, and cost too much after that."""
+
+    is_foreign: bool = False
+    written: set[int] = field(default_factory=set)
+    """Positions among its tensor arguments."""
+
+
+_habits: weakref.WeakKeyDictionary[type, _Habits] = weakref.WeakKeyDictionary()
+_logs: dict[int, list[Log]] = {}
+"""By thread."""
+_lock = threading.Lock()
+
+
+class FunctionOperation(Operation):
+    """Its results are the storages that it wrote, then the tensors that it returned, then those that it saved."""
+
+    __slots__ = ("autocast",)
+
+    def __init__(self, function: type, device: torch.device) -> None:
+        super().__init__(function)
+        kinds = filter(torch.amp.is_autocast_available, {"cpu", device.type})
+        self.autocast = [(kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)) for kind in kinds]
+
+    def is_checked(self, slot: int) -> bool:
+        return True
+
+    def first_call(self, args: Any, kwargs: Any) -> Any:
+        return compat.apply_function(self.function, args, kwargs)
+
+    def tensor(self, view: View, data: Data) -> Tensor:
+        tensor, value = view.on(data), view.value
+        original = value.witness() if value and value.is_parameter and value.witness else None
+        if original is not None and compat.is_plain(original) and original.is_set_to(tensor):
+            return original  # Libraries keep attributes on their parameters.
+        if view.requires_grad and any(written.value is value for written in self.written):
+            return _NoLeaf.apply(torch.empty(0, requires_grad=True), [tensor])
+        return tensor.requires_grad_() if view.requires_grad else tensor
+
+    def repeat(self, args: Any, kwargs: Any) -> Any:
+        saved: list[Tensor] = []
+        with ExitStack() as stack:
+            for kind, dtype, enabled in self.autocast:
+                stack.enter_context(torch.autocast(kind, dtype, enabled, cache_enabled=False))
+            stack.enter_context(saved_tensors_hooks(lambda tensor: saved.append(tensor.detach()), lambda none: none))
+            results = flat_tensors(self.first_call(args, kwargs))
+        results = [tensor.detach() for tensor in results] + saved
+        saved.clear()  # The graph refers to this list, and may outlive the replay.
+        return results
+
+
+class _NoLeaf(torch.autograd.Function):
+    """Gives a tensor a history, since a Function may not write to a leaf."""
+
+    @staticmethod
+    def forward(ctx: Any, anchor: Tensor, boxed: list[Tensor]) -> Tensor:
+        return boxed[0]
+
+
+class _Argument(NamedTuple):
+    position: int
+    view: View
+    value: Value
+    data: Data
+    version: int | None
+    tensor: Tensor
+
+
+class Application:
+    """Watches one Function as it runs, and then tells the log what it did."""
+
+    def __init__(self, log: Log, function: type, args: Any, kwargs: dict[str, Any]) -> None:
+        self.log = log
+        self.is_first = function not in _habits
+        self.habits = _habits.get(function) or _Habits()
+        self.is_foreign = self.habits.is_foreign
+        self.saved: list[Tensor] = []
+        self._checksums: dict[Value, bytes] = {}
+        self._changed: set[Value] = set()
+        self._copies: dict[Value, Data] = {}
+
+        operation = self.operation = FunctionOperation(function, log.ledger.device)
+        operation.args, operation.kwargs = log.refer(args, operation), log.refer(kwargs, operation)
+        log.append(operation)
+        self._arguments: dict[int, _Argument] = {}
+        for position, (view, tensor) in enumerate(zip(operation.inputs, _tensors((args, kwargs)), strict=True)):
+            if view.value is not None and compat.is_plain(tensor):
+                version = None if tensor.is_inference() else compat.version_of(tensor)
+                data = tensor.untyped_storage()
+                self._arguments.setdefault(id(data), _Argument(position, view, view.value, data, version, tensor))
+        given = [source_of(item) for item in (*args, *kwargs.values()) if isinstance(item, GENERATORS)]
+        self._random = RandomState(filter(None, [*GLOBAL_SOURCES, device_source(log.ledger.device), *given]))
+        self._inner_random: list[RandomState] = []
+        for argument in self._arguments.values():
+            self._prepare(argument)
+
+    def _prepare(self, argument: _Argument) -> None:
+        if argument.position in self.habits.written:
+            self.log.overwrite(argument.value, argument.data)
+        elif self.is_first and not argument.value.is_parameter:
+            self._checksums[argument.value] = exact_checksum(argument.data)
+            if self.log.is_relied_on(argument.value):
+                self._copies[argument.value] = argument.data.clone()
+
+    def note_read(self, value: Value, data: Data) -> None:
+        if isinstance(data, Tensor):
+            return
+        if data.resizable() != value.resizable:
+            self.is_foreign = True
+        if value in self._checksums and self._checksums[value] != exact_checksum(data):
+            del self._checksums[value]
+            self._changed.add(value)
+            self.is_foreign = self.habits.is_foreign = True
+
+    def note_operation(self, operation: Operation, traits: Traits, made: list[Value]) -> None:
+        first = self.operation.number
+        self.is_foreign |= any(value.maker is None and value.born > first for value in operation.reads)
+        self.operation.is_repeatable &= not traits.communicates
+        if operation.random is not None:
+            self._inner_random.append(operation.random)
+        for value in made:
+            data = value.data()
+            if value.born < first and id(data) not in self._arguments:
+                self.operation.is_repeatable = False  # It changes something that a replay could not undo.
+            if self.is_first and value.maker is not None:
+                self._checksums[value] = exact_checksum(data)
+
+    def finish(self, result: Any) -> None:
+        operation, log = self.operation, self.log
+        made: dict[Value, int] = {}
+        for argument in self._arguments.values():
+            if (value := self._version_after(argument)) is not argument.value:
+                made[value] = len(operation.written)
+                operation.written.append(argument.view)
+        for slot, tensor in enumerate(flat_tensors(result) + self.saved, len(operation.written)):
+            if compat.is_plain(tensor) and id(data := tensor.untyped_storage()) not in self._arguments:
+                value = log.value_of(tensor, data)
+                if value.is_parameter or 0 <= value.born < operation.number:
+                    continue
+                self.is_foreign |= value.maker is None
+                value.born, value.resizable, value.witness = operation.number, data.resizable(), None
+                operation.size += 0 if value in made else value.size
+                made.setdefault(value, slot)
+        _habits.setdefault(operation.function, self.habits)
+        operation.is_repeatable &= self.is_foreign
+        if self.is_foreign:
+            self._replace_inner_operations(made)
+        if not operation.is_repeatable:
+            operation.args = operation.kwargs = ()  # They may hold anything.
+
+    def _version_after(self, argument: _Argument) -> Value:
+        """The value that an argument's storage has now."""
+        value = self.log.value_of(argument.tensor, argument.data)
+        is_marked = argument.version is not None and compat.version_of(argument.tensor) != argument.version
+        if value in self._changed or (value is argument.value and is_marked):
+            self.habits.written.add(argument.position)
+            self.is_foreign = True
+            value = self.log.overwrite(value, argument.data, self._copies.get(value), is_too_late=True)
+        value.resizable = argument.data.resizable()
+        return value
+
+    def _replace_inner_operations(self, made: dict[Value, int]) -> None:
+        operation = self.operation
+        for value, slot in made.items():
+            value.maker, value.slot = operation if operation.is_repeatable else None, slot
+        if operation.is_repeatable:
+            self._random.forget_unused()
+            operation.random = RandomState.earliest([self._random, *self._inner_random])
+            for _, pins in self.log.pins:
+                for value in [value for value in pins if value.born >= operation.number]:
+                    del pins[value]
+
+
+def _tensors(item: Any) -> list[Tensor]:
+    """In the order in which the log refers to them."""
+    if type(item) in (list, tuple, dict):
+        return [tensor for member in (item.values() if type(item) is dict else item) for tensor in _tensors(member)]
+    return [item] if isinstance(item, Tensor) else []
+
+
+@compat.never_compiled
+def _apply(function: type, *args: Any, **kwargs: Any) -> Any:
+    logs = _logs.get(threading.get_ident())
+    if not logs or logs[-1].is_paused or compat.is_transforming() or torch.compiler.is_compiling():
+        return compat.apply_function(function, args, kwargs)
+    log = logs[-1]
+    with log.paused():
+        application = Application(log, function, args, kwargs)
+    log.observers.append(application)
+    try:
+        result = log.run(application.operation, args, kwargs)
+        with log.paused():
+            application.finish(result)
+    finally:
+        log.observers.pop()
+    return result
+
+
+@contextmanager
+def watching_functions(log: Log) -> Iterator[None]:
+    thread = threading.get_ident()
+    with _lock:
+        _logs.setdefault(thread, []).append(log)
+        compat.route_functions(_apply)
+    try:
+        yield
+    finally:
+        with _lock:
+            _logs[thread].pop()
+            if not _logs[thread]:
+                del _logs[thread]
+            if not _logs:
+                compat.route_functions(None)

@@ -1,0 +1,41 @@
+"""Count the bytes in use, without a profiler."""
+
+import weakref
+
+import torch
+from torch import UntypedStorage
+
+
+class _Entry(weakref.ref[UntypedStorage]):
+    __slots__ = ("key", "size")
+    key: int
+    size: int
+
+
+class Ledger:
+    """The storages on one device that were shown to it and are still alive.
+
+    PyTorch keeps one Python object for a storage as long as that lives, so a weak reference tells when it is freed.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.live = 0
+        self._entries: dict[int, _Entry] = {}
+
+    def add(self, storage: UntypedStorage) -> int:
+        """Count the storage, and return the bytes that this adds."""
+        entry = self._entries.get(id(storage))
+        if entry is None:
+            if storage.device != self.device:
+                return 0
+            entry = self._entries[id(storage)] = _Entry(storage, self._remove)
+            entry.key, entry.size = id(storage), 0
+        added = storage.nbytes() - entry.size
+        entry.size += added
+        self.live += added
+        return added
+
+    def _remove(self, entry: _Entry) -> None:
+        self.live -= entry.size
+        del self._entries[entry.key]

@@ -1,0 +1,259 @@
+"""Note each operator of a forward pass, so that any value can be made again without running the user's code."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from ctr.torch import compat
+from ctr.torch.runtime.ledger import Ledger
+from ctr.torch.runtime.objects import flat_tensors
+from ctr.torch.runtime.operators import Traits, argument, traits_of, updated_statistics
+from ctr.torch.runtime.randomness import RandomState, device_source, source_of
+from ctr.torch.runtime.values import Data, Operation, Value, View, Whole, detached, empty, gone
+
+_META = torch.device("meta")
+
+
+class Observer(Protocol):
+    """Follows the log through one custom Function."""
+
+    operation: Operation
+    saved: list[Tensor]
+
+    def note_read(self, value: Value, data: Data) -> None: ...
+    def note_operation(self, operation: Operation, traits: Traits, made: list[Value]) -> None: ...
+
+
+class Log(compat.Mode):
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__()
+        self.ledger = ledger
+        self.operations: list[Operation] = []
+        self.allocated = 0
+        self.is_paused = False
+        self.is_steady = True
+        """False once a shape has depended on data, or a later write has reached what a finished call relies on."""
+        self.pins: list[tuple[int, dict[Value, Data]]] = []
+        """For each open call that may become joint: its first operation, and what it read and cannot make."""
+        self.observers: list[Observer] = []
+        self.before_operator: Callable[[Any, Traits, Sequence[Any], dict[str, Any]], None] | None = None
+        self._values: dict[int, Value] = {}
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        was_paused, self.is_paused = self.is_paused, True
+        try:
+            yield
+        finally:
+            self.is_paused = was_paused
+
+    def look_away(self, escaping: Iterable[Tensor]) -> None:
+        """From here on only version counters tell of writes, and every storage is new to the log."""
+        for tensor in filter(compat.is_plain, escaping):
+            if value := self.known(tensor.untyped_storage()):
+                self._set_witness(value, tensor)
+        for value in self._values.values():
+            witness = value.witness and value.witness()
+            if witness is not None:
+                value.version = compat.version_of(witness)
+                if not value.is_parameter and compat.is_plain(witness):  # It may be written and then let go of.
+                    value.witness = _constant(witness)
+        self._values.clear()
+
+    def known(self, data: Data) -> Value | None:
+        value = self._values.get(id(data))
+        return value if value is not None and value.data() is data else None
+
+    def value_of(self, tensor: Tensor, data: Data) -> Value:
+        value = self.known(data)
+        if value is None:
+            value = self._values[id(data)] = Value(data, tensor.dtype)
+            value.is_parameter = isinstance(compat.base_of(tensor), nn.Parameter)
+            self._set_witness(value, tensor)
+            if data is not tensor:
+                self.ledger.add(data)
+        elif data is not tensor and not self.observers and _was_touched(value, data):
+            value = self.overwrite(value, data, is_too_late=True)
+        for observer in self.observers:
+            observer.note_read(value, data)
+        return value
+
+    @staticmethod
+    def _set_witness(value: Value, tensor: Tensor) -> None:
+        if not tensor.is_inference():
+            value.witness = weakref.ref(compat.base_of(tensor))
+
+    def refer(self, item: Any, operation: Operation) -> Any:
+        """An argument with a view in place of each tensor, which becomes an input of the operation."""
+        if isinstance(item, Tensor):
+            return self._view(item, operation)
+        if type(item) in (list, tuple):
+            return type(item)([self.refer(member, operation) for member in item])
+        if type(item) is dict:
+            return {key: self.refer(member, operation) for key, member in item.items()}
+        return item
+
+    def _view(self, tensor: Tensor, operation: Operation) -> View:
+        if compat.is_plain(tensor):
+            data: Data = tensor.untyped_storage()
+            value = self.value_of(tensor, data)
+            view = View(value, tensor)
+        else:
+            # Holding one that has a graph could close a cycle that no collector sees.
+            operation.is_repeatable &= tensor.is_leaf
+            data, value = tensor, self.value_of(tensor, tensor)
+            view = Whole(value, tensor)
+        operation.inputs.append(view)
+        if self.pins and operation.is_repeatable and not value.is_parameter:
+            first, pins = self.pins[-1]
+            if value.maker is None or value.born < first:
+                pins[value] = data
+        return view
+
+    def is_relied_on(self, value: Value) -> bool:
+        """Whether a replay would read the storage as it is now."""
+        is_input = any(hold.tensor is None and hold.data is not None for hold in value.live_holds())
+        return is_input or any(value in pins for _, pins in self.pins)
+
+    def overwrite(self, old: Value, data: Data, copy: Data = None, is_too_late: bool = False) -> Value:
+        """Begin the next version of a storage. Whoever relies on the old one gets a copy."""
+        if old.is_current:
+            return old
+        new = self._values[id(data)] = Value(data, old.dtype, old.born)
+        new.is_parameter, new.witness, old.witness = old.is_parameter, old.witness, None
+        if copy is None and self.is_relied_on(old):
+            # After the write, a copy is right only if nothing was changed. If not, the replay's checksum will tell.
+            with self.paused():
+                copy = data if is_too_late else data.clone()
+        old.data = gone if copy is None else weakref.ref(copy)
+        if copy is not None and not isinstance(copy, Tensor):
+            self.ledger.add(copy)
+        for _, pins in self.pins:
+            if old in pins:
+                pins[old] = copy
+        for hold in old.live_holds():
+            self.is_steady &= hold.tensor is not None and hold.frame is None
+            if hold.tensor is not None:  # As in plain autograd, a saved tensor sees later writes.
+                hold.value, hold.data, hold.frame = new, data, None
+                new.holds.append(weakref.ref(hold))
+            elif hold.data is not None:
+                hold.data = copy
+        return new
+
+    def append(self, operation: Operation) -> None:
+        operation.number = len(self.operations)
+        self.operations.append(operation)
+
+    @compat.never_compiled
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        traits = traits_of(func)
+        if traits is None or self.is_paused:
+            return func(*args, **(kwargs or {}))
+        if types and any(map(compat.has_own_dispatch, types)):
+            return NotImplemented  # The subclass goes first, and its operators on plain tensors come back here.
+        return self._record(func, traits, args, kwargs or {})
+
+    def _record(self, func: Any, traits: Traits, args: Any, kwargs: dict[str, Any]) -> Any:
+        if self.before_operator is not None:
+            self.before_operator(func, traits, args, kwargs)
+        operation = Operation(func)
+        operation.is_repeatable = traits.is_repeatable and not (
+            (traits.is_atomic and not args[0].is_cpu) or (traits.dropout and argument(traits.dropout, args, kwargs))
+        )
+        made: list[Value] = []
+        if traits.written or traits.statistics or traits.reads_shape_only:
+            made = self._note_effects(operation, traits, args, kwargs)
+        else:
+            operation.args, operation.kwargs = self.refer(args, operation), kwargs and self.refer(kwargs, operation)
+        if traits.is_random:
+            self._keep_generator(operation, args, kwargs)
+        self.is_steady &= not traits.has_dynamic_shape
+
+        result = self.run(operation, args, kwargs)
+
+        self.append(operation)
+        for slot, value in enumerate(made):
+            value.slot = slot
+            if (data := value.data()) is not None and not isinstance(data, Tensor):
+                value.size = data.nbytes()  # An `out` argument is resized.
+                operation.size += self.ledger.add(data)
+        for slot, tensor in enumerate(flat_tensors(result), len(operation.written)):
+            if compat.is_plain(tensor) and self.known(data := tensor.untyped_storage()) is None:
+                value = self._values[id(data)] = Value(data, tensor.dtype, operation.number)
+                value.slot = slot
+                made.append(value)
+                operation.size += self.ledger.add(data)
+        if operation.is_repeatable:
+            for value in made:
+                value.maker = None if value.is_current else operation
+        self.allocated += operation.size
+        for observer in self.observers:
+            observer.note_operation(operation, traits, made)
+        return result
+
+    def run(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
+        return operation.first_call(args, kwargs)
+
+    def _note_effects(self, operation: Operation, traits: Traits, args: Any, kwargs: dict[str, Any]) -> list[Value]:
+        """Log the arguments of an operator that writes to some, or ignores their contents. Return the new versions."""
+        logged, keywords = list(args), dict(kwargs)
+        written = [tensor for place in traits.written for tensor in flat_tensors(argument(place, args, kwargs))]
+        statistics = []
+        for position, _ in updated_statistics(traits, args, kwargs):
+            statistics += flat_tensors(args[position])
+            logged[position] = None
+        if traits.reads_shape_only and compat.is_plain(args[0]):
+            logged[0], keywords["device"] = View(None, args[0]), kwargs.get("device") or args[0].device
+            logged[0].device = _META
+        if traits.overwrites and _fills_its_storage(args[0]):
+            logged[0] = View(None, args[0])
+        operation.is_repeatable &= all(map(compat.is_plain, written))
+        operation.args, operation.kwargs = self.refer(logged, operation), self.refer(keywords, operation)
+
+        made = {}
+        for number, tensor in enumerate(written + statistics):
+            data = tensor.untyped_storage() if compat.has_storage(tensor) else tensor
+            if id(data) not in made:
+                old = self.value_of(tensor, data)
+                made[id(data)] = self.overwrite(old, data)
+                if number < len(written):
+                    is_blank = traits.overwrites and isinstance(logged[0], View)
+                    view = View if compat.is_plain(tensor) else Whole
+                    operation.written.append(logged[0] if is_blank else view(old, tensor))
+        return list(made.values())[: len(operation.written)]
+
+    @staticmethod
+    def _keep_generator(operation: Operation, args: Any, kwargs: dict[str, Any]) -> None:
+        given = next((item for item in (*args, *kwargs.values()) if isinstance(item, torch.Generator)), None)
+        devices = [kwargs.get("device"), *(tensor.device for tensor in flat_tensors(args)), torch.device("cpu")]
+        source = device_source(next(filter(None, devices))) if given is None else source_of(given)
+        if source is None:
+            operation.is_repeatable = False
+        else:
+            with compat.without_modes():
+                operation.random = RandomState([source])
+
+
+def _constant(witness: Tensor) -> Callable[[], Tensor]:
+    alias = empty(detached(witness))
+    return lambda: alias
+
+
+def _was_touched(value: Value, storage: Data) -> bool:
+    """Whether something had access past the dispatcher. Handing a storage to NumPy makes it unresizable."""
+    return storage.resizable() != value.resizable or storage.nbytes() != value.size
+
+
+def _fills_its_storage(tensor: Tensor) -> bool:
+    return (
+        compat.is_plain(tensor)
+        and tensor.storage_offset() == 0
+        and 0 not in tensor.stride()
+        and tensor.nbytes == tensor.untyped_storage().nbytes()
+    )

@@ -1,0 +1,254 @@
+"""Give each module call its id, decide whether to log it, and drop what the joint ones saved."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Hashable
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ctr.torch import compat
+from ctr.torch.runtime import stand_ins
+from ctr.torch.runtime.calls import Call
+from ctr.torch.runtime.guard import Guard
+from ctr.torch.runtime.inventory import Inventory
+from ctr.torch.runtime.kv_cache import leaves_cache_to_default
+from ctr.torch.runtime.ledger import Ledger
+from ctr.torch.runtime.objects import PLAIN_VALUES, bytes_of, tensors_in
+from ctr.torch.runtime.schedule import Limits, Schedule, path_of
+from ctr.torch.runtime.stand_ins import StandIn
+from ctr.torch.runtime.tape import Tape
+
+_MOST_SIGNATURES = 4096
+
+
+class Router:
+    """The state that a model's stand-ins share. Without `limits`, the schedule is followed whatever that takes.
+
+    Logging every operator costs about as much as a small operator does. So a call that is given the same shapes as an
+    earlier one, which stayed within the plan and could not have gone otherwise, is logged only where it is joint.
+    """
+
+    def __init__(self, model: nn.Module, schedule: Schedule, limits: Limits | None = None) -> None:
+        self.modules, self.schedule, self.limits = stand_ins.modules_by_path(model), schedule, limits
+        self.is_applied = True
+        chosen = {path_of(call) for call in (*schedule.joint, *(schedule.joint_accumulating or ()))}
+        self._around_joint = {".".join(path.split(".")[:n]) for path in chosen for n in range(path.count(".") + 2)}
+        self.never_compiled = {"model", *self._around_joint, *schedule.without_cache}
+        self._begin()
+
+    def _begin(self) -> None:
+        self.ledger = Ledger(torch.device("cpu"))
+        self.guard: Guard | None = None
+        self.tape: Tape | None = None
+        self.joint: frozenset[str] = frozenset()
+        self.counts: dict[str, int] = {}
+        self.round_is_over = True
+        self._thread = 0
+        self._open: list[StandIn] = []
+        self._steady: set[Hashable] | None = set()
+        """The signatures that need no full log; None once one of them has been a surprise."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = ("modules", "schedule", "limits", "is_applied", "_around_joint", "never_compiled")
+        return {name: vars(self)[name] for name in kept}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._begin()
+
+    def intercept(self) -> None:
+        self._compiled = stand_ins.intercept(self.modules, self)
+
+    def call(self, stand_in: StandIn, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.tape is None:
+            # A call from within the backward pass is the step's own checkpointing at work.
+            if compat.backward_pass() < 0 and compat.can_intercept():
+                return self._call_outermost(stand_in, args, kwargs)
+        elif self._is_inner_call(stand_in):
+            return self._call(self.tape, stand_in, args, kwargs)
+        return stand_in.original(*args, **kwargs)
+
+    def _is_inner_call(self, stand_in: StandIn) -> bool:
+        outer = self._open[-1]
+        is_wrapped = outer.module is stand_in.module and outer is not stand_in
+        is_ours = self._thread == threading.get_ident() and compat.backward_pass() < 0
+        return is_ours and not is_wrapped and not compat.is_transforming()
+
+    # Rounds
+
+    def begin_round(self) -> None:
+        self.intercept()
+        self.counts, self.round_is_over = {}, False
+        self.inventory = Inventory(self.modules.values())
+        if self.inventory.device != self.ledger.device:
+            self.ledger, self.guard = Ledger(self.inventory.device), None
+        self._sharded = {path for path, module in self.modules.items() if compat.is_sharded(module)}
+        joint, baseline = self.schedule.joint, self.schedule.baseline
+        if self.schedule.joint_accumulating is not None and self.inventory.has_gradients():
+            joint, baseline = self.schedule.joint_accumulating, self.schedule.baseline_accumulating or baseline
+        self.joint = frozenset(joint)
+        if self.limits is None or self._sharded:  # A budget is for the whole model, and says nothing of a shard.
+            self.guard = None
+        else:
+            self.guard = self.guard or Guard(self.limits, self.ledger)
+            self.inventory.show(self.ledger)
+            self.guard.begin_round(baseline, self.inventory)
+
+    def new_tape(self) -> Tape:
+        return Tape(self.ledger, self.guard)
+
+    def _note_backward(self, gradients: object) -> None:
+        if not torch.is_grad_enabled():  # With create_graph=True, differentiating is part of the forward pass.
+            self.round_is_over = True
+
+    def _next_id(self, path: str) -> str:
+        earlier = self.counts.get(path, 0)
+        self.counts[path] = earlier + 1
+        earlier %= self.schedule.calls.get(path, earlier + 1)  # A longer loop repeats the pattern.
+        return f"{path}#{earlier + 1}" if earlier else path
+
+    # Calls
+
+    def _call_outermost(self, stand_in: StandIn, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        limit = self.schedule.calls.get(stand_in.path)
+        if self.round_is_over or (limit and self.counts.get(stand_in.path, 0) >= limit):
+            self.begin_round()
+        guard, given = self.guard, tensors_in((args, kwargs))
+        signature = self._signature(stand_in, given, (*args, *kwargs.values()))
+        self._logs_all = is_new = self._steady is None or signature not in self._steady
+        tape = self.new_tape()
+        if guard is not None:
+            self._show(given)
+            guard.note_device()
+            tape.log.before_operator = guard.before_operator
+        self.tape, self._thread, self._depth = tape, threading.get_ident(), compat.mode_depth()
+        returned: list[Tensor] = []
+        try:
+            result = self._call(tape, stand_in, args, kwargs)
+            returned = tensors_in(result)
+        finally:
+            self.tape = None
+            if tape.is_logging:
+                tape.stop_log(returned)
+        for tensor in returned:
+            if tensor.grad_fn is not None:
+                tensor.grad_fn.register_prehook(self._note_backward)
+        if guard is not None:
+            self._show(returned)
+            guard.note_return(tape, bytes_of(returned))
+        self._learn(signature, tape, stand_in, is_new)
+        return result
+
+    def _signature(self, stand_in: StandIn, tensors: list[Tensor], arguments: tuple[Any, ...]) -> Hashable:
+        kind = self.ledger.device.type
+        autocast = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+        shapes = [(not t.is_nested and t.shape, t.dtype, t.requires_grad) for t in tensors]
+        options = [argument for argument in arguments if isinstance(argument, PLAIN_VALUES)]
+        return stand_in.path, stand_in.module.training, autocast, self.inventory.trainable, *shapes, *options
+
+    def _show(self, tensors: list[Tensor]) -> None:
+        for tensor in filter(compat.has_storage, tensors):
+            self.ledger.add(tensor.untyped_storage())
+
+    def _learn(self, signature: Hashable, tape: Tape, stand_in: StandIn, is_new: bool) -> None:
+        has_grown = self.guard is not None and self.guard.has_grown
+        if self._steady is None or (has_grown and not is_new):
+            self._steady = None
+        elif is_new and not has_grown and tape.log.is_steady and _reads_all_parameters(tape, stand_in.module):
+            if len(self._steady) >= _MOST_SIGNATURES:
+                self._steady.clear()
+            self._steady.add(signature)
+
+    def _call(self, tape: Tape, stand_in: StandIn, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        guard, path, log = self.guard, stand_in.path, tape.log
+        if path in self.schedule.without_cache and self._may_skip_cache(stand_in, args, kwargs):
+            kwargs = self.turn_cache_off(path, kwargs)
+        call = tape.enter(self._next_id(path), path)
+        call.is_joint = self._is_joint(call)
+        if guard is not None:
+            guard.note_entry(call, bytes_of(tensors_in((args, kwargs))))
+        is_alert = guard is not None and guard.is_alert
+        self._logs_all |= is_alert
+        starts_log = not tape.is_logging and (self._logs_all or call.is_joint)
+        if starts_log:
+            tape.start_log()
+        if path in self._sharded and tape.is_logging:
+            self._note_gathered(tape, stand_in.module)
+        keeps_inputs = call.is_joint or is_alert
+        if keeps_inputs:
+            log.pins.append((call.start, {}))
+        self._open.append(stand_in)
+        result = None
+        try:
+            try:
+                with tape.hooks() or nullcontext():
+                    result = self.run(call, stand_in, args, kwargs)
+            finally:
+                self._open.pop()
+                tape.leave(call)
+                pins = log.pins.pop()[1] if keeps_inputs else {}
+            self._settle(tape, call, pins)
+            return result
+        finally:
+            # A log that was begun under a dispatch mode of the step's must end before that does.
+            if starts_log and not (self._logs_all and compat.mode_depth() == self._depth + 1):
+                tape.stop_log(tensors_in(result))
+
+    def run(self, call: Call, stand_in: StandIn, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return stand_in.original(*args, **kwargs)
+
+    def _settle(self, tape: Tape, call: Call, pins: dict[Any, Any]) -> None:
+        """Drop what a joint call saved, and let go of the inputs that nothing needs."""
+        is_part = not (call.is_stack or call.is_block) or any(outer.is_joint for outer in list(call.outwards())[1:])
+        if pins and tape.log.pins and is_part:
+            first, outer = tape.log.pins[-1]
+            outer.update((value, data) for value, data in pins.items() if value.maker is None or value.born < first)
+        if call.is_joint:
+            tape.drop(call)
+        elif pins and not call.is_stack:
+            tape.keep_inputs(call, pins)
+        pins.clear()
+        if self.guard is not None:
+            self.guard.note_exit(tape, call)
+
+    def _is_joint(self, call: Call) -> bool:
+        if call.path in self._compiled:
+            return call.path in self._around_joint
+        if self._sharded:
+            # A replay finds only the parameters of the unit that the backward pass is in.
+            if any(unit.startswith(f"{call.path}.") for unit in self._sharded):
+                return False
+            if call.path in self._sharded and any(outer.id in self.joint for outer in call.outwards()):
+                return True
+        return call.id in self.joint
+
+    @staticmethod
+    def _note_gathered(tape: Tape, unit: nn.Module) -> None:
+        for parameter in filter(compat.is_plain, unit.parameters()):
+            tape.log.value_of(parameter, parameter.untyped_storage()).is_current = True
+
+    def _may_skip_cache(self, stand_in: StandIn, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        is_training = self.is_training(self._open[0] if self._open else stand_in)
+        return is_training and leaves_cache_to_default(stand_in.module.forward, args, kwargs)
+
+    def is_training(self, outermost: StandIn) -> bool:
+        return outermost.module.training or outermost.path in self.schedule.planned_in_eval
+
+    def turn_cache_off(self, path: str, kwargs: dict[str, Any]) -> dict[str, Any]:
+        return kwargs | {"use_cache": False}
+
+
+def _reads_all_parameters(tape: Tape, module: nn.Module) -> bool:
+    """If not, the next call may take a layer or an expert that this one left out."""
+    read = {id(value.data()) for operation in tape.log.operations for value in operation.reads if value.is_parameter}
+    return all(id(p.untyped_storage()) in read for p in module.parameters() if compat.is_plain(p) and p.requires_grad)
+
+
+def follow(model: nn.Module, router: Router) -> None:
+    """Make the model follow this router, in place of any other."""
+    stand_ins.release(model)
+    router.intercept()

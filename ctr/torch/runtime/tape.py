@@ -1,0 +1,232 @@
+"""What one outermost call saves for the backward pass, and the calls inside it."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
+
+from ctr.torch import compat
+from ctr.torch.runtime import frames
+from ctr.torch.runtime.calls import Call
+from ctr.torch.runtime.functions import watching_functions
+from ctr.torch.runtime.ledger import Ledger
+from ctr.torch.runtime.log import Log
+from ctr.torch.runtime.packing import closed, opened
+from ctr.torch.runtime.values import Data, Hold, Value, detached
+
+if TYPE_CHECKING:
+    from ctr.torch.runtime.guard import Guard
+
+_MOST_CALLEES_OF_A_BLOCK = 12
+
+
+class _Packed(NamedTuple):
+    """A tensor that went through the step's own hooks."""
+
+    contents: Any
+    unpack: Callable[[Any], Tensor]
+    position: int | None
+    recomputed: int
+    """What the step's own checkpoint will have made again by the time that this is used."""
+
+
+class Tape:
+    """Saved tensors always pass through here. Operators are logged only between `start_log` and `stop_log`."""
+
+    def __init__(self, ledger: Ledger, guard: Guard | None) -> None:
+        self.ledger, self.guard = ledger, guard
+        self.log = self.new_log()
+        self.calls: list[Call] = []
+        self.current: Call | None = None
+        self.saving: set[int] = set()
+        """The operations that saved a tensor."""
+        self.is_logging = False
+        self.checkpoints_itself = False
+        self._logging = ExitStack()
+        self._counted: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._own_pack: weakref.ref[Any] | None = None
+        self._recomputed = 0
+
+    def new_log(self) -> Log:
+        return Log(self.ledger)
+
+    def start_log(self) -> None:
+        self._logging.enter_context(self.log)
+        self._logging.enter_context(watching_functions(self.log))
+        self.is_logging = True
+
+    def stop_log(self, escaping: Iterable[Tensor]) -> None:
+        self.is_logging = False
+        self._logging.close()
+        self.log.look_away(escaping)
+
+    # Calls
+
+    def enter(self, call_id: str, path: str) -> Call:
+        call = Call(call_id, path, self.current, len(self.calls), len(self.log.operations))
+        self._charge_allocations()
+        self.calls.append(call)
+        self.current = call
+        return call
+
+    def leave(self, call: Call) -> None:
+        self._charge_allocations()
+        call.stop, call.end = len(self.log.operations), len(self.calls)
+        call.is_stack |= call.blocks > 1 or call.callees > _MOST_CALLEES_OF_A_BLOCK
+        self.current = caller = call.caller
+        if caller is not None:
+            caller.weight += call.weight
+            caller.callees += 1
+            caller.blocks += call.is_block
+            caller.is_stack |= call.is_stack or caller.path == "model"
+
+    def _charge_allocations(self) -> None:
+        if self.current is not None:
+            self.current.allocated += self.log.allocated
+        self.log.allocated = 0
+
+    def subtree(self, call: Call) -> Sequence[Call]:
+        return self.calls[call.number : call.end]
+
+    def drop(self, call: Call, only_for_gain: bool = False) -> bool:
+        with self.log.paused():
+            return frames.drop(call, self.subtree(call), self.log.operations, only_for_gain)
+
+    def keep_inputs(self, call: Call, pins: dict[Value, Data]) -> None:
+        """Let a split call stay able to become joint, if that takes little beside what it would free."""
+        holds = frames.holds_of(self.subtree(call))
+        for hold in holds:
+            hold.spare = ()
+        unheld = {value: data for value, data in pins.items() if not value.live_holds()}
+        if holds and 2 * sum(value.size for value in unheld) <= call.weight:
+            first = min(holds, key=lambda hold: hold.position or 0)
+            first.spare = [Hold(value, data) for value, data in unheld.items()]
+
+    # Saved tensors
+
+    def hooks(self) -> saved_tensors_hooks | None:
+        """Ours, in front of any that the step has set since we last looked. Only the innermost pair is called."""
+        theirs = compat.saved_tensor_hooks()
+        if theirs is None or self.ignores(theirs[0]):
+            return saved_tensors_hooks(self._pack, self._unpack)
+        owner = getattr(getattr(theirs[0], "func", theirs[0]), "__self__", None)
+        if owner is self:
+            return None
+        if isinstance(owner, Tape):  # Another model's plan, which this one takes over from.
+            return saved_tensors_hooks(self._pack, self._unpack)
+        self.checkpoints_itself |= compat.is_checkpoint_hook(theirs[0])
+        return saved_tensors_hooks(partial(self._pack_through, *theirs), self._unpack_through)
+
+    def ignores(self, pack: Callable[..., Any]) -> bool:
+        return False
+
+    @compat.never_compiled
+    def _pack(self, tensor: Tensor) -> Hold:
+        if self.log.observers:
+            self.log.observers[-1].saved.append(tensor)
+        hold = self.hold(tensor)
+        if not tensor.is_inference():
+            hold.version = compat.version_of(tensor)  # With hooks in place, autograd no longer checks it.
+        return hold
+
+    @compat.never_compiled
+    def _pack_through(self, pack: Callable[[Tensor], Any], unpack: Callable[[Any], Tensor], tensor: Tensor) -> _Packed:
+        if self.log.observers:
+            self.log.observers[-1].saved.append(tensor)
+        if compat.is_checkpoint_hook(pack):
+            return _Packed(pack(tensor), unpack, self._position(), self._count_recomputed(pack, tensor))
+        return _Packed(opened(pack(tensor), self.hold), unpack, self._position(), 0)
+
+    def _count_recomputed(self, pack: Callable[[Tensor], Any], tensor: Tensor) -> int:
+        if self._own_pack is None or self._own_pack() is not pack:
+            self._own_pack, self._recomputed = weakref.ref(pack), 0
+        if compat.is_plain(tensor) and not isinstance(compat.base_of(tensor), nn.Parameter):
+            self._recomputed += self._new_bytes(tensor.untyped_storage())
+        return self._recomputed
+
+    def hold(self, tensor: Tensor) -> Hold:
+        """Keep a saved tensor. A detached one stands for it, since an output would close a cycle with its node."""
+        value = None
+        if isinstance(tensor, nn.Parameter):
+            hold = Hold(None, tensor, tensor)
+        elif not compat.is_plain(tensor):
+            alias = tensor.detach()
+            hold = Hold(None, alias, alias)
+        elif isinstance(compat.base_of(tensor), nn.Parameter):
+            hold = Hold(None, tensor.untyped_storage(), detached(tensor))
+        else:
+            storage = tensor.untyped_storage()
+            self.ledger.add(storage)
+            if self.is_logging and not self.log.is_paused and storage.device == self.ledger.device:
+                value = self.log.value_of(tensor, storage)
+            hold = Hold(value, storage, detached(tensor))
+            if (call := self.current) is not None:
+                call.saved += tensor.nbytes
+                call.weight += self._new_bytes(storage)
+                call.holds.append(weakref.ref(hold))
+        hold.position = self._position()
+        return hold
+
+    def _new_bytes(self, storage: Data) -> int:
+        if storage in self._counted:
+            return 0
+        self._counted.add(storage)
+        return storage.nbytes()
+
+    def _position(self) -> int | None:
+        """The operation that is saving. Its inputs are saved before it runs, and its outputs after."""
+        if not self.is_logging:
+            return None
+        operations = self.log.operations
+        if self.log.observers:
+            position = self.log.observers[0].operation.number
+        else:
+            position = len(operations) - (bool(operations) and operations[-1].node == compat.next_node_number())
+        self.saving.add(position)
+        return position
+
+    @compat.never_compiled
+    def _unpack(self, hold: Hold) -> Tensor:
+        assert hold.tensor is not None
+        if hold.version is not None and (version := compat.version_of(hold.tensor)) != hold.version:
+            raise RuntimeError(
+                "one of the variables needed for gradient computation has been modified by an inplace operation: "
+                f"a tensor of {hold.tensor.dtype} is at version {version}; expected version {hold.version} instead"
+            )
+        return self.take(hold)
+
+    @compat.never_compiled
+    def _unpack_through(self, packed: _Packed) -> Tensor:
+        if packed.recomputed and self.guard is not None:
+            self.guard.before_use(self, packed.position, packed.recomputed)
+        return packed.unpack(closed(packed.contents, self.take))
+
+    def take(self, hold: Hold) -> Tensor:
+        assert hold.tensor is not None
+        if not hold.refill():
+            with self.log.paused():
+                self._restore([hold], hold.position)
+        tensor = hold.tensor if hold.view is None else hold.view.on(hold.take())
+        if self.guard is not None:
+            self.guard.before_use(self, hold.position)
+        return tensor
+
+    def _restore(self, holds: list[Hold], position: int | None) -> None:
+        """Replay until the holds are filled, the outermost frame first."""
+        while missing := [hold for hold in holds if hold.data is None]:
+            frame = missing[0].frame
+            assert frame is not None
+            replay = frames.Replay(frame, [hold for hold in missing if hold.frame is frame])
+            if inputs := replay.missing_inputs():
+                self._restore(inputs, position)
+            elif self.guard is None or self.guard.admits(self, replay, position):
+                self.replay(replay)
+
+    def replay(self, replay: frames.Replay) -> None:
+        replay.run(self.ledger)

@@ -1,0 +1,210 @@
+"""What the log is made of.
+
+A *value* is one version of one storage, and an *operation* makes values from others. Views are not logged: a tensor
+is a value seen through a geometry. Neither keeps any memory alive; only a *hold* does. No reference leads from an
+operation to what it made, so the log has no cycle and goes when the last saved tensor does.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, UntypedStorage
+
+from ctr.torch import compat
+
+if TYPE_CHECKING:
+    from ctr.torch.runtime.frames import Frame
+    from ctr.torch.runtime.randomness import RandomState
+
+Data = Any
+"""A storage; or the tensor itself, where that is more than plain bytes, as a sparse one is."""
+
+OUTSIDE = -1
+
+
+class Value:
+    __slots__ = (
+        *("born", "checksum", "data", "dtype", "holds", "is_current", "is_parameter", "maker", "resizable", "size"),
+        *("slot", "version", "witness"),
+    )
+
+    def __init__(self, data: Data, dtype: torch.dtype, born: int = OUTSIDE) -> None:
+        self.data: Callable[[], Data | None] = weakref.ref(data)
+        self.dtype = dtype
+        is_storage = not isinstance(data, Tensor)
+        self.size = data.nbytes() if is_storage else 0
+        self.resizable = is_storage and data.resizable()
+        self.born = born
+        """The number of the operation that allocated the storage."""
+        self.maker: Operation | None = None
+        """The operation that can make the value again, as its result number `slot`."""
+        self.slot = 0
+        self.holds: list[weakref.ref[Hold]] = []
+        self.is_parameter = False
+        self.is_current = False
+        """Whether writes only put back what was there, as FSDP's do when it gathers a parameter."""
+        self.witness: Callable[[], Tensor | None] | None = None
+        """A tensor whose version counter shows the writes that happen while the log is not looking."""
+        self.version: int | None = None
+        self.checksum: Any = None
+
+    def live_holds(self) -> list[Hold]:
+        return [hold for reference in self.holds if (hold := reference()) is not None and hold.value is self]
+
+    def is_intact(self) -> bool:
+        witness = self.witness and self.witness()
+        return witness is None or self.version is None or compat.version_of(witness) == self.version
+
+
+def gone() -> None:
+    """The `data` of a value that was overwritten."""
+
+
+class View:
+    """A tensor as an operation saw it. Without a value, it stands for fresh memory of that geometry."""
+
+    __slots__ = ("device", "dtype", "offset", "requires_grad", "shape", "stride", "value")
+
+    def __init__(self, value: Value | None, tensor: Tensor) -> None:
+        self.value = value
+        self.dtype, self.device, self.requires_grad = tensor.dtype, tensor.device, tensor.requires_grad
+        self.offset, self.shape, self.stride = tensor.storage_offset(), tensor.shape, tensor.stride()
+
+    @property
+    def size(self) -> int:
+        return self.shape.numel() * self.dtype.itemsize
+
+    def on(self, storage: UntypedStorage | None) -> Tensor:
+        if storage is None:
+            return torch.empty_strided(self.shape, self.stride, dtype=self.dtype, device=self.device)
+        empty = torch.empty(0, dtype=self.dtype, device=self.device)
+        return empty.set_(storage, self.offset, self.shape, self.stride)
+
+
+class Whole(View):
+    """A tensor that is more than plain bytes, and is passed on as it is."""
+
+    __slots__ = ()
+
+    def __init__(self, value: Value, tensor: Tensor) -> None:
+        self.value, self.dtype, self.device, self.requires_grad = value, tensor.dtype, tensor.device, False
+        self.shape = torch.Size()
+
+    def on(self, storage: Any) -> Tensor:
+        return storage
+
+
+def filled(template: Any, found: Mapping[Any, Data], make: Callable[[View, Data], Tensor]) -> Any:
+    """Arguments as they were logged, with a tensor in place of each view."""
+    if isinstance(template, View):
+        return make(template, found.get(template.value))
+    if type(template) in (list, tuple):
+        return type(template)([filled(item, found, make) for item in template])
+    if type(template) is dict:
+        return {key: filled(item, found, make) for key, item in template.items()}
+    return template
+
+
+class Operation:
+    """One call of an ATen operator. Its results are the storages that it wrote, and then all that it returned."""
+
+    __slots__ = (
+        *("args", "function", "grad_enabled", "inputs", "is_repeatable", "kwargs", "node", "number", "random", "size"),
+        "written",
+    )
+
+    def __init__(self, function: Any) -> None:
+        self.function = function
+        self.number = 0
+        self.args: Any = ()
+        self.kwargs: Any = {}
+        self.inputs: list[View] = []
+        self.written: list[View] = []
+        self.size = 0
+        """The bytes that it allocated for its results."""
+        self.is_repeatable = True
+        self.random: RandomState | None = None
+        self.grad_enabled = torch.is_grad_enabled()
+        self.node = compat.next_node_number()
+        """The same for all that happens on behalf of one node of the autograd graph."""
+
+    @property
+    def reads(self) -> list[Value]:
+        return [view.value for view in self.inputs if view.value is not None]
+
+    @property
+    def is_differentiable(self) -> bool:
+        return self.grad_enabled and any(view.requires_grad for view in self.inputs)
+
+    def is_checked(self, slot: int) -> bool:
+        """An operator's later results are by-products, parts of which may never be written."""
+        return slot <= len(self.written)
+
+    def tensor(self, view: View, data: Data) -> Tensor:
+        return view.on(data)
+
+    def first_call(self, args: Any, kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def repeat(self, args: Any, kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+class Hold:
+    """A claim on a value: a tensor that autograd saved, or an input of a frame.
+
+    While `data` is None the value is dropped, and `frame` makes it again.
+    """
+
+    __slots__ = ("__weakref__", "data", "frame", "position", "spare", "taken_in", "tensor", "value", "version", "view")
+
+    def __init__(self, value: Value | None, data: Data, tensor: Tensor | None = None) -> None:
+        self.value, self.data = value, data
+        self.tensor = tensor
+        """What was saved. Once dropped it is empty, but still shares the original's version counter."""
+        self.view: View | None = None
+        self.version: int | None = None
+        self.frame: Frame | None = None
+        self.position: int | None = None
+        """The number of the operation that saved it."""
+        self.taken_in: int | None = None
+        """The backward pass that last used it."""
+        self.spare: Sequence[Hold] = ()
+        """The inputs of a call that may yet become joint, which are needed as long as its first saved tensor is."""
+        if value is not None:
+            value.holds.append(weakref.ref(self))
+
+    def release(self) -> None:
+        if self.tensor is not None and self.view is None:
+            self.view = View(None, self.tensor)
+            empty(self.tensor)
+        self.data = None
+
+    def refill(self) -> bool:
+        """A saved tensor whose storage something else has kept alive needs no replay."""
+        if self.data is None and self.tensor is not None and self.value is not None:
+            self.data = self.value.data()
+        return self.data is not None
+
+    def take(self) -> Data:
+        """Hand the data over. What a frame can make again is not kept for a second backward pass."""
+        data = self.data
+        if self.frame is not None:
+            self.data, self.taken_in = None, compat.backward_pass()
+        return data
+
+
+def empty(alias: Tensor) -> Tensor:
+    """Take the memory from a detached tensor, and leave it its version counter."""
+    with compat.without_modes():
+        alias.data = torch.empty(0, dtype=alias.dtype, device=alias.device)
+    return alias
+
+
+def detached(tensor: Tensor) -> Tensor:
+    with compat.without_modes():
+        return tensor.detach()

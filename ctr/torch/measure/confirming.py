@@ -7,18 +7,15 @@ from dataclasses import dataclass, replace
 import torch
 from torch import nn
 
-from ctr.torch import compat
 from ctr.torch.measure.allocator import Meter
+from ctr.torch.measure.recording import Recorder
 from ctr.torch.measure.rehearsal import Rehearsal, Step
 from ctr.torch.measure.survey import Gradients, Survey
 from ctr.torch.runtime.calls import Call
-from ctr.torch.runtime.forecast import BackwardForecast, Need
 from ctr.torch.runtime.frames import Replay, ReplayError
-from ctr.torch.runtime.guard import Guard
-from ctr.torch.runtime.inventory import Inventory
 from ctr.torch.runtime.ledger import Ledger
 from ctr.torch.runtime.routing import Router
-from ctr.torch.runtime.schedule import AFTER, ALLOCATED, BEFORE, GIVEN, SAVED, USAGE_FIGURES, Baseline, Limits, Schedule
+from ctr.torch.runtime.schedule import Baseline, Limits, Schedule
 from ctr.torch.runtime.tape import Tape
 
 
@@ -39,81 +36,6 @@ class Refutation:
     """What went wrong, such as "recomputing it changes the loss"."""
     culprit: str | None = None
     """The call whose replay failed."""
-
-
-class _Recorder(Guard):
-    """Takes down what a guard would look at, and never steps in."""
-
-    is_alert = False
-
-    def __init__(self, ledger: Ledger, meter: Meter) -> None:
-        super().__init__(Limits(0), ledger)
-        self.meter = meter
-        self.usage: dict[str, list[int]] = {}
-        self.trainable = self.most_returned = 0
-        self.retains_graph = False
-        self.moments: list[tuple[str, int, int]] = []
-        """What began, at which pause, and what the ledger had then."""
-
-    def _moment(self, kind: str) -> None:
-        with self.meter.pause():
-            self.moments.append((kind, self.meter.pauses - 1, self.ledger.live))
-
-    def _raise_usage(self, call: Call, figures: dict[int, int]) -> None:
-        usage = self.usage.setdefault(call.id, [0] * USAGE_FIGURES)
-        for place, figure in figures.items():
-            usage[place] = max(usage[place], figure)
-
-    def begin_round(self, baseline: Baseline | None, inventory: Inventory) -> None:
-        self.inventory, self.returned, self.trainable = inventory, 0, max(self.trainable, inventory.trainable)
-
-    def note_entry(self, call: Call, given: int) -> None:
-        self._raise_usage(call, {GIVEN: given, BEFORE: self.ledger.live})
-        if call.caller is None:
-            self._moment("model")
-
-    def note_exit(self, tape: Tape, call: Call) -> None:
-        self._raise_usage(call, {SAVED: call.saved, ALLOCATED: call.allocated, AFTER: self.ledger.live})
-
-    def note_return(self, tape: Tape, returned: int) -> None:
-        self.returned += returned
-        self.most_returned = max(self.most_returned, self.returned)
-        self._moment("outside")
-
-    def watches(self, tape: Tape) -> bool:
-        super().watches(tape)
-        return compat.backward_pass() >= 0
-
-    def begin_pass(self) -> None:
-        self.retains_graph |= compat.retains_graph()
-        self._moment("backward")
-        compat.after_backward(lambda: self._moment("after"))
-
-    def forecast(self, tape: Tape) -> tuple[BackwardForecast, int]:
-        with self.meter.pause():
-            return super().forecast(tape)
-
-    def free(self, need: Need, in_use: Tape | None, position: int) -> int:
-        return 0
-
-    def as_baseline(self, resident: int) -> Baseline:
-        heap = self.meter.heap
-        live = resident + heap.live()
-        starts = [heap.pause_ticks[pause] for _, pause, _ in self.moments]
-        spans = list(zip(self.moments, starts, [*starts[1:], heap.ticks], strict=True))
-        unseen = max((live[start] - seen for (kind, _, seen), start, _ in spans if kind == "model"), default=0)
-        outside = [live[start:stop].max() - seen for (kind, _, seen), start, stop in spans if kind == "outside"]
-        backward = [live[start:stop].max() for (kind, _, _), start, stop in spans if kind == "backward"]
-        return Baseline(
-            usage={call: tuple(usage) for call, usage in self.usage.items()},
-            peak=int(live.max()),
-            trainable=self.trainable,
-            retains_graph=self.retains_graph,
-            unseen=int(unseen),
-            outside=int(max([unseen, *outside]) - unseen),
-            returned=self.most_returned,
-            missed=int(max(backward) - unseen - self.needed) if backward else 0,
-        )
 
 
 class _TimedTape(Tape):
@@ -141,7 +63,7 @@ class _Confirmer(Router):
         super().__init__(model, schedule, Limits(0))
         self.meter, self._steady = meter, None
         self.ledger = Ledger(meter.device)
-        self.guard = self.recorder = _Recorder(self.ledger, meter)
+        self.guard = self.recorder = Recorder(self.ledger, meter)
         self.extra: list[tuple[int, int]] = []
         """The stamps around each drop and each replay."""
 

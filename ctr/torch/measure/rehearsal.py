@@ -17,12 +17,12 @@ from ctr.torch.measure.allocator import Meter
 from ctr.torch.measure.outcome import GRADIENT, Outcome
 from ctr.torch.measure.progress import Progress
 from ctr.torch.measure.snapshot import Snapshot
-from ctr.torch.measure.spill import SpillFile
 from ctr.torch.measure.trace import Event
 from ctr.torch.measure.tracing import Tracer
 from ctr.torch.runtime.identity import unwrapped
 from ctr.torch.runtime.objects import address, bytes_of, tensors_in
 from ctr.torch.runtime.routing import Router, follow
+from ctr.torch.runtime.spill import SpillFile
 from ctr.torch.runtime.stand_ins import release
 
 Step = Callable[..., object]

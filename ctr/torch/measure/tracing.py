@@ -16,7 +16,6 @@ from torch.autograd.graph import saved_tensors_hooks
 from ctr.torch import compat
 from ctr.torch.measure.allocator import Meter
 from ctr.torch.measure.flops import flops
-from ctr.torch.measure.spill import Spilled, SpillFile
 from ctr.torch.measure.trace import Event, Mark, Trace, TracedCall, TracedOperator
 from ctr.torch.runtime.calls import Call
 from ctr.torch.runtime.frames import OVERWRITTEN, holds_of, needed_for
@@ -26,6 +25,7 @@ from ctr.torch.runtime.log import Log
 from ctr.torch.runtime.objects import address, flat_tensors, tensors_in
 from ctr.torch.runtime.routing import Router
 from ctr.torch.runtime.schedule import Schedule
+from ctr.torch.runtime.spill import Spilled, SpillFile
 from ctr.torch.runtime.stand_ins import StandIn
 from ctr.torch.runtime.tape import Tape
 from ctr.torch.runtime.values import Hold, Operation, Value, detached, empty

@@ -17,11 +17,6 @@ if TYPE_CHECKING:
 class Call:
     """Calls are numbered in call order, so a call's subtree is a range of numbers, as are its operations."""
 
-    __slots__ = (
-        *("allocated", "blocks", "callees", "caller", "end", "frame", "holds", "id", "is_joint", "is_stack", "number"),
-        *("path", "saved", "start", "stop", "weight"),
-    )
-
     def __init__(self, call_id: str, path: str, caller: Call | None, number: int, start: int) -> None:
         self.id, self.path, self.caller = call_id, path, caller
         self.number = self.end = number
@@ -34,6 +29,8 @@ class Call:
         """Bytes, without callees."""
         self.weight = 0
         """The bytes that it saved, with callees, each storage once."""
+        self.missed_forward = self.missed_backward = 0
+        """What the estimates of its own operators are expected to miss, such as kernels' workspaces."""
         self.callees = self.blocks = 0
         self.is_stack = False
         """Whether it is a series of blocks, which are cheaper to recompute one by one than all at once."""

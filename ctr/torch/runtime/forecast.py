@@ -29,6 +29,10 @@ class Need(NamedTuple):
     likely: int
     margin: int
 
+    def plus(self, likely: int) -> "Need":
+        """An estimate that is lowered keeps its upper end."""
+        return Need(self.likely + likely, self.margin + max(-likely, 0))
+
 
 class _Shape(NamedTuple):
     shape: torch.Size
@@ -47,6 +51,8 @@ def forward_need(operator: Any, traits: Traits, args: Sequence[Any], kwargs: dic
         results = _result_bytes(operator, _described(args), _described(tuple(kwargs.items())))
     if results is None:
         return Need(0, 2 * bytes_of(operands))
+    if traits.name == "convolution":
+        return Need(results, results + largest + _unfolded(results, args[1].shape))
     return Need(results, results if traits.is_pointwise else results + largest)
 
 
@@ -89,38 +95,42 @@ class BackwardForecast:
     """
 
     def __init__(
-        self, operations: Sequence[Operation], saving: Collection[int], with_gradient: Collection[int]
+        self, operations: Sequence[Operation], saving: Collection[int], older: Collection[int], begun: Collection[int]
     ) -> None:
-        """`saving` are the operations that saved a tensor, `with_gradient` the ids of storages that have one."""
+        """`saving` are the operations that saved a tensor. The others are ids of parameters' storages: those with an
+        `older` gradient, and those whose new one another tape has `begun` to add up.
+        """
         count = len(operations)
-        change = np.zeros(count + 2, dtype=np.int64)
-        self._margin = np.zeros(count + 1, dtype=np.int64)
-        self._own = np.zeros(count + 1, dtype=np.int64)
-        self._operands = np.zeros(count + 1, dtype=np.int64)
+        self._margin, self._own, self._operands = np.zeros((3, count + 1), dtype=np.int64)
         self.parameters: dict[int, int] = {}
         """The size of each parameter's storage that gets a gradient here, by its id."""
         last_reader: dict[Value, int] = {}
         first_reader: dict[Value, int] = {}
         for operation in reversed(operations):
             if operation.is_differentiable:
+                values = [view.value for view in operation.inputs if view.requires_grad and view.value is not None]
+                last_reader |= {value: count for value in values if id(value.data()) in begun}
                 self._add_temporaries(operation, last_reader)
-                for view in operation.inputs:
-                    if view.requires_grad and view.value is not None:
-                        last_reader.setdefault(view.value, operation.number)
-                        first_reader[view.value] = operation.number
+                for value in values:
+                    last_reader.setdefault(value, operation.number)
+                    first_reader[value] = operation.number
+        change, new = np.zeros((2, count + 2), dtype=np.int64)
         for value, last in last_reader.items():
             until = max(value.maker.number if value.maker else value.born, 0)
             if value.is_parameter:
                 self.parameters[id(value.data())] = value.size
-                until = first_reader[value] if id(value.data()) in with_gradient else 0
+                until = first_reader[value] if id(value.data()) in older else 0
             change[until] += value.size
             change[last + 1] -= value.size
+            new[last] += value.size
+        self._waiting = np.cumsum(change)[:-1] - new[:-1]
         consumed = {value.maker for value in last_reader}
         for operation in operations:
             if operation.is_differentiable and operation not in consumed:  # Its gradient comes from outside.
-                self._own[operation.number] += operation.size
-        self._likely = np.cumsum(change)[:-1] + self._own
+                self._waiting[operation.number] += operation.size
+        self._likely = self._waiting + new[:-1] + self._own
         self._saving = np.array(sorted({-1, *saving}))
+        self.first_saving = min(saving, default=-1)
 
     def _add_temporaries(self, operation: Operation, later_readers: Collection[Value]) -> None:
         traits = None if isinstance(operation, FunctionOperation) else traits_of(operation.function)
@@ -137,7 +147,7 @@ class BackwardForecast:
             elif view.value in later_readers or view.size != view.value.size:
                 extra += view.size  # It is added to the others, or copied into one for the whole storage.
         self._own[operation.number] = extra
-        self._margin[operation.number] = (2 if is_pointwise else 3) * largest
+        self._margin[operation.number] = workspace(operation) + (0 if is_pointwise else largest)
         self._operands[operation.number] = operation.size + sum(view.size for view in operation.inputs)
 
     def need(self, position: int) -> Need:
@@ -145,9 +155,23 @@ class BackwardForecast:
         position = min(position, len(self._likely) - 1)
         between = slice(self._saving[np.searchsorted(self._saving, position) - 1] + 1, position + 1)
         # By the turn of those that follow, this one has let go of what it saved.
-        likely = max(self._likely[position], self._likely[between].max() - self._operands[position])
+        released = 0 if compat.retains_graph() else self._operands[position]
+        likely = max(self._likely[position], self._likely[between].max() - released)
         return Need(int(likely), int((self._likely[between] + self._margin[between]).max() - likely))
 
     def waiting(self, position: int) -> int:
-        """The gradients that exist as this operation's turn comes, at most."""
-        return int(self._likely[min(position, len(self._likely) - 1)] - self._own[min(position, len(self._own) - 1)])
+        """The gradients that exist as this operation's turn comes."""
+        return int(self._waiting[min(position, len(self._waiting) - 1)])
+
+
+def workspace(operation: Operation) -> int:
+    """What the kernel of an operation that has run may allocate for itself."""
+    largest = max([operation.size, *(view.size for view in operation.inputs)])
+    if operation.function is torch.ops.aten.convolution.default:
+        return 2 * largest + _unfolded(operation.size, operation.inputs[1].shape)
+    return 2 * largest
+
+
+def _unfolded(result: int, weight: torch.Size) -> int:
+    """A convolution may copy its input once for each position of its kernel."""
+    return result * weight[1:].numel() // max(weight[0], 1)

@@ -156,11 +156,11 @@ class Replay:
         """Those that an enclosing frame has to make first."""
         return [hold for hold in self.inputs if hold.data is None]
 
-    def sizes(self) -> tuple[int, int]:
-        """The bytes that the replay leaves behind, and the most that it has in use, not counting kernels' own."""
+    def sizes(self, workspace: Callable[[Operation], int]) -> tuple[int, int]:
+        """The bytes that the replay leaves behind, and the most that it has in use."""
         uses, live, peak = self._uses.copy(), 0, 0
         for operation in self.operations:
-            peak = max(peak, live + operation.size)
+            peak = max(peak, live + operation.size + workspace(operation))
             live += sum(value.size for value in self._results[operation])
             for value in operation.reads:
                 uses[value] -= 1

@@ -17,12 +17,22 @@ import torch
 
 from ctr.torch import compat
 from ctr.torch.runtime.calls import Call
-from ctr.torch.runtime.forecast import BackwardForecast, Need, forward_need
+from ctr.torch.runtime.forecast import BackwardForecast, Need, forward_need, workspace
 from ctr.torch.runtime.frames import Replay
 from ctr.torch.runtime.inventory import Inventory
 from ctr.torch.runtime.ledger import Ledger
 from ctr.torch.runtime.operators import Traits
-from ctr.torch.runtime.schedule import AFTER, ALLOCATED, BEFORE, GIVEN, SAVED, Baseline, Limits
+from ctr.torch.runtime.schedule import (
+    AFTER,
+    ALLOCATED,
+    BEFORE,
+    GIVEN,
+    MISSED_BACKWARD,
+    MISSED_FORWARD,
+    SAVED,
+    Baseline,
+    Limits,
+)
 from ctr.torch.runtime.tape import Tape
 from ctr.units import format_bytes
 
@@ -48,9 +58,12 @@ class Guard:
         """The most that this step has likely needed."""
         self.unseen = 0
         """In use, and not in the ledger."""
+        self.has_parked = False
+        """Whether tensors that no log could make again have had to wait in a file."""
         self._has_warned = False
         self._queues: weakref.WeakKeyDictionary[Tape, tuple[deque[Call], deque[Call]]] = weakref.WeakKeyDictionary()
         """Finished calls that may become joint: first the outermost ones that are no stacks, then the stacks."""
+        self._tapes: weakref.WeakSet[Tape] = weakref.WeakSet()
         self._grown: weakref.WeakSet[Tape] = weakref.WeakSet()
         self._pass = -1
         self._forecasts: weakref.WeakKeyDictionary[Tape, tuple[BackwardForecast, int]] = weakref.WeakKeyDictionary()
@@ -81,8 +94,9 @@ class Guard:
         self._growth = 1 + (limits.budget - baseline.peak) / 2 / max(baseline.peak - lasting, 1)
         self.has_grown, self.is_crowded = growth > self._growth, False
 
-    def note_device(self) -> None:
-        """An accelerator's allocator knows all that is in use, also what the step is the first to have."""
+    def note_tape(self, tape: Tape) -> None:
+        self._tapes.add(tape)
+        # An accelerator's allocator knows all that is in use, also what this step is the first to have.
         if self.ledger.device.type == "cuda" and self.baseline is not None:
             self.unseen = torch.cuda.memory_allocated(self.ledger.device) - self.ledger.live
             self._surplus = self.unseen - self.baseline.unseen
@@ -91,8 +105,12 @@ class Guard:
         if self.baseline is None and call.caller is None:
             # Without a baseline, all that is known is one sum, which has the batch and may have DDP's buckets.
             self.unseen = self.limits.optimizer_state + max(self.limits.other - given, self._buckets)
+        usage = self.baseline.usage.get(call.id) if self.baseline else None
+        if usage is not None:
+            scale = given / usage[GIVEN] if usage[GIVEN] else 1
+            call.missed_forward = int(scale * usage[MISSED_FORWARD])
+            call.missed_backward = int(scale * usage[MISSED_BACKWARD])
         if not self.has_grown and self.baseline is not None:
-            usage = self.baseline.usage.get(call.id)
             self.has_grown = usage is None or given > self._growth * usage[GIVEN]
             self.is_crowded = usage is not None and self.ledger.live + self._surplus > usage[BEFORE] + self._slack
 
@@ -111,35 +129,48 @@ class Guard:
         self.returned += returned
         if self.is_alert:
             self._grown.add(tape)
-            baseline = self.baseline
-            if baseline is None:
-                self._make_room(Need(0, 4 * returned))  # A loss, its temporaries and their gradients.
-            else:
-                outside = int(baseline.outside * self.returned / max(baseline.returned, 1))
-                self._make_room(Need(outside, max(baseline.outside - outside, 0) + outside // 4))
+            self._make_room(self._outside_need())
+
+    def _outside_need(self) -> Need:
+        if self.baseline is None:
+            return Need(0, 4 * self.returned)  # A loss, its temporaries and their gradients.
+        outside = int(self.baseline.outside * self.returned / max(self.baseline.returned, 1))
+        return Need(outside, max(self.baseline.outside - outside, 0) + outside // 4)
 
     # Making room
 
-    def before_operator(self, operator: Any, traits: Traits, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        if self.is_alert and compat.backward_pass() < 0:
-            self._make_room(forward_need(operator, traits, args, kwargs))
+    def before_operator(
+        self, call: Call | None, operator: Any, traits: Traits, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> None:
+        if self.is_alert and call is not None and compat.backward_pass() < 0:
+            self._make_room(forward_need(operator, traits, args, kwargs).plus(call.missed_forward))
 
     def before_use(self, tape: Tape, position: int | None, recomputed: int = 0) -> None:
-        if self.watches(tape) and position is not None:
-            forecast, in_flight = self.forecast(tape)
-            need = forecast.need(position)
-            self._make_room(self._corrected(Need(need.likely + in_flight + recomputed, need.margin)), tape, position)
+        """`recomputed` is what a checkpoint of the step's own is about to make again."""
+        if not self.watches(tape):
+            return
+        if position is None:  # Nothing tells what an unlogged operator will need, so make all the room there is.
+            self.has_parked |= tape.park()
+        else:
+            self._make_room(self.backward_need(tape, position).plus(recomputed), tape, position)
+
+    def backward_need(self, tape: Tape, position: int) -> Need:
+        forecast, in_flight = self.forecast(tape)
+        need = forecast.need(position).plus(in_flight).plus(tape.call_at(position).missed_backward)
+        if position == forecast.first_saving and len(self._tapes) > 1:  # The loss of an earlier call may come next.
+            return Need(need.likely, need.margin + sum(self._outside_need()))
+        return need
 
     def admits(self, tape: Tape, replay: Replay, position: int | None) -> bool:
         """Make room for a replay. If it is too large even so, make calls inside it joint, and ask to begin anew."""
         if not self.watches(tape) or position is None:
             return True
         forecast, in_flight = self.forecast(tape)
-        (left, peak), then = replay.sizes(), forecast.need(position)
-        largest = max((operation.size for operation in replay.operations), default=0)
+        left, peak = replay.sizes(lambda operation: tape.call_at(operation.number).missed_forward)
         likely = in_flight + forecast.waiting(position) + peak
-        upper = max(likely + 2 * largest, in_flight + left + then.likely + then.margin)
-        shortage = self.free(self._corrected(Need(likely, upper - likely)), tape, position)
+        during = likely + max(map(workspace, replay.operations), default=0)
+        upper = max(during, left + sum(self.backward_need(tape, position)))
+        shortage = self._free(Need(likely, upper - likely), tape, position)
         if shortage > 0 and self._subdivide(tape, replay.frame.call, shortage):
             return False
         self._note(likely)
@@ -155,25 +186,27 @@ class Guard:
 
     def begin_pass(self) -> None:
         self.has_grown |= compat.retains_graph() and not (self.baseline and self.baseline.retains_graph)
-        compat.after_backward(self._warn)
+        compat.after_backward(self._end_pass)
+
+    def _end_pass(self) -> None:
+        if self.is_alert:  # Graphs that are still there will be differentiated, beginning with the step's own code.
+            self.inventory.show_gradients(self.ledger)
+            self._free(Need(0, sum(self._outside_need())), None, -1)
+        self._warn()
 
     def forecast(self, tape: Tape) -> tuple[BackwardForecast, int]:
         """That of one tape in this backward pass, and the gradients from other tapes that wait to be added up."""
         if tape not in self._forecasts:
             # The ledger gets the gradients that exist now. The forecast has those that are still to come.
-            with_gradient = self.inventory.show_gradients(self.ledger)
-            forecast = BackwardForecast(tape.log.operations, tape.saving, with_gradient)
-            waiting = [key for key in self._in_flight if key not in with_gradient or key in forecast.parameters]
+            older = self.inventory.show_gradients(self.ledger)
+            forecast = BackwardForecast(tape.log.operations, tape.saving, older, self._in_flight)
+            waiting = self._in_flight.keys() - older - forecast.parameters.keys()
             self._forecasts[tape] = forecast, sum(self._in_flight[key] for key in waiting)
             self._in_flight |= forecast.parameters
         return self._forecasts[tape]
 
-    def _corrected(self, need: Need) -> Need:
-        missed = self.baseline.missed if self.baseline else 0
-        return Need(need.likely + missed, need.margin + max(-missed, 0))
-
     def _make_room(self, need: Need, tape: Tape | None = None, position: int = -1) -> None:
-        self.free(need, tape, position)
+        self._free(need, tape, position)
         self._note(need.likely)
 
     def _note(self, likely: int) -> None:
@@ -183,7 +216,7 @@ class Guard:
         room = self.limits.budget - self.unseen
         return self.ledger.live + need.likely + need.margin + int(_RESERVE * max(room - self._resident, 0)) - room
 
-    def free(self, need: Need, in_use: Tape | None, position: int) -> int:
+    def _free(self, need: Need, in_use: Tape | None, position: int) -> int:
         """Make the earliest calls joint, until there is room. Return the bytes that are still lacking."""
         if self._shortage(need) > 0:
             for tape, call in self._candidates(in_use, position):
@@ -191,6 +224,9 @@ class Guard:
                     tape.drop(call, only_for_gain=True)
                 if self._shortage(need) <= 0:
                     break
+            else:
+                for tape in self._tapes:
+                    self.has_parked |= tape.park()
         return self._shortage(need)
 
     def _candidates(self, in_use: Tape | None, position: int) -> Iterator[tuple[Tape, Call]]:

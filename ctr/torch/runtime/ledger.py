@@ -20,7 +20,7 @@ class Ledger:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self.live = 0
+        self.live = self.peak = 0
         self._entries: dict[int, _Entry] = {}
 
     def add(self, storage: UntypedStorage) -> int:
@@ -34,6 +34,8 @@ class Ledger:
         added = storage.nbytes() - entry.size
         entry.size += added
         self.live += added
+        if self.live > self.peak:
+            self.peak = self.live
         return added
 
     def _remove(self, entry: _Entry) -> None:

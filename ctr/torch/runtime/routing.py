@@ -118,20 +118,25 @@ class Router:
         if self.round_is_over or (limit and self.counts.get(stand_in.path, 0) >= limit):
             self.begin_round()
         guard, given = self.guard, tensors_in((args, kwargs))
+        if guard is not None and guard.has_parked:
+            self._steady = None
         signature = self._signature(stand_in, given, (*args, *kwargs.values()))
         self._logs_all = is_new = self._steady is None or signature not in self._steady
         tape = self.new_tape()
         if guard is not None:
             self._show(given)
-            guard.note_device()
-            tape.log.before_operator = guard.before_operator
+            guard.note_tape(tape)
+            tape.log.before_operator = lambda *operator: guard.before_operator(tape.current, *operator)
         self.tape, self._thread, self._depth = tape, threading.get_ident(), compat.mode_depth()
         returned: list[Tensor] = []
         try:
             result = self._call(tape, stand_in, args, kwargs)
             returned = tensors_in(result)
+        except BaseException:
+            self.round_is_over = True
+            raise
         finally:
-            self.tape = None
+            self.tape = tape.log.before_operator = None
             if tape.is_logging:
                 tape.stop_log(returned)
         for tensor in returned:

@@ -7,9 +7,10 @@ path as its id, and later ones `path#2`, `path#3`, ... A round is a forward pass
 from dataclasses import dataclass, field
 
 Usage = tuple[int, ...]
-"""A call's bytes: given to it, in use as it begins, saved and allocated by its own code, in use as it ends."""
-USAGE_FIGURES = 5
-GIVEN, BEFORE, SAVED, ALLOCATED, AFTER = range(USAGE_FIGURES)
+"""A call's bytes: given to it, in use as it begins, saved and allocated by its own code, in use as it ends, and how
+far the true peak in its own code lay above the estimate, forwards and backwards."""
+USAGE_FIGURES = 7
+GIVEN, BEFORE, SAVED, ALLOCATED, AFTER, MISSED_FORWARD, MISSED_BACKWARD = range(USAGE_FIGURES)
 
 
 def path_of(call_id: str) -> str:
@@ -31,8 +32,6 @@ class Baseline:
     """The most that the step's own code, such as its loss, needed after a call of the model."""
     returned: int
     """What the model had returned by then."""
-    missed: int
-    """How far the backward pass's peak lay above its forecast; negative if below."""
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import weakref
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 
+from ctr.errors import InputError
 from ctr.torch import compat
 from ctr.torch.runtime import frames
 from ctr.torch.runtime.calls import Call
@@ -18,6 +20,7 @@ from ctr.torch.runtime.functions import watching_functions
 from ctr.torch.runtime.ledger import Ledger
 from ctr.torch.runtime.log import Log
 from ctr.torch.runtime.packing import closed, opened
+from ctr.torch.runtime.spill import ParkedStorage, SpillFile
 from ctr.torch.runtime.values import Data, Hold, Value, detached
 
 if TYPE_CHECKING:
@@ -52,6 +55,8 @@ class Tape:
         self._counted: weakref.WeakSet[Any] = weakref.WeakSet()
         self._own_pack: weakref.ref[Any] | None = None
         self._recomputed = 0
+        self._turns: list[tuple[int, Call]] = []
+        self._unlogged: list[weakref.ref[Hold]] = []
 
     def new_log(self) -> Log:
         return Log(self.ledger)
@@ -70,26 +75,30 @@ class Tape:
 
     def enter(self, call_id: str, path: str) -> Call:
         call = Call(call_id, path, self.current, len(self.calls), len(self.log.operations))
-        self._charge_allocations()
         self.calls.append(call)
-        self.current = call
+        self._turn_to(call)
         return call
 
     def leave(self, call: Call) -> None:
-        self._charge_allocations()
         call.stop, call.end = len(self.log.operations), len(self.calls)
         call.is_stack |= call.blocks > 1 or call.callees > _MOST_CALLEES_OF_A_BLOCK
-        self.current = caller = call.caller
+        self._turn_to(caller := call.caller)
         if caller is not None:
             caller.weight += call.weight
             caller.callees += 1
             caller.blocks += call.is_block
             caller.is_stack |= call.is_stack or caller.path == "model"
 
-    def _charge_allocations(self) -> None:
+    def _turn_to(self, call: Call | None) -> None:
         if self.current is not None:
             self.current.allocated += self.log.allocated
-        self.log.allocated = 0
+        self.current, self.log.allocated = call, 0
+        if call is not None:
+            self._turns.append((len(self.log.operations), call))
+
+    def call_at(self, position: int) -> Call:
+        """The call whose own code ran an operation."""
+        return self._turns[bisect_right(self._turns, position, key=lambda turn: turn[0]) - 1][1]
 
     def subtree(self, call: Call) -> Sequence[Call]:
         return self.calls[call.number : call.end]
@@ -107,6 +116,20 @@ class Tape:
         if holds and 2 * sum(value.size for value in unheld) <= call.weight:
             first = min(holds, key=lambda hold: hold.position or 0)
             first.spare = [Hold(value, data) for value, data in unheld.items()]
+
+    def park(self) -> bool:
+        """Move what was saved outside the log to a temporary file. Return whether there was any."""
+        holds = [hold for reference in self._unlogged if (hold := reference()) is not None]
+        self._unlogged = []
+        if holds:
+            file, parked = SpillFile(), weakref.WeakKeyDictionary[Any, ParkedStorage]()
+            with self.log.paused(), compat.without_modes(), suppress(InputError):  # A full disk ends in a warning.
+                for hold in holds:
+                    if hold.data not in parked:
+                        parked[hold.data] = ParkedStorage(file, hold.data)
+                    hold.parked = parked[hold.data]
+                    hold.release()
+        return bool(holds)
 
     # Saved tensors
 
@@ -169,7 +192,7 @@ class Tape:
             if (call := self.current) is not None:
                 call.saved += tensor.nbytes
                 call.weight += self._new_bytes(storage)
-                call.holds.append(weakref.ref(hold))
+                (call.holds if self.is_logging else self._unlogged).append(weakref.ref(hold))
         hold.position = self._position()
         return hold
 
@@ -209,13 +232,17 @@ class Tape:
 
     def take(self, hold: Hold) -> Tensor:
         assert hold.tensor is not None
-        if not hold.refill():
-            with self.log.paused():
-                self._restore([hold], hold.position)
-        tensor = hold.tensor if hold.view is None else hold.view.on(hold.take())
-        if self.guard is not None:
-            self.guard.before_use(self, hold.position)
-        return tensor
+        while True:  # In making room, the guard may drop this very tensor.
+            if hold.parked is None and not hold.refill():
+                with self.log.paused():
+                    self._restore([hold], hold.position)
+            if self.guard is not None:
+                self.guard.before_use(self, hold.position)
+            if hold.parked is not None or hold.refill():
+                break
+        if hold.view is None:
+            return hold.tensor
+        return hold.view.on(hold.take() if hold.parked is None else hold.parked.fetch())
 
     def _restore(self, holds: list[Hold], position: int | None) -> None:
         """Replay until the holds are filled, the outermost frame first."""

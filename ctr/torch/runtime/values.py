@@ -19,6 +19,7 @@ from ctr.torch import compat
 if TYPE_CHECKING:
     from ctr.torch.runtime.frames import Frame
     from ctr.torch.runtime.randomness import RandomState
+    from ctr.torch.runtime.spill import ParkedStorage
 
 Data = Any
 """A storage; or the tensor itself, where that is more than plain bytes, as a sparse one is."""
@@ -160,7 +161,19 @@ class Hold:
     While `data` is None the value is dropped, and `frame` makes it again.
     """
 
-    __slots__ = ("__weakref__", "data", "frame", "position", "spare", "taken_in", "tensor", "value", "version", "view")
+    __slots__ = (
+        "__weakref__",
+        "data",
+        "frame",
+        "parked",
+        "position",
+        "spare",
+        "taken_in",
+        "tensor",
+        "value",
+        "version",
+        "view",
+    )
 
     def __init__(self, value: Value | None, data: Data, tensor: Tensor | None = None) -> None:
         self.value, self.data = value, data
@@ -169,6 +182,8 @@ class Hold:
         self.view: View | None = None
         self.version: int | None = None
         self.frame: Frame | None = None
+        self.parked: ParkedStorage | None = None
+        """Where the data waits instead, if it was never logged."""
         self.position: int | None = None
         """The number of the operation that saved it."""
         self.taken_in: int | None = None

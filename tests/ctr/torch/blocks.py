@@ -1,13 +1,13 @@
 """A stack of small blocks, in which one kind of block is tried out."""
 
 import random
-from collections import Counter
 
 import numpy as np
 import torch
 from torch import nn
 
-from ctr.torch.routing import Router, Schedule, intercept, path_of
+from ctr.torch.runtime import routing
+from ctr.torch.runtime.schedule import Limits, Schedule
 
 WIDTH = 32
 
@@ -69,7 +69,7 @@ def stack(kind=Wide, call=positionally, depth=3, batch=256):
     return model, lambda: model(x).square().mean().backward()
 
 
-def follow(model, joint, calls=None):
-    """Impose a scheme that no solver would choose."""
-    calls = calls or {"model": 1} | Counter(map(path_of, joint))
-    intercept(model, Router(Schedule(calls, tuple(joint), tuple(joint))), calls)
+def follow(model, joint, calls=None, budget=None):
+    """Impose a scheme that no solver would choose. With a budget, the guard adds to it."""
+    schedule = Schedule(calls or {}, tuple(joint), tuple(joint))
+    routing.follow(model, routing.Router(model, schedule, None if budget is None else Limits(budget)))

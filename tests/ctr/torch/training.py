@@ -3,14 +3,16 @@
 import gc
 from collections import Counter
 from contextlib import ExitStack, contextmanager
-from functools import wraps
+from functools import partial, wraps
 from itertools import accumulate
 from unittest import mock
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
-from ctr.torch.flops import product_flops
+from ctr.torch.measure.flops import product_flops
+from ctr.torch.runtime.frames import Replay
 
 
 def peak_of(model, action):
@@ -21,6 +23,18 @@ def peak_of(model, action):
         action()
     events = [event for event in profiler.profiler.kineto_results.events() if event.name() == "[memory]"]
     return resident + max(accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())))
+
+
+def step_peak(model, step, *data, optimizer=None):
+    """As `peak_of`, with the gradients and the optimizer's state that exist already, and the batch."""
+    state = [tensor for entry in optimizer.state.values() for tensor in entry.values()] if optimizer else []
+    gradients = [parameter.grad for parameter in model.parameters() if parameter.grad is not None]
+    return sum(tensor.nbytes for tensor in (*state, *gradients, *data)) + peak_of(model, step)
+
+
+def checkpoint_by_hand(blocks):
+    for block in blocks:
+        block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
 
 def train(step, optimizer, steps=3):
@@ -47,6 +61,19 @@ def counting_forwards(model):
     with ExitStack() as stack:
         for kind, forward in {type(module): type(module).forward for module in model.modules()}.items():
             stack.enter_context(mock.patch.object(kind, "forward", counted(forward)))
+        yield counts
+
+
+@contextmanager
+def counting_replays():
+    """The list gets the number of operators of each replay."""
+    counts, run = [], Replay.run
+
+    def counted(replay, ledger):
+        counts.append(len(replay.operations))
+        run(replay, ledger)
+
+    with mock.patch.object(Replay, "run", counted):
         yield counts
 
 

@@ -1,11 +1,12 @@
-"""Keep tensors in a temporary file, so that planning needs no room for them on the device."""
+"""Keep tensors in a temporary file, so that they need no room on the device."""
 
 import ctypes
 import tempfile
+import weakref
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
 from ctr.errors import InputError
 from ctr.torch.compat import is_plain
@@ -53,9 +54,7 @@ class SpillFile:
         # Unbuffered, so that a full disk fails the write that it cannot take, and never a later read.
         self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self.end = 0
-
-    def close(self) -> None:
-        self.file.close()
+        self.close = weakref.finalize(self, self.file.close)
 
     def clear(self) -> None:
         self.end = 0
@@ -118,3 +117,18 @@ class SpillFile:
         self._read(spilled.offset, _bytes_of(staging))
         if staging is not target:
             target.copy_(staging)
+
+
+class ParkedStorage:
+    """A storage's bytes in a file. The storage itself is used as long as something else keeps it alive."""
+
+    def __init__(self, file: SpillFile, storage: UntypedStorage) -> None:
+        self.file, self._storage = file, weakref.ref(storage)
+        self._spilled = file.put(torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage))
+
+    def fetch(self) -> UntypedStorage:
+        storage = self._storage()
+        if storage is None:
+            storage = self.file.get(self._spilled).untyped_storage()
+            self._storage = weakref.ref(storage)
+        return storage

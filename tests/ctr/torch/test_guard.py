@@ -1,0 +1,242 @@
+"""Steps that need more than the planned one: they recompute more, and warn only when nothing can fit."""
+
+import random
+import re
+import warnings
+
+import pytest
+
+pytest.importorskip("torch")
+pytest.importorskip("transformers")
+
+import torch
+from torch import nn
+
+import ctr.torch
+from tests.ctr.torch import models
+from tests.ctr.torch.blocks import WIDTH, Wide, seed, stack
+from tests.ctr.torch.training import assert_same_state, checkpoint_by_hand, flops_of, peak_of, step_peak
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::ctr.torch.BudgetWarning")]
+
+
+def text(length, padding):
+    tokens, mask = torch.randint(3, 100, (2, length)), torch.ones(2, length, dtype=torch.long)
+    mask[0, length - padding :] = 0
+    return {"input_ids": tokens, "attention_mask": mask, "labels": tokens.masked_fill(mask == 0, -100)}
+
+
+def speech(length, padding):
+    mask = torch.ones(2, 20 * length, dtype=torch.long)
+    mask[0, 20 * (length - padding) :] = 0
+    return {"input_values": torch.randn(2, 20 * length), "attention_mask": mask, "labels": torch.randint(1, 16, (2, 4))}
+
+
+WORKLOADS = {
+    "GPT-2": (lambda: models.gpt2(width=32), text),
+    "Llama with grouped queries": (models.grouped_llama, text),
+    "Wav2Vec2": (models.wav2vec2, speech),
+    "Mixtral": (models.mixtral, text),
+}
+
+
+class Training:
+    """Fifty steps of 48 to 128 positions, half of them padded, in pairs that accumulate, with evaluations."""
+
+    def __init__(self, name):
+        seed(0)
+        build, self.batch = WORKLOADS[name]
+        self.model = build()[0].train()
+        self.optimizer = torch.optim.AdamW(self.model.parameters())
+
+    def run(self):
+        seed(1)
+        choices = random.Random(2)
+        for number in range(50):
+            self.model(**self.batch(choices.randint(48, 128), choices.choice([0, 9]))).loss.backward()
+            if number % 2:
+                self.optimizer.step()
+                self.optimizer.zero_grad()
+            if number % 10 == 9:
+                with torch.no_grad():
+                    self.model.eval()(**self.batch(64, 3))
+                self.model.train()
+
+
+@pytest.mark.filterwarnings("ignore:`gradient_checkpointing_enable` is deprecated")
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_fifty_varied_steps_stay_within_what_checkpointing_every_block_needs(name):
+    plain, by_hand = Training(name), Training(name)
+    plain.model.config.use_cache = False
+    plain.run()
+    by_hand.model.gradient_checkpointing_enable()
+    least = peak_of(by_hand.model, by_hand.run)
+    for budget, planned_length in ((least, 56), (int(1.3 * least), 128)):
+        training = Training(name)
+        model, batch = training.model, training.batch(planned_length, 0)
+        step = lambda: model(**batch).loss.backward()  # noqa: B023, E731
+        ctr.torch.plan(model, step, budget, optimizer=training.optimizer, costs="analytic").apply(model)
+        assert peak_of(model, training.run) <= budget
+        assert_same_state(model, plain.model)
+
+
+def build():
+    return stack(depth=6)[0]
+
+
+def step_on(model, x, scope=torch.enable_grad):
+    def step():
+        with scope():
+            loss = model(x).float().square().mean()
+        loss.backward()
+
+    return step
+
+
+def planned(budget, rows=256, prepare=lambda model: None, scope=torch.enable_grad):
+    model = build()
+    prepare(model)
+    plan = ctr.torch.plan(model, step_on(model, torch.randn(rows, WIDTH), scope), budget, costs="analytic")
+    plan.apply(model)
+    return model, plan
+
+
+def by_hand():
+    model = build()
+    checkpoint_by_hand([*model.blocks, *model.others])
+    return model
+
+
+def bfloat16():
+    return torch.autocast("cpu", torch.bfloat16)
+
+
+def accumulating(model, x):
+    step_on(model, x)()
+    return step_on(model, x)
+
+
+def twice_before_backward(model, x):
+    return lambda: (model(x).square().mean() + model(2 * x).square().mean()).backward()
+
+
+def retaining(model, x):
+    def step():
+        loss = model(x).square().mean()
+        loss.backward(retain_graph=True)
+        loss.backward()
+
+    return step
+
+
+def putting_forward_back(model, x):
+    model.blocks[0].train = lambda mode: [vars(module).pop("forward", None) for module in model.modules()]
+    if "train" in vars(model):  # Only under a plan, as checkpointing by hand would not survive it.
+        model.train()
+    return step_on(model, torch.cat([x, x]))
+
+
+CHANGES = {
+    "a longer batch": lambda model, x: step_on(model, torch.cat([x, x, x])),
+    "gradients still allocated": accumulating,
+    "eval mode": lambda model, x: step_on(model.eval(), torch.cat([x, x])),
+    "another dtype": lambda model, x: step_on(model.double(), x.double()),
+    "two forward passes": twice_before_backward,
+    "a retained graph": retaining,
+    "train() putting forward back": putting_forward_back,
+}
+
+
+@pytest.mark.parametrize("steps_before", [0, 2])
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_step_that_needs_more_recomputes_more(change, steps_before):
+    x = torch.randn(256, WIDTH)
+    reference = by_hand()
+    budget = step_peak(reference, CHANGES[change](reference, x), x, x, x, x)
+    plain = build()
+    assert step_peak(plain, CHANGES[change](plain, x)) > budget
+    model, _ = planned(budget)
+    for _ in range(steps_before):
+        step_on(model, x)()
+        model.zero_grad()
+    assert step_peak(model, CHANGES[change](model, x), x) <= budget
+    assert_same_state(model, plain)
+
+
+def test_a_plan_made_under_autocast_holds_without():
+    model, plan = planned("80%", scope=bfloat16)
+    x = torch.randn(256, WIDTH)
+    assert step_peak(model, step_on(model, x), x) <= plan.budget
+
+
+def test_parameters_that_are_unfrozen_later():
+    model, plan = planned("100%", prepare=lambda model: [part.requires_grad_(False) for part in (model.first, model.blocks)])
+    x = torch.randn(256, WIDTH)
+    assert step_peak(model.requires_grad_(True), step_on(model, x), x) <= plan.budget
+
+
+class Experts(nn.Module):
+    """The wide expert takes the first `load` rows, and a free one the rest."""
+
+    load = 32
+
+    def __init__(self):
+        super().__init__()
+        self.wide = Wide()
+
+    def forward(self, x):
+        chosen = (torch.arange(len(x)) < self.load).nonzero()[:, 0]
+        return x.index_add(0, chosen, self.wide(x[chosen]))
+
+
+def test_a_late_expert_gets_a_larger_load_after_many_steps_like_the_planned_one():
+    seed(0)
+    model, x = nn.Sequential(*(Wide() for _ in range(6)), Experts()), torch.randn(512, WIDTH)
+    step = step_on(model, x)
+    plan = ctr.torch.plan(model, step, "100%")
+    plan.apply(model)
+    for model[6].load in (32, 32, 32, 512):
+        model.zero_grad()
+        assert step_peak(model, step, x) <= plan.budget
+
+
+def test_a_layer_that_was_skipped_while_planning():
+    class Sometimes(nn.Sequential):
+        skips = True
+
+        def forward(self, x):
+            for layer in list(self)[: len(self) - self.skips]:
+                x = layer(x)
+            return x
+
+    model, x = Sometimes(*(Wide() for _ in range(6))), torch.randn(512, WIDTH)
+    step = step_on(model, x)
+    plan = ctr.torch.plan(model, step, "100%")
+    plan.apply(model)
+    for model.skips in (True, True, False):
+        model.zero_grad()
+        assert step_peak(model, step, x) <= plan.budget
+
+
+def test_the_recomputation_grows_with_the_need():
+    model, _ = planned("100%")
+    extra = []
+    for rows in (256, 300, 400, 600):
+        x = torch.randn(rows, WIDTH)
+        model.zero_grad()
+        extra.append(flops_of(step_on(model, x)) / flops_of(step_on(build(), x)) - 1)
+    assert 0 == extra[0] < extra[1] < extra[2] < extra[3]
+    assert extra[3] <= flops_of(step_on(by_hand(), x)) / flops_of(step_on(build(), x)) - 1
+
+
+@pytest.mark.parametrize(("budget", "rows"), [("min", 280), ("60%", 2048)])
+def test_when_nothing_fits_a_step_runs_lean_and_warns_once_with_its_need(budget, rows):
+    model, plan = planned(budget)
+    x, reference = torch.randn(rows, WIDTH), by_hand()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        peak = step_peak(model, step_on(model, x), x)
+        step_on(model, x)()
+    (warning,) = [entry for entry in caught if entry.category is ctr.torch.BudgetWarning]
+    assert plan.budget < peak <= step_peak(reference, step_on(reference, x), x)
+    assert int(re.search(r"\((\d+) bytes\)", str(warning.message))[1]) == pytest.approx(peak, rel=0.05)

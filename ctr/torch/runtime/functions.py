@@ -104,7 +104,7 @@ class Application:
         self.habits = _habits.get(function) or _Habits()
         self.is_foreign = self.habits.is_foreign
         self.saved: list[Tensor] = []
-        self._checksums: dict[Value, bytes] = {}
+        self._checksums: dict[Value, list[float]] = {}
         self._changed: set[Value] = set()
         self._copies: dict[Value, Data] = {}
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -34,6 +34,7 @@ from ctr.torch.runtime.schedule import (
     Limits,
 )
 from ctr.torch.runtime.tape import Tape
+from ctr.torch.runtime.values import gone
 from ctr.units import format_bytes
 
 _SCALARS = 1024
@@ -64,6 +65,7 @@ class Guard:
         self._queues: weakref.WeakKeyDictionary[Tape, tuple[deque[Call], deque[Call]]] = weakref.WeakKeyDictionary()
         """Finished calls that may become joint: first the outermost ones that are no stacks, then the stacks."""
         self._tapes: weakref.WeakSet[Tape] = weakref.WeakSet()
+        self._last_tape: Callable[[], Tape | None] = gone
         self._grown: weakref.WeakSet[Tape] = weakref.WeakSet()
         self._pass = -1
         self._forecasts: weakref.WeakKeyDictionary[Tape, tuple[BackwardForecast, int]] = weakref.WeakKeyDictionary()
@@ -95,7 +97,10 @@ class Guard:
         self.has_grown, self.is_crowded = growth > self._growth, False
 
     def note_tape(self, tape: Tape) -> None:
+        if (earlier := self._last_tape()) is not None:
+            earlier.show_unlogged()
         self._tapes.add(tape)
+        self._last_tape = weakref.ref(tape)
         # An accelerator's allocator knows all that is in use, also what this step is the first to have.
         if self.ledger.device.type == "cuda" and self.baseline is not None:
             self.unseen = torch.cuda.memory_allocated(self.ledger.device) - self.ledger.live
@@ -186,6 +191,8 @@ class Guard:
 
     def begin_pass(self) -> None:
         self.has_grown |= compat.retains_graph() and not (self.baseline and self.baseline.retains_graph)
+        if self.is_alert and (last := self._last_tape()) is not None:
+            last.show_unlogged()
         compat.after_backward(self._end_pass)
 
     def _end_pass(self) -> None:

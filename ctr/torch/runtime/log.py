@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ctr.torch import compat
 from ctr.torch.runtime.ledger import Ledger
 from ctr.torch.runtime.objects import flat_tensors
 from ctr.torch.runtime.operators import Traits, argument, traits_of, updated_statistics
 from ctr.torch.runtime.randomness import RandomState, device_source, source_of
-from ctr.torch.runtime.values import Data, Operation, Value, View, Whole, detached, empty, gone
+from ctr.torch.runtime.values import Data, Operation, Value, View, Whole, detached, empty, gone, is_weight
 
 _META = torch.device("meta")
 
@@ -74,7 +74,7 @@ class Log(compat.Mode):
         value = self.known(data)
         if value is None:
             value = self._values[id(data)] = Value(data, tensor.dtype)
-            value.is_parameter = isinstance(compat.base_of(tensor), nn.Parameter)
+            value.is_parameter = is_weight(tensor)
             self._set_witness(value, tensor)
             if data is not tensor:
                 self.ledger.add(data)

@@ -49,8 +49,8 @@ class Router:
         self.round_is_over = True
         self._thread = 0
         self._open: list[StandIn] = []
-        self._steady: set[Hashable] | None = set()
-        """The signatures that need no full log; None once one of them has been a surprise."""
+        self._steady: dict[Hashable, list[int]] | None = {}
+        """The signatures that need no full log, with their tapes' totals; None once one has been a surprise."""
 
     def __getstate__(self) -> dict[str, Any]:
         kept = ("modules", "schedule", "limits", "is_applied", "_around_joint", "never_compiled")
@@ -69,7 +69,9 @@ class Router:
             if compat.backward_pass() < 0 and compat.can_intercept():
                 return self._call_outermost(stand_in, args, kwargs)
         elif self._is_inner_call(stand_in):
-            return self._call(self.tape, stand_in, args, kwargs)
+            if self.tape.is_logging or self.tape.expected is None or stand_in.path in self._always_followed:
+                return self._call(self.tape, stand_in, args, kwargs)
+            self.counts[stand_in.path] = self.counts.get(stand_in.path, 0) + 1
         return stand_in.original(*args, **kwargs)
 
     def _is_inner_call(self, stand_in: StandIn) -> bool:
@@ -91,6 +93,7 @@ class Router:
         if self.schedule.joint_accumulating is not None and self.inventory.has_gradients():
             joint, baseline = self.schedule.joint_accumulating, self.schedule.baseline_accumulating or baseline
         self.joint = frozenset(joint)
+        self._always_followed = {*self._around_joint, *self.schedule.without_cache, *self._sharded}
         if self.limits is None or self._sharded:  # A budget is for the whole model, and says nothing of a shard.
             self.guard = None
         else:
@@ -121,8 +124,10 @@ class Router:
         if guard is not None and guard.has_parked:
             self._steady = None
         signature = self._signature(stand_in, given, (*args, *kwargs.values()))
-        self._logs_all = is_new = self._steady is None or signature not in self._steady
         tape = self.new_tape()
+        tape.expected = self._steady.get(signature) if self._steady else None
+        is_new = tape.expected is None
+        self._is_on_trust = not is_new
         if guard is not None:
             self._show(given)
             guard.note_tape(tape)
@@ -143,6 +148,7 @@ class Router:
             if tensor.grad_fn is not None:
                 tensor.grad_fn.register_prehook(self._note_backward)
         if guard is not None:
+            self._check_trust(tape)
             self._show(returned)
             guard.note_return(tape, bytes_of(returned))
         self._learn(signature, tape, stand_in, is_new)
@@ -161,12 +167,12 @@ class Router:
 
     def _learn(self, signature: Hashable, tape: Tape, stand_in: StandIn, is_new: bool) -> None:
         has_grown = self.guard is not None and self.guard.has_grown
-        if self._steady is None or (has_grown and not is_new):
+        if self._steady is None or (not is_new and has_grown):
             self._steady = None
         elif is_new and not has_grown and tape.log.is_steady and _reads_all_parameters(tape, stand_in.module):
             if len(self._steady) >= _MOST_SIGNATURES:
                 self._steady.clear()
-            self._steady.add(signature)
+            self._steady[signature] = tape.totals
 
     def _call(self, tape: Tape, stand_in: StandIn, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         guard, path, log = self.guard, stand_in.path, tape.log
@@ -176,9 +182,9 @@ class Router:
         call.is_joint = self._is_joint(call)
         if guard is not None:
             guard.note_entry(call, bytes_of(tensors_in((args, kwargs))))
+            self._check_trust(tape)
         is_alert = guard is not None and guard.is_alert
-        self._logs_all |= is_alert
-        starts_log = not tape.is_logging and (self._logs_all or call.is_joint)
+        starts_log = not tape.is_logging and (tape.expected is None or call.is_joint)
         if starts_log:
             tape.start_log()
         if path in self._sharded and tape.is_logging:
@@ -200,8 +206,15 @@ class Router:
             return result
         finally:
             # A log that was begun under a dispatch mode of the step's must end before that does.
-            if starts_log and not (self._logs_all and compat.mode_depth() == self._depth + 1):
+            if starts_log and not (tape.expected is None and compat.mode_depth() == self._depth + 1):
                 tape.stop_log(tensors_in(result))
+
+    def _check_trust(self, tape: Tape) -> None:
+        """From the first sign that a call is not like its precedent, all is logged and counted."""
+        if self._is_on_trust and self.guard is not None and (tape.expected is None or self.guard.is_alert):
+            self.guard.has_grown |= tape.expected is None
+            self._is_on_trust, tape.expected = False, None
+            tape.show_unlogged()
 
     def run(self, call: Call, stand_in: StandIn, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return stand_in.original(*args, **kwargs)

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from torch import Tensor, nn
+from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 
 from ctr.errors import InputError
@@ -21,7 +21,7 @@ from ctr.torch.runtime.ledger import Ledger
 from ctr.torch.runtime.log import Log
 from ctr.torch.runtime.packing import closed, opened
 from ctr.torch.runtime.spill import ParkedStorage, SpillFile
-from ctr.torch.runtime.values import Data, Hold, Value, detached
+from ctr.torch.runtime.values import Data, Hold, Value, detached, is_weight
 
 if TYPE_CHECKING:
     from ctr.torch.runtime.guard import Guard
@@ -47,6 +47,10 @@ class Tape:
         self.log = self.new_log()
         self.calls: list[Call] = []
         self.current: Call | None = None
+        self.totals = [0]
+        """The elements saved so far, after each tensor."""
+        self.expected: list[int] | None = None
+        """The totals of an earlier call that was like this one, as long as this one stays below them."""
         self.saving: set[int] = set()
         """The operations that saved a tensor."""
         self.is_logging = False
@@ -54,7 +58,7 @@ class Tape:
         self._logging = ExitStack()
         self._counted: weakref.WeakSet[Any] = weakref.WeakSet()
         self._own_pack: weakref.ref[Any] | None = None
-        self._recomputed = 0
+        self._recomputed = self._shown = 0
         self._turns: list[tuple[int, Call]] = []
         self._unlogged: list[weakref.ref[Hold]] = []
 
@@ -117,17 +121,27 @@ class Tape:
             first = min(holds, key=lambda hold: hold.position or 0)
             first.spare = [Hold(value, data) for value, data in unheld.items()]
 
+    def _unlogged_holds(self) -> list[Hold]:
+        holds = (hold for reference in self._unlogged if (hold := reference()) is not None)
+        return [hold for hold in holds if compat.is_plain(hold.data) and not is_weight(hold.data)]
+
+    def show_unlogged(self) -> None:
+        """Bring the ledger up to date, which a step that goes as expected can do without."""
+        if len(self._unlogged) > self._shown:
+            for hold in self._unlogged_holds():
+                self.ledger.add(hold.data.untyped_storage())
+            self._shown = len(self._unlogged)
+
     def park(self) -> bool:
         """Move what was saved outside the log to a temporary file. Return whether there was any."""
-        holds = [hold for reference in self._unlogged if (hold := reference()) is not None]
-        self._unlogged = []
+        holds, self._unlogged, self._shown = self._unlogged_holds(), [], 0
         if holds:
             file, parked = SpillFile(), weakref.WeakKeyDictionary[Any, ParkedStorage]()
             with self.log.paused(), compat.without_modes(), suppress(InputError):  # A full disk ends in a warning.
                 for hold in holds:
-                    if hold.data not in parked:
-                        parked[hold.data] = ParkedStorage(file, hold.data)
-                    hold.parked = parked[hold.data]
+                    if (storage := hold.data.untyped_storage()) not in parked:
+                        parked[storage] = ParkedStorage(file, storage)
+                    hold.parked = parked[storage]
                     hold.release()
         return bool(holds)
 
@@ -143,6 +157,7 @@ class Tape:
             return None
         if isinstance(owner, Tape):  # Another model's plan, which this one takes over from.
             return saved_tensors_hooks(self._pack, self._unpack)
+        self.log.is_steady &= self.current is None or self.current.caller is None
         self.checkpoints_itself |= compat.is_checkpoint_hook(theirs[0])
         return saved_tensors_hooks(partial(self._pack_through, *theirs), self._unpack_through)
 
@@ -154,8 +169,7 @@ class Tape:
         if self.log.observers:
             self.log.observers[-1].saved.append(tensor)
         hold = self.hold(tensor)
-        if not tensor.is_inference():
-            hold.version = compat.version_of(tensor)  # With hooks in place, autograd no longer checks it.
+        hold.version = compat.version_of(tensor)  # With hooks in place, autograd no longer checks it.
         return hold
 
     @compat.never_compiled
@@ -169,32 +183,39 @@ class Tape:
     def _count_recomputed(self, pack: Callable[[Tensor], Any], tensor: Tensor) -> int:
         if self._own_pack is None or self._own_pack() is not pack:
             self._own_pack, self._recomputed = weakref.ref(pack), 0
-        if compat.is_plain(tensor) and not isinstance(compat.base_of(tensor), nn.Parameter):
+        if compat.is_plain(tensor) and not is_weight(tensor):
             self._recomputed += self._new_bytes(tensor.untyped_storage())
         return self._recomputed
 
     def hold(self, tensor: Tensor) -> Hold:
         """Keep a saved tensor. A detached one stands for it, since an output would close a cycle with its node."""
-        value = None
-        if isinstance(tensor, nn.Parameter):
-            hold = Hold(None, tensor, tensor)
-        elif not compat.is_plain(tensor):
+        self._count(tensor)
+        if not self.is_logging:
+            alias = tensor if is_weight(tensor) else tensor.detach()
+            hold = Hold(None, alias, alias)
+            self._unlogged.append(weakref.ref(hold))
+            return hold
+        if not compat.is_plain(tensor):
             alias = tensor.detach()
             hold = Hold(None, alias, alias)
-        elif isinstance(compat.base_of(tensor), nn.Parameter):
-            hold = Hold(None, tensor.untyped_storage(), detached(tensor))
+        elif is_weight(tensor):
+            hold = Hold(None, tensor, tensor)
         else:
             storage = tensor.untyped_storage()
-            self.ledger.add(storage)
-            if self.is_logging and not self.log.is_paused and storage.device == self.ledger.device:
-                value = self.log.value_of(tensor, storage)
-            hold = Hold(value, storage, detached(tensor))
+            is_logged = not self.log.is_paused and storage.device == self.ledger.device
+            hold = Hold(self.log.value_of(tensor, storage) if is_logged else None, storage, detached(tensor))
             if (call := self.current) is not None:
                 call.saved += tensor.nbytes
                 call.weight += self._new_bytes(storage)
-                (call.holds if self.is_logging else self._unlogged).append(weakref.ref(hold))
+                call.holds.append(weakref.ref(hold))
         hold.position = self._position()
         return hold
+
+    def _count(self, tensor: Tensor) -> None:
+        totals, expected = self.totals, self.expected
+        totals.append(totals[-1] + tensor.numel())
+        if expected is not None and (len(totals) > len(expected) or totals[-1] > expected[len(totals) - 1]):
+            self.expected = None
 
     def _new_bytes(self, storage: Data) -> int:
         if storage in self._counted:
@@ -222,6 +243,8 @@ class Tape:
                 "one of the variables needed for gradient computation has been modified by an inplace operation: "
                 f"a tensor of {hold.tensor.dtype} is at version {version}; expected version {hold.version} instead"
             )
+        if hold.view is None and hold.data is not None and (self.guard is None or not self.guard.watches(self)):
+            return hold.tensor
         return self.take(hold)
 
     @compat.never_compiled

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor, UntypedStorage
+from torch import Tensor, UntypedStorage, nn
 
 from ctr.torch import compat
 
@@ -161,35 +161,22 @@ class Hold:
     While `data` is None the value is dropped, and `frame` makes it again.
     """
 
-    __slots__ = (
-        "__weakref__",
-        "data",
-        "frame",
-        "parked",
-        "position",
-        "spare",
-        "taken_in",
-        "tensor",
-        "value",
-        "version",
-        "view",
-    )
+    view: View | None = None
+    version: int | None = None
+    frame: Frame | None = None
+    parked: ParkedStorage | None = None
+    """Where the data waits instead, if it was never logged."""
+    position: int | None = None
+    """The number of the operation that saved it."""
+    taken_in: int | None = None
+    """The backward pass that last used it."""
+    spare: Sequence[Hold] = ()
+    """The inputs of a call that may yet become joint, which are needed as long as its first saved tensor is."""
 
     def __init__(self, value: Value | None, data: Data, tensor: Tensor | None = None) -> None:
         self.value, self.data = value, data
         self.tensor = tensor
         """What was saved. Once dropped it is empty, but still shares the original's version counter."""
-        self.view: View | None = None
-        self.version: int | None = None
-        self.frame: Frame | None = None
-        self.parked: ParkedStorage | None = None
-        """Where the data waits instead, if it was never logged."""
-        self.position: int | None = None
-        """The number of the operation that saved it."""
-        self.taken_in: int | None = None
-        """The backward pass that last used it."""
-        self.spare: Sequence[Hold] = ()
-        """The inputs of a call that may yet become joint, which are needed as long as its first saved tensor is."""
         if value is not None:
             value.holds.append(weakref.ref(self))
 
@@ -223,3 +210,8 @@ def empty(alias: Tensor) -> Tensor:
 def detached(tensor: Tensor) -> Tensor:
     with compat.without_modes():
         return tensor.detach()
+
+
+def is_weight(tensor: Tensor) -> bool:
+    """Whether it is a parameter or a view of one. Those are no node's saved output, and are there anyway."""
+    return nn.Parameter in type(compat.base_of(tensor)).__mro__

@@ -286,7 +286,9 @@ KINDS = {
     "a sparse matrix": (inside(propagating), positionally),
     "vmap": (inside(lambda self, hidden: torch.vmap(torch.sin)(hidden)), positionally),
     "nn.LSTM": (
-        inside(lambda self, h: self.rnn(h[:, None].float())[0][:, 0], rnn=lambda: nn.LSTM(HIDDEN, HIDDEN, 2, dropout=0.2)),
+        inside(
+            lambda self, h: self.rnn(h[:, None].float())[0][:, 0], rnn=lambda: nn.LSTM(HIDDEN, HIDDEN, 2, dropout=0.2)
+        ),
         positionally,
     ),
     "its own checkpoint": (Wide, lambda block, x: checkpoint(block, x.cos(), use_reentrant=False).sin().sin()),

@@ -11,7 +11,7 @@ import torch
 
 import ctr.torch
 from tests.ctr.torch.models import MODELS, build
-from tests.ctr.torch.training import assert_same_state, counting_forwards, flops_of, peak_of, train
+from tests.ctr.torch.training import assert_same_state, counting_replays, flops_of, peak_of, train
 
 pytestmark = pytest.mark.slow
 
@@ -27,8 +27,7 @@ def trainee(name, variant):
 @pytest.mark.parametrize("name", MODELS)
 def test_five_budgets_from_the_least_to_the_plain_peak(name, variant):
     reference, step, optimizer = trainee(name, variant)
-    with counting_forwards(reference) as plain_forwards:
-        unwrapped_peak = step.batch_bytes + peak_of(reference, lambda: train(step, optimizer))
+    unwrapped_peak = step.batch_bytes + peak_of(reference, lambda: train(step, optimizer))
 
     model, step, optimizer = trainee(name, variant)
     leanest = ctr.torch.plan(model, step, "min", optimizer=optimizer)
@@ -41,15 +40,14 @@ def test_five_budgets_from_the_least_to_the_plain_peak(name, variant):
         model, step, optimizer = trainee(name, variant)
         plan = ctr.torch.plan(model, step, budget, optimizer=optimizer)
         plan.apply(model)
-        with counting_forwards(model) as forwards:
+        with counting_replays() as replays:
             peak = step.batch_bytes + peak_of(model, lambda: train(step, optimizer))  # noqa: B023
 
         assert peak <= plan.measured_peak <= budget
         assert peak > 0.99 * plan.measured_peak
         assert_same_state(model, reference)
-        recomputations = forwards.total() - plain_forwards.total()
         assert bool(plan.joint) == (quarter < 4)
-        assert recomputations >= 3 * len(plan.joint) if plan.joint else recomputations == 0
+        assert bool(replays) == bool(plan.joint)
         errors.append(abs(plan.predicted_peak / peak - 1))
     # A tree cannot say that weights cast once for a whole loop are freed only if all of its calls are joint.
     assert statistics.median(errors) < (0.1 if (name, variant) == ("unrolled", "autocast") else 0.05)

@@ -13,11 +13,11 @@ from torch.utils.checkpoint import checkpoint
 
 import ctr
 import ctr.torch
-from ctr.torch.overhead import Sizes
+from ctr.torch.measure.overhead import Sizes
 from tests.ctr.torch.blocks import WIDTH, Wide, seed, stack
-from tests.ctr.torch.training import assert_same_state, counting_forwards, peak_of
+from tests.ctr.torch.training import assert_same_state, checkpoint_by_hand, counting_replays, peak_of
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::ctr.torch.BudgetWarning")]
 
 
 def loss_of(model):
@@ -137,16 +137,15 @@ def trainee(loop):
 def test_the_budget_holds_on_later_steps(loop, share):
     reference, step, train = trainee(loop)
     leanest = ctr.torch.plan(reference, step, "min")
-    with counting_forwards(reference) as plain:
-        plain_peak = peak_of(reference, train)
+    plain_peak = peak_of(reference, train)
     assert leanest.budget < plain_peak
     budget = int(leanest.budget + share * (plain_peak - leanest.budget))
 
     model, step, train = trainee(loop)
     ctr.torch.plan(model, step, budget).apply(model)
-    with counting_forwards(model) as planned:
+    with counting_replays() as replays:
         assert peak_of(model, train) <= budget
-    assert planned.total() > plain.total()
+    assert replays
     assert_same_state(model, reference)
 
 
@@ -195,11 +194,11 @@ def test_accumulating_outside_the_step_switches_to_a_second_scheme():
     plan.apply(model)
     recomputed = []
     for _ in range(2):
-        with counting_forwards(model) as forwards:
+        with counting_replays() as replays:
             assert (
                 peak_of(model, step if not recomputed else lambda: (model.zero_grad(), step(), step())) <= plan.budget
             )
-        recomputed.append(forwards.total())
+        recomputed.append(sum(replays))
     assert recomputed[1] > 2 * recomputed[0]
 
 
@@ -207,8 +206,39 @@ def test_accumulating_where_nothing_fits_warns():
     model, step = stack()
     ctr.torch.plan(model, step, "min").apply(model)
     step()
-    with pytest.warns(UserWarning, match="gradients still allocated"):
+    with pytest.warns(UserWarning, match="still allocated.*accumulate=True"):
         step()
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_least_budget_under_accumulation():
+    (model, step), (by_hand, step_by_hand) = stack(), stack()
+    checkpoint_by_hand([*by_hand.blocks, *by_hand.others])
+    plan = ctr.torch.plan(model, step, "min", accumulate=True)
+    assert plan.budget > ctr.torch.plan(model, step, "min").budget
+    plan.apply(model)
+    peak = peak_of(model, lambda: [step() for _ in range(3)])
+    assert peak + 256 * WIDTH * 4 == plan.budget
+    assert peak <= peak_of(by_hand, lambda: [step_by_hand() for _ in range(3)])
+    with pytest.raises(ctr.torch.BudgetError):
+        ctr.torch.plan(model, step, plan.budget - 1, accumulate=True)
+
+
+class Remembering(torch.optim.Optimizer):
+    def step(self):
+        for parameter in self.param_groups[0]["params"]:
+            self.state[parameter].setdefault("history", []).append(parameter.grad.clone())
+
+
+@pytest.mark.parametrize("kind", [torch.optim.LBFGS, Remembering])
+@pytest.mark.parametrize("passed", [True, False])
+def test_an_optimizer_whose_state_grows_is_refused_by_name(kind, passed):
+    model, closure = stack()
+    optimizer = kind(model.parameters()) if kind is torch.optim.LBFGS else kind(model.parameters(), {})
+    inner = (lambda: optimizer.step(closure)) if kind is torch.optim.LBFGS else (lambda: (closure(), optimizer.step()))
+    with pytest.raises(ctr.InputError, match=f"state of {kind.__name__} grows"):
+        ctr.torch.plan(model, closure if passed else inner, "min", optimizer=optimizer if passed else None)
+    assert not optimizer.state
 
 
 def test_the_error_gives_the_least_budget_and_what_cannot_be_saved():
@@ -228,7 +258,7 @@ def test_the_error_gives_the_least_budget_and_what_cannot_be_saved():
 
 def test_a_prediction_that_is_too_low_is_caught_and_tightened(monkeypatch):
     overhead = Sizes.overhead
-    monkeypatch.setattr(Sizes, "overhead", lambda sizes: overhead(sizes) // 4)
+    monkeypatch.setattr(Sizes, "overhead", lambda sizes, lingers: overhead(sizes, lingers) // 4)
     model, step = stack(depth=8)
     plan = ctr.torch.plan(model, step, "70%")
     plan.apply(model)
@@ -260,6 +290,7 @@ def test_a_model_with_checkpoints_of_its_own():
     plan.apply(model)
     assert peak_of(model, step) <= plan.budget < peak_of(reference, reference_step)
     assert_same_state(model, reference)
+    assert "already checkpoints" in str(plan)
 
 
 def test_a_gradient_penalty():

@@ -12,9 +12,9 @@ import torch
 
 import ctr
 import ctr.torch
-from ctr.torch.empirical import Extrapolation
-from ctr.torch.modelling import StepModel
-from ctr.torch.validation import Run, Score, Validation
+from ctr.torch.planning.empirical import Extrapolation
+from ctr.torch.planning.modelling import StepModel
+from ctr.torch.planning.validation import Run, Score, Validation
 from tests.ctr.torch.blocks import WIDTH, stack
 from tests.ctr.torch.models import gpt2, unrolled
 from tests.ctr.torch.training import peak_of

@@ -170,7 +170,9 @@ def test_a_plan_made_under_autocast_holds_without():
 
 
 def test_parameters_that_are_unfrozen_later():
-    model, plan = planned("100%", prepare=lambda model: [part.requires_grad_(False) for part in (model.first, model.blocks)])
+    model, plan = planned(
+        "100%", prepare=lambda model: [part.requires_grad_(False) for part in (model.first, model.blocks)]
+    )
     x = torch.randn(256, WIDTH)
     assert step_peak(model.requires_grad_(True), step_on(model, x), x) <= plan.budget
 

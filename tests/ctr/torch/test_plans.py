@@ -18,7 +18,7 @@ import ctr.torch
 from ctr.torch import Plan
 from ctr.torch.plans import abridged
 from tests.ctr.torch.blocks import WIDTH, Wide, stack
-from tests.ctr.torch.training import assert_same_state, counting_forwards
+from tests.ctr.torch.training import assert_same_state, counting_replays, peak_of
 
 pytestmark = pytest.mark.slow
 
@@ -31,13 +31,13 @@ def plan():
 
 
 def recomputations(model, action):
-    with counting_forwards(model) as forwards:
+    with counting_replays() as replays:
         action()
     model.zero_grad()
-    return forwards.total() - len(forwards)
+    return len(replays)
 
 
-def test_nothing_is_recomputed_in_eval_mode_or_after_removal(plan):
+def test_a_plan_holds_in_both_modes_until_it_is_removed(plan):
     model, step = stack()
     attributes = [set(vars(module)) for module in model.modules()]
     plan.apply(model)
@@ -45,7 +45,7 @@ def test_nothing_is_recomputed_in_eval_mode_or_after_removal(plan):
     assert once >= len(plan.joint) > 0
     plan.apply(model)
     assert recomputations(model, step) == once
-    assert recomputations(model.eval(), step) == 0
+    assert recomputations(model.eval(), step) == once
     assert recomputations(model.train(), step) == once
     plan.remove(model)
     assert recomputations(model, step) == 0
@@ -63,14 +63,13 @@ def test_inference_is_as_before_and_does_not_disturb_the_count_of_calls(plan, mo
     assert recomputations(model, step) == once
 
 
-def test_a_plan_made_in_eval_mode_holds_there_and_warns_in_training_mode():
+def test_a_plan_made_in_eval_mode_holds_in_training_mode():
     model, step = stack()
     plan = ctr.torch.plan(model.eval(), step, "60%")
     plan.apply(model)
     assert "eval mode" in str(plan)
     assert recomputations(model, step) > 0
-    with pytest.warns(UserWarning, match="eval mode"):
-        assert recomputations(model.train(), step) > 0
+    assert peak_of(model.train(), step) <= plan.budget
 
 
 def test_planning_again_leaves_the_applied_plan_in_place(plan):
@@ -95,16 +94,6 @@ def test_forward_keeps_its_signature_and_an_earlier_patch(plan):
     assert model.forward is patch
 
 
-def test_weights_changed_between_forward_and_backward_raise_as_they_do_without_a_plan(plan):
-    model, _ = stack()
-    plan.apply(model)
-    loss = model(torch.randn(4, WIDTH)).sum()
-    with torch.no_grad():
-        model.get_submodule(plan.joint[0].removeprefix("model.")).up.bias.add_(1)
-    with pytest.raises(RuntimeError, match="has changed since the call began"):
-        loss.backward()
-
-
 def test_functional_call_is_replayed_with_the_weights_it_was_given(plan):
     def gradients(model):
         weights = {name: (2 * weight).detach().requires_grad_() for name, weight in model.named_parameters()}
@@ -124,6 +113,7 @@ from tests.ctr.torch.training import peak_of
 
 model, step = stack()
 ctr.torch.Plan.load(sys.argv[1]).apply(model)
+assert not [name for name in sys.modules if name.startswith(("ctr.torch.measure", "ctr.torch.planning"))]
 print(peak_of(model, step))
 torch.save([parameter.grad for parameter in model.parameters()], sys.argv[2])
 """
@@ -141,11 +131,18 @@ def test_a_saved_plan_holds_in_another_process(plan, tmp_path, pytestconfig):
     torch.testing.assert_close(torch.load(tmp_path / "gradients.pt"), [p.grad for p in model.parameters()])
 
 
-def test_the_first_format_still_opens():
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("sample", [SAMPLE, SAMPLE.with_name("plan-2.json")])
+def test_each_format_opens_whole_and_keeps_its_budget(sample, tmp_path):
     (model, step), (reference, reference_step) = stack(), stack()
-    Plan.load(SAMPLE).apply(model)
-    assert recomputations(model, step) > 0
-    step()
+    plan, stored = Plan.load(sample), json.loads(sample.read_text())
+    assert (plan.budget, list(plan.joint)) == (stored["budget"], stored["schedule"]["joint"])
+    plan.save(tmp_path / "again.json")
+    assert Plan.load(tmp_path / "again.json") == plan
+    plan.apply(model)
+    for _ in range(3):
+        model.zero_grad()
+        assert peak_of(model, step) + 256 * WIDTH * 4 <= plan.budget
     reference_step()
     assert_same_state(model, reference)
 
@@ -153,7 +150,7 @@ def test_the_first_format_still_opens():
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda text: text.replace("ctr-plan/1", "ctr-plan/2"), "ctr-plan/2"),
+        (lambda text: text.replace("ctr-plan/1", "ctr-plan/3"), "ctr-plan/3"),
         (lambda text: text[:100], "cut off"),
         (lambda text: "[]", "format is 'not stated'"),
         (lambda text: text.replace('"budget"', '"budgte"'), "did you mean 'budget'"),

@@ -17,7 +17,7 @@ from torch import nn
 
 import ctr
 import ctr.torch
-from ctr.torch.spill import SpillFile
+from ctr.torch.runtime.spill import SpillFile
 from tests.ctr.torch.blocks import WIDTH, Wide, follow, seed, stack
 from tests.ctr.torch.training import assert_same_state, peak_of
 

@@ -9,10 +9,13 @@ import pytest
 pytest.importorskip("torch")
 
 import torch
+from torch import nn
+from torch._dynamo import lookup_backend
 
 import ctr.torch
-from tests.ctr.torch.blocks import WIDTH, Normalised, stack
-from tests.ctr.torch.training import peak_of
+from tests.ctr.torch.blocks import WIDTH, Normalised, seed, stack
+from tests.ctr.torch.kinds import inside
+from tests.ctr.torch.training import assert_same_state, peak_of
 
 pytestmark = pytest.mark.slow
 
@@ -48,6 +51,31 @@ def test_a_compiled_model_is_planned_as_it_runs_eagerly():
     compiled, x = torch.compile(stack()[0], backend="aot_eager"), torch.randn(256, WIDTH)
     plan = ctr.torch.plan(compiled, lambda: compiled(x).square().mean().backward(), "min")
     assert (plan.joint, plan.budget, plan.model) == (expected.joint, expected.budget, expected.model)
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_compiled_blocks_stay_compiled_and_are_recomputed(backend):
+    def train(planned):
+        torch.compiler.reset()
+        model, step = stack(
+            inside(lambda self, h: nn.functional.dropout(self.norm(h)), norm=lambda: nn.BatchNorm1d(256))
+        )
+        plan = ctr.torch.plan(model, step, "60%")
+        if planned:
+            plan.apply(model)
+        graphs = []
+        for block in model.blocks:
+            block.compile(backend=lambda *args: graphs.append(1) or lookup_backend(backend)(*args), fullgraph=True)
+        seed(1)
+        for _ in range(3):
+            model.zero_grad()
+            peak = peak_of(model, step)
+        return model, peak / plan.budget, len(graphs)
+
+    (reference, plain_share, plain_graphs), (model, share, graphs) = train(False), train(True)
+    assert_same_state(model, reference)
+    assert share <= 1 < plain_share
+    assert graphs == plain_graphs > 0
 
 
 @pytest.mark.parametrize("compiled", ["the model", "the model in place", "each block"])

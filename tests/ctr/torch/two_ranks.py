@@ -1,6 +1,7 @@
 """One of two processes that train with and without a plan, and compare: `python -m ... RANK STORE PLAN`."""
 
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
@@ -11,12 +12,12 @@ from torch.nn.parallel import DistributedDataParallel
 
 import ctr.torch
 from tests.ctr.torch.blocks import WIDTH, Normalised, seed, stack
-from tests.ctr.torch.training import counting_forwards
+from tests.ctr.torch.training import counting_replays, step_peak
 
 
-def shard(model):
+def shard(model, inner=False):
     mesh = init_device_mesh("cpu", (2,))
-    for module in (*model.blocks, *model.others, model):
+    for module in (*(block.up for block in model.blocks if inner), *model.blocks, *model.others, model):
         fully_shard(module, mesh=mesh)
     return model
 
@@ -30,13 +31,13 @@ def train(wrap, plan, apply_first=True):
         plan.apply(wrapped)
     optimizer = torch.optim.AdamW(wrapped.parameters())
     seed(dist.get_rank())
-    with counting_forwards(model.blocks[0].up) as forwards:
+    with counting_replays() as replays:
         for _ in range(3):
             wrapped(torch.randn(64, WIDTH)).square().mean().backward()
             optimizer.step()
             optimizer.zero_grad()
     state = {name: getattr(tensor, "full_tensor", tensor.clone)() for name, tensor in model.state_dict().items()}
-    return state, forwards.total()
+    return state, len(replays)
 
 
 def check_planning_on_the_wrapped_model(rank):
@@ -52,7 +53,19 @@ def check_planning_on_the_wrapped_model(rank):
 
     torch.testing.assert_close(train(wrap_and_plan, None)[0], train(DistributedDataParallel, None)[0], rtol=0, atol=0)
     assert plans[-1].joint
-    assert plans[-1].footprint.other >= plans[-1].footprint.gradients
+    assert plans[-1].footprint.buckets == plans[-1].footprint.gradients
+
+
+def check_that_buckets_are_counted():
+    """A plan for the bare model recomputes more inside the wrapper."""
+    model, step = stack(depth=6)
+    plan, x = ctr.torch.plan(model, step, "80%"), torch.randn(256, WIDTH)
+    plan.apply(model)
+    wrapped, buckets = DistributedDataParallel(model), list(model.parameters())
+    for number in range(4):
+        model.zero_grad()
+        peak = step_peak(model, lambda: wrapped(x).square().mean().backward(), x, *buckets * (number != 1))
+        assert peak <= plan.budget  # The second step allocates the buckets anew.
 
 
 def main(rank, store, plan_path):
@@ -65,13 +78,18 @@ def main(rank, store, plan_path):
         "FSDP": shard,
     }
     for name, wrap in wrappers.items():
-        expected, plain_forwards = train(wrap, None)
+        expected, _ = train(wrap, None)
         for apply_first in (True, False):
-            state, forwards = train(wrap, plan, apply_first)
+            state, replays = train(wrap, plan, apply_first)
             torch.testing.assert_close(state, expected, rtol=0, atol=0)
-            assert forwards > plain_forwards
+            assert replays
         print(name)
 
+    everything = replace(plan.schedule, joint=tuple(plan.schedule.calls), joint_accumulating=None, baseline=None)
+    for wrap in (shard, lambda model: shard(model, inner=True)):
+        state, replays = train(wrap, replace(plan, schedule=everything))
+        torch.testing.assert_close(state, train(wrap, None)[0], rtol=0, atol=0)
+    check_that_buckets_are_counted()
     check_planning_on_the_wrapped_model(int(rank))
     sharded = shard(stack()[0])
     with pytest.raises(ctr.InputError, match="before sharding"):

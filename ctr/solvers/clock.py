@@ -14,6 +14,10 @@ STRAGGLER = "ctr-straggler"
 """The name of a thread that may run on after its solve has returned."""
 
 
+class OutOfTimeError(Exception):
+    """The clock expired inside work that has nothing to show until it is whole."""
+
+
 class Clock:
     def __init__(self, seconds: float) -> None:
         self.started = time.monotonic()

@@ -19,12 +19,14 @@ class Grid:
     unit: int
     exact: bool
     round_up: bool = False
+    largest: int = LARGEST
+    """No sum of the numbers is above this many units."""
 
     @staticmethod
-    def covering(values: Iterable[int], total: int, round_up: bool = False) -> Grid:
+    def covering(values: Iterable[int], total: int, round_up: bool = False, largest: int = LARGEST) -> Grid:
         divisor = math.gcd(*values) or 1
-        coarser = -(-total // (divisor * LARGEST))
-        return Grid(divisor * max(1, coarser), coarser <= 1, round_up)
+        coarser = -(-total // (divisor * largest))
+        return Grid(divisor * max(1, coarser), coarser <= 1, round_up, largest)
 
     def __call__(self, values: Iterable[int]) -> list[int]:
         if self.unit == 1:
@@ -33,11 +35,11 @@ class Grid:
         return [(value + pad) // self.unit for value in values]
 
     def limit(self, bound: int) -> int:
-        return min(bound // self.unit, 2 * LARGEST - 2)
+        return min(bound // self.unit, 2 * self.largest - 2)
 
 
-def memory_grid(problem: Problem, round_up: bool = False) -> Grid:
-    return Grid.covering(problem.sizes, sum(problem.sizes), round_up)
+def memory_grid(problem: Problem, round_up: bool = False, largest: int = LARGEST) -> Grid:
+    return Grid.covering(problem.sizes, sum(problem.sizes), round_up, largest)
 
 
 def cost_grid(problem: Problem, round_up: bool = False) -> Grid:

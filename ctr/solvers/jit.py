@@ -2,32 +2,40 @@
 
 from __future__ import annotations
 
-import hashlib
-import inspect
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels allocate nothing, so they can do without numba's reference counting, which threads would contend for.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
-_unregistered: list[tuple[Callable[..., Any], dict[str, Any]]] = []
+_unregistered: list[tuple[Callable[..., Any], Callable[..., Any], dict[str, Any]]] = []
+"""Each function, what stands in for it if its first argument is complex, and its options."""
 _lock = threading.Lock()
 
 
 def jitable(function: Function) -> Function:
     """Mark a function that kernels call."""
-    _unregistered.append((function, {}))
+    _unregistered.append((function, function, {}))
     return function
 
 
 def inlined(function: Function) -> Function:
     """Mark a small function that kernels call in their inner loops."""
-    _unregistered.append((function, {"forceinline": True}))
-    return function
+    return for_complex(function)(function)
+
+
+def for_complex(variant: Callable[..., Any]) -> Callable[[Function], Function]:
+    """As `inlined`, but kernels call `variant` instead where the first argument is complex."""
+
+    def mark(function: Function) -> Function:
+        _unregistered.append((function, variant, {"forceinline": True}))
+        return function
+
+    return mark
 
 
 def compiled(kernel: Function) -> Function:
@@ -39,15 +47,20 @@ def compiled(kernel: Function) -> Function:
 @cache
 def _compiled(kernel: Callable[..., Any]) -> Any:
     import numba
-    from numba.extending import register_jitable
+
+    from ctr.solvers.kernel_cache import KernelCache
 
     while _unregistered:
-        function, options = _unregistered.pop()
-        register_jitable(**_OPTIONS, **options)(function)
-    # numba notices changes to the kernel's own file only; the name in its cache stands for the files beside it.
-    sources = b"".join(path.read_bytes() for path in sorted(Path(inspect.getfile(kernel)).parent.glob("*.py")))
-    kernel.__qualname__ = f"{kernel.__name__}_{hashlib.sha256(sources).hexdigest()[:8]}"
-    try:
-        return numba.njit(kernel, nogil=True, cache=True, **_OPTIONS)
-    except RuntimeError:  # no folder for the cache is writable
-        return numba.njit(kernel, nogil=True, **_OPTIONS)
+        _register(*_unregistered.pop())
+    dispatcher = numba.njit(kernel, nogil=True, **_OPTIONS)
+    with suppress(RuntimeError):  # no folder for the cache is writable
+        dispatcher._cache = KernelCache(kernel)
+    return dispatcher
+
+
+def _register(function: Callable[..., Any], variant: Callable[..., Any], options: dict[str, Any]) -> None:
+    from numba import extending, types
+
+    @extending.overload(function, jit_options={**_OPTIONS, **options}, strict=False)
+    def choose(*arguments: Any) -> Callable[..., Any]:
+        return variant if isinstance(arguments[0], types.Complex) else function

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -24,6 +25,8 @@ class Problem:
 
     tree: Tree
     groups: Groups
+    is_late: Callable[[], bool] = field(default=lambda: False, repr=False, compare=False)
+    """Whether the time is up, for the one fact whose work can grow faster than the tree."""
     _replayed: dict[bytes, tuple[int, int]] = field(default_factory=dict, repr=False, compare=False)
 
     def measure(self, choice: Choice) -> tuple[int, int]:
@@ -36,7 +39,12 @@ class Problem:
     @cached_property
     def leanest(self) -> Leanest:
         """Ties aside."""
-        return leanest(self.tree)
+        return leanest(self.tree, self.is_late)
+
+    @property
+    def least_memory(self) -> int | None:
+        """Ties aside. None if the time ran out before it was proven."""
+        return self.leanest.of_call[0] if self.leanest.proven else None
 
     @cached_property
     def leanest_tied(self) -> Choice:

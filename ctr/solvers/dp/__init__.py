@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
 
+from ctr.solvers.clock import OutOfTimeError
 from ctr.solvers.dp.layout import Layout
-from ctr.solvers.dp.rounds import Round, RoundCutShortError
+from ctr.solvers.dp.rounds import Round
 from ctr.solvers.search import Search
 
 COARSEST = 256
 """Pieces to a curve."""
 GROWTH = 4
+FIRST_WORK = 30_000_000
+"""Pieces that the first round may merge in all, which takes about a second. Most small trees need fewer to be exact."""
 SLOW_ROUND = 3_000_000
 """With more merges than this, a quick round that ignores nesting comes first."""
 
@@ -21,13 +24,12 @@ SLOW_ROUND = 3_000_000
 def solve(search: Search) -> None:
     if search.over:
         return
+    search.running = "dp"
     layout = Layout(search.problem, search.bound, search.bound)
-    with ThreadPoolExecutor(search.threads) as executor, suppress(RoundCutShortError):
-        if layout.merges > SLOW_ROUND:
+    with ThreadPoolExecutor(search.threads) as executor, suppress(OutOfTimeError):
+        if layout.merges > SLOW_ROUND and not search.over:
             _round(search, layout, COARSEST, executor, nested=False)
-        for limit in limits(layout, exact=not search.gap):
-            if search.over or _round(search, layout, limit, executor, nested=True):
-                return
+        refine(limits(layout, FIRST_WORK), lambda limit: search.over or _round(search, layout, limit, executor))
 
 
 def bound_results(search: Search) -> None:
@@ -36,19 +38,37 @@ def bound_results(search: Search) -> None:
         return
     layout = Layout(search.problem, search.bound, search.bound)
     limit = max(COARSEST, 20_000_000 // len(layout.calls))
-    with ThreadPoolExecutor(1) as executor, suppress(RoundCutShortError):
+    with ThreadPoolExecutor(1) as executor, suppress(OutOfTimeError):
         curves = Round(layout, limit, search.clock, executor, 1)
         curves.assume_nesting_is_free()
         search.prove(curves.walk_root(search.bound) or 0)
 
 
-def limits(layout: Layout, exact: bool) -> Iterator[int]:
-    """The rounds' curve lengths. They depend on the tree alone, never on the time, so that answers repeat."""
-    first = max(COARSEST, (300_000_000 if exact else 30_000_000) // layout.merges)
+def limits(layout: Layout, first_work: int) -> Iterator[int]:
+    """The rounds' curve lengths. They depend on the tree alone, so a stricter gap or more time only adds rounds."""
+    first = max(COARSEST, first_work // layout.merges)
     return (first * GROWTH**done for done in count())
 
 
-def _round(search: Search, layout: Layout, limit: int, executor: ThreadPoolExecutor, nested: bool) -> bool:
+def refine(lengths: Iterator[int], is_last: Callable[[int], bool]) -> None:
+    """Run a round for each curve length until one is the last.
+
+    A round that runs out of memory ends this with a MemoryError. If it was the first, the finest that fits comes before.
+    """
+    for done, limit in enumerate(lengths):
+        with suppress(MemoryError):
+            if is_last(limit):
+                return
+            continue
+        while not done and (limit := limit // GROWTH) >= COARSEST // GROWTH:
+            with suppress(MemoryError):
+                if is_last(limit):
+                    return
+                break
+        raise MemoryError
+
+
+def _round(search: Search, layout: Layout, limit: int, executor: ThreadPoolExecutor, nested: bool = True) -> bool:
     """Returns whether a finer round has nothing to add."""
     curves = Round(layout, limit, search.clock, executor, search.threads)
     if nested:
@@ -58,8 +78,8 @@ def _round(search: Search, layout: Layout, limit: int, executor: ThreadPoolExecu
     lower = curves.walk_root(search.bound)
     if lower is not None and not layout.memory.round_up:
         search.prove(lower)
-    if lower is None or search.solved or search.offer(curves.scheme()) or layout.memory.round_up:
-        return not curves.thinned
+    if lower is None or search.offer(curves.scheme()) or layout.memory.round_up:
+        return search.solved or not curves.thinned
     del curves  # sizes were rounded down, and the scheme fits only so
     rounded_up = Layout(search.problem, search.bound, search.bound, round_up=True)
     return _round(search, rounded_up, limit, executor, nested)

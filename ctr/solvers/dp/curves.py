@@ -1,97 +1,107 @@
 """Curves: extra cost as a function of the free memory, which is a whole number.
 
-A curve is a run of straight pieces in one shared pool, and is infinite below its first piece. An exact curve is a
+A curve is a run of straight pieces in a pool, and is infinite below its first piece. An exact curve is a
 staircase, all of whose pieces are flat; `thinning` brings in slopes.
 """
 
 from __future__ import annotations
 
-from math import floor, inf
+from math import inf
 from typing import Any
 
 import numpy as np
 
+from ctr.solvers.dp.sizes import below, distance, larger, minus, plus, smaller
 from ctr.solvers.jit import inlined, jitable
 
-PIECE = np.dtype([("free", "f8"), ("cost", "f8"), ("slope", "f8")])
-"""A piece starts at `free` with `cost`, and lasts until the next one starts."""
-VIEW = np.dtype([("start", "i8"), ("stop", "i8"), ("shift", "f8"), ("least", "f8")])
-"""The pieces pool[start:stop], moved right by `shift` and cut off below `least`; neither costs a copy."""
 NOISE = 1e-13
 """Sloped pieces that differ by less than this share count as equal."""
 
 
+def piece_type(size: type) -> np.dtype[Any]:
+    """A piece starts at `free` with `cost`, and lasts until the next one starts."""
+    return np.dtype([("free", size), ("cost", "f8"), ("slope", "f8")])
+
+
+def view_type(size: type) -> np.dtype[Any]:
+    """The pieces pool[start:stop], moved right by `shift` and cut off below `least`; neither costs a copy."""
+    return np.dtype([("start", "i8"), ("stop", "i8"), ("shift", size), ("least", size)])
+
+
 @inlined
-def put(pool: Any, index: int, free: float, cost: float, slope: float) -> None:
+def put(pool: Any, index: int, free: Any, cost: float, slope: float) -> None:
     piece = pool[index]
     piece.free, piece.cost, piece.slope = free, cost, slope
 
 
 @inlined
-def cost_at(piece: Any, free: float) -> float:
-    return piece.cost + piece.slope * (free - piece.free)
+def cost_at(piece: Any, free: Any) -> float:
+    return piece.cost + piece.slope * distance(piece.free, free)
 
 
 @inlined
-def _next_start(pool: Any, index: int, stop: int, shift: float) -> float:
-    return pool[index + 1].free + shift if index + 1 < stop else inf
+def _next_start(pool: Any, index: int, stop: int, shift: Any) -> Any:
+    return plus(pool[index + 1].free, shift) if index + 1 < stop else inf
 
 
 @jitable
-def _piece_at(pool: Any, start: int, stop: int, free: float) -> int:
+def _piece_at(pool: Any, start: int, stop: int, free: Any) -> int:
     while stop - start > 1:
         middle = (start + stop) // 2
-        if pool[middle].free <= free:
-            start = middle
-        else:
+        if below(free, pool[middle].free):
             stop = middle
+        else:
+            start = middle
     return start
 
 
 @jitable
-def value_at(pool: Any, curve: Any, free: float) -> float:
-    return cost_at(pool[_piece_at(pool, curve.start, curve.stop, free - curve.shift)], free - curve.shift)
+def value_at(pool: Any, curve: Any, free: Any) -> float:
+    unshifted = minus(free, curve.shift)
+    return cost_at(pool[_piece_at(pool, curve.start, curve.stop, unshifted)], unshifted)
 
 
 @jitable
 def cheaper_mode(
-    pool: Any, split: Any, rest: Any, inside: Any, call: Any, low: float, high: float, out: int, flips: Any, flip: int
+    pool: Any, split: Any, rest: Any, kept: Any, inside: Any, call: Any, span: Any, out: int, flips: Any, flip: int
 ) -> tuple[int, int]:
-    """Write min(split, joint) on [low, high] to pool[out:], where joint = the call's cost + inside + rest.
+    """Write min(split, joint) over the span of free memory to pool[out:]; joint = the call's cost + inside + rest.
 
-    `rest` is read below the call's checkpoint. Unless `flip` is negative, each free memory at which the cheaper mode
-    changes, starting from split, is written to flips[flip:]. Returns where both outputs end.
+    `inside` lies in the pool `kept`. `rest` is read below the call's checkpoint. Unless `flip` is negative, each free
+    memory at which the cheaper mode changes, starting from split, is written to flips[flip:].
+    Returns where both outputs end.
     """
-    split_shift, rest_shift, inside_shift = split.shift, rest.shift + call.checkpoint, call.held
+    low, high = span
+    split_shift, rest_shift, inside_shift = split.shift, plus(rest.shift, call.checkpoint), call.held
     split_stop, rest_stop, inside_stop, run_cost = split.stop, rest.stop, inside.stop, call.run_cost
     split_least = split.least if call.may_split else inf
-    joint_least = max(rest.least + call.checkpoint, inside.least + call.held) if call.may_join else inf
-    free = max(low, min(split_least, joint_least))
-    if free > high:
+    joint_least = larger(plus(rest.least, call.checkpoint), plus(inside.least, call.held)) if call.may_join else inf
+    free, beyond = larger(low, smaller(split_least, joint_least)), plus(high, 1.0)
+    if not below(free, beyond):
         return out, flip
 
-    s = _piece_at(pool, split.start, split_stop, free - split_shift)
-    r = _piece_at(pool, rest.start, rest_stop, free - rest_shift)
-    i = _piece_at(pool, inside.start, inside_stop, free - inside_shift)
+    s = _piece_at(pool, split.start, split_stop, minus(free, split_shift))
+    r = _piece_at(pool, rest.start, rest_stop, minus(free, rest_shift))
+    i = _piece_at(kept, inside.start, inside_stop, minus(free, inside_shift))
     s_end = _next_start(pool, s, split_stop, split_shift)
     r_end = _next_start(pool, r, rest_stop, rest_shift)
-    i_end = _next_start(pool, i, inside_stop, inside_shift)
-    both_least = max(split_least, joint_least)
+    i_end = _next_start(kept, i, inside_stop, inside_shift)
+    both_least = larger(split_least, joint_least)
     was_joint, last_source, last_level = False, -1, inf
-    while free <= high:
-        end = min(s_end, r_end, i_end, high + 1)
-        split_cost, split_slope = cost_at(pool[s], free - split_shift), pool[s].slope
-        joint_cost = run_cost + cost_at(pool[r], free - rest_shift) + cost_at(pool[i], free - inside_shift)
-        joint_slope = pool[r].slope + pool[i].slope
-        if free < both_least:
-            joint, end = free < split_least, min(end, both_least)
+    while below(free, beyond):
+        end = smaller(smaller(s_end, r_end), smaller(i_end, beyond))
+        split_cost, split_slope = cost_at(pool[s], minus(free, split_shift)), pool[s].slope
+        joint_cost = run_cost + cost_at(pool[r], minus(free, rest_shift)) + cost_at(kept[i], minus(free, inside_shift))
+        joint_slope = pool[r].slope + kept[i].slope
+        if below(free, both_least):
+            joint, end = below(free, split_least), smaller(end, both_least)
         elif split_slope == 0 and joint_slope == 0:
             joint = joint_cost < split_cost
         else:
             saving, trend = split_cost - joint_cost - NOISE * abs(split_cost), split_slope - joint_slope
             joint = saving > 0
-            if joint != (saving + trend * (end - 1 - free) > 0):
-                end = min(end, free + floor(-saving / trend) + 1)
+            if joint != (saving + trend * (distance(free, end) - 1) > 0):
+                end = smaller(end, plus(free, np.floor(-saving / trend) + 1))
 
         cost, slope = (joint_cost, joint_slope) if joint else (split_cost, split_slope)
         source = r + i if joint else s
@@ -111,7 +121,7 @@ def cheaper_mode(
             r_end = _next_start(pool, r, rest_stop, rest_shift)
         if i_end == end:
             i += 1
-            i_end = _next_start(pool, i, inside_stop, inside_shift)
+            i_end = _next_start(kept, i, inside_stop, inside_shift)
     return out, flip
 
 

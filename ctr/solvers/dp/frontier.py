@@ -5,17 +5,23 @@ from __future__ import annotations
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from fractions import Fraction
+from itertools import pairwise
 
 import numpy as np
 
-from ctr.solvers.clock import Clock
-from ctr.solvers.dp import COARSEST, GROWTH, SLOW_ROUND, limits
+from ctr.solvers.clock import Clock, OutOfTimeError
+from ctr.solvers.dp import COARSEST, SLOW_ROUND, limits, refine
 from ctr.solvers.dp.layout import Layout
-from ctr.solvers.dp.rounds import Round, RoundCutShortError
+from ctr.solvers.dp.rounds import Round, TooLongError
+from ctr.solvers.dp.walks import FROM_ABOVE, FROM_BELOW, NEVER
 from ctr.solvers.problem import Problem
 
 MOST_REPLAYED = 2_000_000
 """Calls, over all points, that are replayed to restore the digits of a tree whose numbers had to be rounded."""
+EXACT_WORK = 300_000_000
+"""Pieces that the first attempt may merge in all. It gives up at the first curve that is too long for that."""
+FIRST_WORK = 3_000_000
+"""The same for the first round that shortens curves, which must end within the few seconds that a picture has."""
 
 Points = list[tuple[int, int]]
 """Peaks and extra costs, in ticks."""
@@ -31,7 +37,7 @@ class FrontierSearch:
         )
         self.low, self.high = self.points[0][0], self.points[-1][0]
         self.lower: Points = [(self.low, self.points[-1][1])]
-        self.exact = len(self.points) == 1
+        self.exact = len(self.points) == 1 and problem.leanest.proven
 
     @property
     def gap(self) -> float:
@@ -46,35 +52,39 @@ class FrontierSearch:
         above = below = Layout(self.problem, self.low, self.high, round_up=True)
         if not (above.memory.exact and above.cost.exact):
             below = Layout(self.problem, self.low, self.high)
-        with ThreadPoolExecutor(self.threads) as executor, suppress(RoundCutShortError):
+        with ThreadPoolExecutor(self.threads) as executor, suppress(OutOfTimeError):
 
-            def start(layout: Layout, limit: int, from_above: bool = False) -> Round:
-                return Round(layout, limit, self.clock, executor, self.threads, from_above)
+            def start(layout: Layout, limit: int, shortening: int = FROM_BELOW) -> Round:
+                return Round(layout, limit, self.clock, executor, self.threads, shortening)
+
+            def is_last(limit: int) -> bool:
+                settled = self._find_upper(start(above, limit, FROM_ABOVE))
+                self.exact = settled and above is below
+                if not self.exact:
+                    self._find_lower(start(below, limit))
+                return settled or bool(self.target_gap and self.gap <= self.target_gap)
 
             if below.merges > SLOW_ROUND:
                 self._sketch(start(below, COARSEST))
-            for done, limit in enumerate(limits(below, exact=not self.target_gap)):
-                started = self.clock.elapsed
-                settled = self._find_upper(start(above, limit, from_above=True))
-                self.exact = settled and above is below
-                next_is_doubtful = 4 * GROWTH * (self.clock.elapsed - started) > self.clock.remaining
-                if not self.exact and (settled or self.target_gap or next_is_doubtful or not done):
-                    self._find_lower(start(below, limit))
-                if settled or (self.target_gap and self.gap <= self.target_gap):
-                    return
+            elif above is below:
+                with self.clock.share(0.2), suppress(OutOfTimeError, TooLongError, MemoryError):
+                    self.exact = self._find_upper(start(above, next(limits(above, EXACT_WORK)), NEVER))
+            if not self.exact:
+                refine(limits(below, FIRST_WORK), is_last)
 
     def _sketch(self, curves: Round) -> None:
         """Where a full round may never end: a bound that ignores nesting, and a few schemes that it points to."""
         curves.assume_nesting_is_free()
         self._read_lower(curves)
-        with self.clock.share(0.2), suppress(RoundCutShortError):
+        with self.clock.share(0.2), suppress(OutOfTimeError):
             self._replay(curves, [self.low + (self.high - self.low) * part // 16 for part in (8, 4, 2, 12, 1, 6, 10)])
 
     def _find_upper(self, curves: Round) -> bool:
         """Returns whether no finer round can change it."""
         curves.walk_callees()
-        steps, layout = curves.root_curve()[["free", "cost"]].tolist(), curves.layout
-        self._add([(int(free) * layout.memory.unit, int(cost) * layout.cost.unit) for free, cost in steps])
+        (frees, costs, _), layout = curves.root_curve(), curves.layout
+        steps = zip(frees, costs.tolist(), strict=False)
+        self._add([(free * layout.memory.unit, int(cost) * layout.cost.unit) for free, cost in steps])
         return not curves.thinned
 
     def _find_lower(self, curves: Round) -> None:
@@ -85,12 +95,12 @@ class FrontierSearch:
 
     def _read_lower(self, curves: Round) -> list[int]:
         """Returns the last bound of each piece."""
-        pieces, memory = curves.root_curve(), curves.layout.memory
-        starts = [max(self.low, int(free) * memory.unit) for free in pieces["free"].tolist()]
+        (frees, costs, slopes), memory = curves.root_curve(), curves.layout.memory
+        starts = [max(self.low, free * memory.unit) for free in frees]
         ends = [start - 1 for start in starts[1:]] + [self.high]
-        lengths = np.diff(pieces["free"], append=memory.limit(self.high) + 1) - 1
-        first = pieces["cost"] - (memory.unit > 1) * np.abs(pieces["slope"])  # a line across a unit is above its stairs
-        corners = [*zip(starts, first, strict=True), *zip(ends, first + pieces["slope"] * lengths, strict=True)]
+        lengths = np.array([end - start - 1 for start, end in pairwise([*frees, memory.limit(self.high) + 1])], float)
+        first = costs - (memory.unit > 1) * np.abs(slopes)  # a line across a unit is above its stairs
+        corners = [*zip(starts, first, strict=True), *zip(ends, first + slopes * lengths, strict=True)]
         proven = {peak: curves.proven(value, round_up=False) for peak, value in corners if peak >= self.low}
         self.lower = sorted(proven.items())
         return ends

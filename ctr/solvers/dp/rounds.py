@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import Any
@@ -13,29 +14,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctr.scheme import Choice
-from ctr.solvers.clock import Clock
-from ctr.solvers.dp.curves import NOISE, PIECE, VIEW
+from ctr.solvers.clock import Clock, OutOfTimeError
+from ctr.solvers.dp.curves import NOISE, piece_type, view_type
 from ctr.solvers.dp.layout import Layout
-from ctr.solvers.dp.walks import DONE, REGISTERS, Shared, Workspace, walk_jobs
+from ctr.solvers.dp.sizes import decoded, distance
+from ctr.solvers.dp.walks import DONE, FROM_BELOW, FULL, HALTED, REGISTERS, Shared, Workspace, walk_jobs
 from ctr.solvers.jit import compiled
 
 SMALL_SUBTREE = 64
 """Subtrees up to this size are walked in batches."""
 
 
-class RoundCutShortError(Exception):
-    """The round ran out of time or of its memory."""
+class TooLongError(Exception):
+    """A round that may not shorten its curves met one that is over the limit."""
 
 
 def memory_allowance(calls: int) -> int:
-    """The bytes that a round's curves may take; its decisions get half as much again. Pages are used once written."""
-    return min(2**30 + 4000 * calls, 5 * 2**30)
+    """The bytes to which a round's curves and decisions may grow."""
+    return min(2**31 + 6000 * calls, 8 * 2**30)
 
 
 class Round:
     """Curves of at most `limit` pieces. They are exact while none is longer.
 
-    After that they are lower bounds or, `from_above`, upper ones.
+    After that they are lower or upper bounds, as `shortening` says. The arrays grow with the curves, and a
+    MemoryError says that the allowance or the machine's memory is used up.
     """
 
     def __init__(
@@ -45,30 +48,23 @@ class Round:
         clock: Clock,
         executor: ThreadPoolExecutor,
         threads: int,
-        from_above: bool = False,
+        shortening: int = FROM_BELOW,
     ) -> None:
         self.layout, self.limit, self.executor, self.threads = layout, limit, executor, threads
         self.kernel = compiled(walk_jobs)
-        calls, depth = len(layout.calls), int(layout.calls["depth"].max())
-        longest = np.minimum(limit + 2, 2.0 ** np.minimum(layout.size[layout.distinct], 60) * 4)
-        pieces = min(limit + 2, 4 * 2 ** min(calls, 60))
-        allowed = memory_allowance(calls) // PIECE.itemsize // threads
-        stack = min((depth + 24) * pieces, allowed // 2)
-        kept = int(min(longest.sum(), allowed - stack))
-        flips = min(8 * calls * pieces, 3 * allowed // 2)  # a flip takes a third of a piece
+        calls, depth, size = len(layout.calls), int(layout.calls["depth"].max()), layout.size_type
+        self._allowed, self._kept_end, self._lock = memory_allowance(calls), 0, threading.RLock()
 
-        pool = np.empty(calls + threads * (kept + stack) + 1, PIECE)
-        by_call = np.zeros(calls, np.int64), np.zeros(calls, np.int64), np.empty(calls)
-        self.shared = Shared(layout.events, layout.calls, np.zeros(calls, VIEW), pool, *by_call, clock.flag)
+        curves, nothing = np.zeros(calls, view_type(size)), np.empty(0, piece_type(size))
+        by_call = np.zeros(calls, np.int64), np.zeros(calls, np.int64), np.empty(calls, size)
+        self.shared = Shared(layout.events, layout.calls, curves, nothing, *by_call, clock.flag)
         self.workspaces = []
-        self.idle: SimpleQueue[Workspace] = SimpleQueue()
-        for start in range(calls, len(pool) - 1, kept + stack):
-            own = Workspace(np.zeros(1, REGISTERS), np.zeros(depth + 2, VIEW), np.empty(flips))
-            places = start, start + kept, start + kept, start + kept + stack
-            own.registers[["kept", "kept_end", "stack", "stack_end"]] = places
-            own.registers["from_above"] = from_above
+        self.idle: SimpleQueue[int] = SimpleQueue()
+        for worker in range(threads):
+            own = Workspace(np.zeros(1, REGISTERS), np.zeros(depth + 2, curves.dtype), nothing, np.empty(0, size))
+            own.registers["shortening"] = shortening
             self.workspaces.append(own)
-            self.idle.put(own)
+            self.idle.put(worker)
 
     @property
     def thinned(self) -> bool:
@@ -76,10 +72,12 @@ class Round:
 
     def assume_nesting_is_free(self) -> None:
         """Take each callee's curve as zero wherever it fits at all: a lower bound that needs no walks."""
-        least = np.array([size // self.layout.memory.unit for size in self.layout.problem.leanest.of_call], float)
-        pieces, curves = self.shared.pool[: len(least)], self.shared.curves
-        pieces["free"], pieces["cost"], pieces["slope"] = least, 0, 0
+        layout, curves = self.layout, self.shared.curves
+        least = layout.encoded([size // layout.memory.unit for size in layout.problem.leanest.of_call])
+        pieces = np.zeros(len(least), self.shared.kept.dtype)
+        pieces["free"] = least
         curves["start"], curves["stop"], curves["least"] = np.arange(len(least)), np.arange(len(least)) + 1, least
+        self._keep(np.arange(len(least)), pieces)
 
     def walk_callees(self) -> None:
         """Find the curve of each distinct subtree below the root."""
@@ -92,40 +90,43 @@ class Round:
         try:
             for call in distinct[sizes > SMALL_SUBTREE][::-1].tolist():
                 if self.shared.halt[0]:
-                    raise RoundCutShortError
+                    raise OutOfTimeError
                 walks[call] = self.executor.submit(self._walk_large, call, walks)
             for walk in walks.values():
                 walk.result()
         finally:
             for walk in walks.values():
                 walk.cancel()
+            wait([walk for walk in walks.values() if not walk.cancelled()])
+            walks.clear()  # A failed walk's traceback leads back here, which would keep the arrays alive.
 
-    def root_curve(self) -> NDArray[Any]:
+    def root_curve(self) -> tuple[list[int], NDArray[np.float64], NDArray[np.float64]]:
+        """The free memory at which each piece starts, in units of the grid, its cost there and its slope."""
         self._run_all(self.layout.jobs[:1], decide=False)
         start, stop, _, least = self.shared.curves[0]
-        pieces = self.shared.pool[start:stop]
+        pieces = self.shared.kept[start:stop]
         pieces = pieces[max(0, np.searchsorted(pieces["free"], least, side="right") - 1) :].copy()
-        pieces["cost"][:1] += pieces["slope"][:1] * (least - pieces["free"][:1])
+        pieces["cost"][:1] += pieces["slope"][:1] * distance(pieces["free"][:1], least)
         pieces["free"][:1] = least
-        return pieces
+        return decoded(pieces["free"]) if least.real < math.inf else [], pieces["cost"], pieces["slope"]
 
     def walk_root(self, bound: int) -> int | None:
         """A lower bound on the extra cost within this bound, in ticks, or None if nothing fits."""
         self.shared.entry_free[:] = -1
         jobs = self.layout.jobs[:1].copy()
-        jobs["low"] = jobs["high"] = self.layout.memory.limit(bound)
+        jobs["low"] = jobs["high"] = self.layout.encoded(self.layout.memory.limit(bound))
         [value] = self._run_all(jobs, decide=True)
         return None if value == math.inf else self.proven(value)
 
     def scheme(self) -> Choice:
         """After `walk_root`: decide the inside of each joint call, now that its free memory is known."""
         entry_free, walked = self.shared.entry_free, self.layout.size == 1
-        while len(joint := np.flatnonzero((entry_free >= 0) & ~walked)):
+        while len(joint := np.flatnonzero((entry_free.real >= 0) & ~walked)):
             walked[joint] = True
             jobs = self.layout.jobs[joint]
             jobs["low"] = jobs["high"] = entry_free[joint]
             self._run_all(jobs, decide=True)
-        return Choice(np.flatnonzero(entry_free >= 0).tolist())
+        return Choice(np.flatnonzero(entry_free.real >= 0).tolist())
 
     def proven(self, value: float, round_up: bool = True) -> int:
         """A curve's value as a lower bound in ticks, allowing for the rounding errors of sloped pieces.
@@ -137,9 +138,9 @@ class Round:
 
     def _run_all(self, jobs: NDArray[Any], decide: bool) -> list[float]:
         def run(part: NDArray[Any]) -> float:
-            with self._workspace() as own:
-                self._run(own, part, len(self.layout.events), 0, decide)
-                return float(own.registers["value"][0])
+            with self._worker() as worker:
+                self._run(worker, part, len(self.layout.events), 0, decide)
+                return float(self.workspaces[worker].registers["value"][0])
 
         work = self.layout.size[jobs["call"]].cumsum()
         cuts = np.searchsorted(work, np.linspace(0, work[-1], min(8 * self.threads, work[-1] // 200 + 1) + 1)[1:-1])
@@ -155,24 +156,64 @@ class Round:
                     walks[twin[other]].result()
 
         job, position = self.layout.jobs[call : call + 1], len(self.layout.events)
-        with self._workspace() as own:
+        with self._worker() as worker:
             for callee in reversed(callees[call]):
                 if twin[callee] in walks:
                     wait_for(callees[callee])
                     enter = int(self.layout.calls["enter"][callee])
-                    self._run(own, job, position, enter + 1, decide=False)
+                    self._run(worker, job, position, enter + 1, decide=False)
                     wait_for([callee])
                     position = enter
-            self._run(own, job, position, 0, decide=False)
+            self._run(worker, job, position, 0, decide=False)
 
-    def _run(self, own: Workspace, jobs: NDArray[Any], first: int, last: int, decide: bool) -> None:
-        if self.kernel(self.shared, own, jobs, self.limit, first, last, decide) != DONE:
-            raise RoundCutShortError
+    def _run(self, worker: int, jobs: NDArray[Any], first: int, last: int, decide: bool) -> None:
+        own, left = self.workspaces[worker], jobs
+        registers = own.registers[0]
+        while (outcome := self.kernel(self.shared, own, left, self.limit, first, last, decide)) == FULL:
+            left, first = left[registers["job"] :], int(registers["position"])
+            stack = self._grown(own.stack, registers["stack_needed"], int(own.frames["stop"].max()))
+            flips = self._grown(own.flips, registers["flips_needed"], max(0, registers["flip"]))
+            own = self.workspaces[worker] = own._replace(stack=stack, flips=flips)
+        if outcome != DONE:
+            raise OutOfTimeError if outcome == HALTED else TooLongError
+        if not decide and not last:
+            self._keep(jobs["call"], own.stack[: registers["finished"]])
+
+    def _keep(self, calls: NDArray[Any], pieces: NDArray[Any]) -> None:
+        """Add these calls' curves to the shared pool. A walk under way reads on in the old one, which has its part."""
+        with self._lock:
+            start, stop = self._kept_end, self._kept_end + len(pieces)
+            kept = self._grown(self.shared.kept, stop, start)
+            _as_bytes(kept[start:stop])[:] = _as_bytes(pieces)
+            self.shared.curves["start"][calls] += start
+            self.shared.curves["stop"][calls] += start
+            self.shared, self._kept_end = self.shared._replace(kept=kept), stop
+
+    def _grown(self, array: NDArray[Any], needed: int, used: int) -> NDArray[Any]:
+        """The array, or a longer one with the same first `used` entries."""
+        if needed <= len(array):
+            return array
+        with self._lock:
+            # Near the end of the allowance, each array leaves half of it to the others.
+            spare = self._allowed // array.itemsize - (needed - len(array))
+            if spare < 0:
+                raise MemoryError
+            longer = np.empty(needed + min(needed // 2 + 1024, spare // 2), array.dtype)
+            self._allowed -= longer.nbytes - array.nbytes
+        _as_bytes(longer[:used])[:] = _as_bytes(array[:used])
+        return longer
 
     @contextmanager
-    def _workspace(self) -> Iterator[Workspace]:
-        own = self.idle.get()
+    def _worker(self) -> Iterator[int]:
+        """The number of a workspace that no other thread uses."""
+        worker = self.idle.get()
         try:
-            yield own
+            self.workspaces[worker].registers["finished"] = 0
+            yield worker
         finally:
-            self.idle.put(own)
+            self.idle.put(worker)
+
+
+def _as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+    """numpy copies records field by field, which is several times slower."""
+    return array.view(np.uint8)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from ctr.solvers.dp.curves import put
+from ctr.solvers.dp.sizes import distance
 from ctr.solvers.jit import jitable
 
 
@@ -21,14 +22,16 @@ def sift(pool: Any, start: int, stop: int, limit: int) -> int:
     while index < last:
         first, end = pool[index], index + 1
         # Clusters are finer towards both ends, where small differences are large shares.
-        width = 7 * (first.free - leanest.free + (cheapest.free - leanest.free) / 1000)
+        width = 7 * (distance(leanest.free, first.free) + distance(leanest.free, cheapest.free) / 1000)
         height = 5 * (first.cost - cheapest.cost + (leanest.cost - cheapest.cost) / 100)
-        while end < last and (pool[end].free - first.free) / width + (first.cost - pool[end].cost) / height < 4 / limit:
+        while end < last:
+            if distance(first.free, pool[end].free) / width + (first.cost - pool[end].cost) / height >= 4 / limit:
+                break
             end += 1
-        price = (pool[out - 1].cost - pool[end].cost) / (pool[end].free - pool[out - 1].free)
+        price = (pool[out - 1].cost - pool[end].cost) / distance(pool[out - 1].free, pool[end].free)
         best = first
         for other in range(index + 1, end):
-            if pool[other].cost + price * pool[other].free < best.cost + price * best.free:
+            if pool[other].cost + price * distance(best.free, pool[other].free) < best.cost:
                 best = pool[other]
         put(pool, out, best.free, best.cost, 0.0)
         out, index = out + 1, end

@@ -9,15 +9,17 @@ While it is thinned, a curve is a polyline whose corners use the `slope` field f
 
 from __future__ import annotations
 
-from math import floor
 from typing import Any
 
+import numpy as np
+
 from ctr.solvers.dp.curves import cost_at, put
+from ctr.solvers.dp.sizes import below, distance, plus, smaller
 from ctr.solvers.jit import inlined, jitable
 
 
 @jitable
-def thin(pool: Any, start: int, stop: int, high: float, limit: int, tolerances: Any) -> int:
+def thin(pool: Any, start: int, stop: int, high: Any, limit: int, tolerances: Any) -> int:
     """Bring pool[start:stop] to about half of `limit` pieces, and return its new end.
 
     It needs room for three times its length. `tolerances` remembers the errors that it took the last time.
@@ -25,10 +27,10 @@ def thin(pool: Any, start: int, stop: int, high: float, limit: int, tolerances: 
     first = last = stop
     for index in range(start, stop):
         piece = pool[index]
-        end = pool[index + 1].free - 1 if index + 1 < stop else high
+        end = plus(pool[index + 1].free, -1.0) if index + 1 < stop else high
         put(pool, last, piece.free, piece.cost, 0.0)
         last += 1
-        if end > piece.free:
+        if below(piece.free, end):
             put(pool, last, end, cost_at(piece, end), 0.0)
             last += 1
 
@@ -48,11 +50,11 @@ def thin(pool: Any, start: int, stop: int, high: float, limit: int, tolerances: 
     out = start
     for index in range(first, last - 1):
         left, right = pool[index], pool[index + 1]
-        width = right.free - left.free
+        width = distance(left.free, right.free)
         if width > 1 or out == start:
             put(pool, out, left.free, left.cost, (right.cost - left.cost) / width)
             out += 1
-        elif pool[index - 1].free == left.free - 1:  # else the piece before covers this single point
+        elif distance(pool[index - 1].free, left.free) == 1:  # else the piece before covers this single point
             put(pool, out, left.free, left.cost, 0.0)
             out += 1
     put(pool, out, pool[last - 1].free, pool[last - 1].cost, 0.0)
@@ -62,7 +64,8 @@ def thin(pool: Any, start: int, stop: int, high: float, limit: int, tolerances: 
 @inlined
 def _height(left: Any, middle: Any, right: Any) -> float:
     """How far a corner is above the chord between its neighbours."""
-    return middle.cost - left.cost - (right.cost - left.cost) * (middle.free - left.free) / (right.free - left.free)
+    rise = (right.cost - left.cost) * distance(left.free, middle.free) / distance(left.free, right.free)
+    return middle.cost - left.cost - rise
 
 
 @jitable
@@ -95,15 +98,16 @@ def _merge_edges(pool: Any, first: int, last: int, tolerance: float) -> int:
         free, cost, error = left.free, left.cost, left.slope
         if index + 2 < last:
             before, right, after = pool[out - 1], pool[index + 1], pool[index + 2]
-            steep = (left.cost - before.cost) / (left.free - before.free)
-            own = (right.cost - left.cost) / (right.free - left.free)
-            gentle = (after.cost - right.cost) / (after.free - right.free)
+            steep = (left.cost - before.cost) / distance(before.free, left.free)
+            own = (right.cost - left.cost) / distance(left.free, right.free)
+            gentle = (after.cost - right.cost) / distance(right.free, after.free)
             if steep < own < gentle:
-                ahead = floor((right.free - left.free) * (gentle - own) / (gentle - steep) + 0.5)
-                meeting = min(left.cost + steep * ahead, right.cost - gentle * (right.free - left.free - ahead))
+                ahead = np.floor(distance(left.free, right.free) * (gentle - own) / (gentle - steep) + 0.5)
+                corner = smaller(plus(left.free, ahead), right.free)
+                meeting = min(left.cost + steep * ahead, right.cost - gentle * distance(corner, right.free))
                 depth = left.cost + own * ahead - meeting + max(left.slope, right.slope)
                 if depth <= tolerance:
-                    free, cost, error = left.free + ahead, meeting, depth
+                    free, cost, error = corner, meeting, depth
                     index += 1
         put(pool, out, free, cost, error)
         out, index = out + 1, index + 1

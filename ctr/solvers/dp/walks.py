@@ -14,33 +14,50 @@ import numpy as np
 
 from ctr.solvers.dp.curves import cheaper_mode, move, put, value_at
 from ctr.solvers.dp.sifting import sift
+from ctr.solvers.dp.sizes import below, larger, minus, plus
 from ctr.solvers.dp.thinning import thin
 from ctr.solvers.jit import inlined, jitable
 
-EVENT = np.dtype([("call", "i8"), ("tape", "f8"), ("overhead", "f8")])
-CALL = np.dtype(
-    [
-        *[(name, "i8") for name in ("enter", "leave", "depth", "twin", "may_split", "may_join")],
-        ("checkpoint", "f8"),
-        ("held", "f8"),  # what stays below the call's recording when it is joint
-        ("run_cost", "f8"),
-        ("lowest", "f8"),  # the stack on entering the call, at its lowest over all schemes
-        ("highest", "f8"),
-    ]
-)
-JOB = np.dtype([("call", "i8"), ("low", "f8"), ("high", "f8")])
-"""Walk this call, for free memory from `low` to `high`."""
+
+def event_type(size: type) -> np.dtype[Any]:
+    return np.dtype([("call", "i8"), ("tape", size), ("overhead", size)])
+
+
+def call_type(size: type) -> np.dtype[Any]:
+    return np.dtype(
+        [
+            *[(name, "i8") for name in ("enter", "leave", "depth", "twin", "may_split", "may_join")],
+            ("checkpoint", size),
+            ("held", size),  # what stays below the call's recording when it is joint
+            ("run_cost", "f8"),
+            ("lowest", size),  # the stack on entering the call, at its lowest over all schemes
+            ("highest", size),
+        ]
+    )
+
+
+def job_type(size: type) -> np.dtype[Any]:
+    """Walk this call, for free memory from `low` to `high`."""
+    return np.dtype([("call", "i8"), ("low", size), ("high", size)])
+
+
 REGISTERS = np.dtype(
     [
-        *[(name, "i8") for name in ("kept", "kept_end", "stack", "stack_end", "flip", "thinned", "from_above")],
+        ("finished", "i8"),  # The curves of finished jobs end here in the stack, and those of the walk follow.
+        ("flip", "i8"),
+        ("shortening", "i8"),
+        ("thinned", "i8"),
+        *[(name, "i8") for name in ("job", "position", "stack_needed", "flips_needed")],  # These explain FULL.
         ("bump", "f8"),
         ("edge", "f8"),
         ("value", "f8"),
     ]
 )
-"""One thread's places in the pool, for finished curves and for those of the walk under way, and its notes."""
+"""One thread's notes."""
 
-DONE, HALTED, FULL = 0, 1, 2
+DONE, HALTED, FULL, TOO_LONG = range(4)
+FROM_BELOW, FROM_ABOVE, NEVER = range(3)
+"""How a curve that is too long is shortened."""
 
 
 class Shared(NamedTuple):
@@ -48,7 +65,8 @@ class Shared(NamedTuple):
     calls: Any
     curves: Any
     """Each call's own curve, found under its twin."""
-    pool: Any
+    kept: Any
+    """The pool of those curves, which the kernel only reads."""
     first_flip: Any
     last_flip: Any
     entry_free: Any
@@ -60,40 +78,48 @@ class Workspace(NamedTuple):
     registers: Any
     frames: Any
     """By depth: the walk's curve as it stood when the call of that depth was left."""
+    stack: Any
+    """The pool of those curves, outermost first."""
     flips: Any
 
 
 def walk_jobs(shared: Shared, own: Workspace, jobs: Any, limit: int, first: int, last: int, decide: bool) -> int:
-    """Walk each job, thinning curves of over `limit` pieces. Then keep its curve or, with `decide`, follow it.
+    """Walk each job, shortening curves of over `limit` pieces. Then keep its curve or, with `decide`, follow it.
 
-    To let a walk wait for another thread, only the events from `first` down to `last` are done.
+    The first job starts at the event `first`, and the walk ends at `last`. So it can wait for another thread, and go
+    on in larger arrays after FULL.
     """
-    for job in jobs:
-        top, registers = shared.calls[job.call], own.registers[0]
-        if first >= top.leave:
-            put(shared.pool, registers.stack, 0.0, 0.0, 0.0)
-            _set(own.frames[top.depth], registers.stack, registers.stack + 1, 0.0, 0.0)
+    registers = own.registers[0]
+    for index in range(len(jobs)):
+        job, registers.job = jobs[index], index
+        top = shared.calls[job.call]
+        start = top.leave if index else min(first, top.leave)
+        if start == top.leave:
+            registers.position, registers.stack_needed = start, registers.finished + 1
+            if registers.stack_needed > len(own.stack):
+                return FULL
+            put(own.stack, registers.finished, 0.0, 0.0, 0.0)
+            _set(own.frames[top.depth], registers.finished, registers.finished + 1, 0.0, 0.0)
             registers.flip, registers.bump, registers.edge = 0 if decide else -1, 0.0, 0.0
-        outcome = _walk(shared, own, job, limit, min(first, top.leave), max(last, top.enter + 1))
-        if outcome == DONE and last <= top.enter + 1:
-            curve = own.frames[top.depth + 1]
-            if decide:
-                _follow(shared, own, job, curve)
-            else:
-                outcome = _keep(shared, registers, curve, shared.curves[job.call])
+        outcome = _walk(shared, own, job, limit, start, max(last, top.enter + 1))
         if outcome != DONE:
             return outcome
+        if last <= top.enter + 1:
+            if decide:
+                _follow(shared, own, job, own.frames[top.depth + 1])
+            else:
+                _keep(own, own.frames[top.depth + 1], shared.curves[job.call])
     return DONE
 
 
 @inlined
-def _set(view: Any, start: int, stop: int, shift: float, least: float) -> None:
+def _set(view: Any, start: int, stop: int, shift: Any, least: Any) -> None:
     view.start, view.stop, view.shift, view.least = start, stop, shift, least
 
 
 @jitable
 def _walk(shared: Shared, own: Workspace, job: Any, limit: int, first: int, last: int) -> int:
-    pool, frames, registers = shared.pool, own.frames, own.registers[0]
+    pool, frames, registers = own.stack, own.frames, own.registers[0]
     top = shared.calls[job.call]
     for position in range(first, last - 1, -1):
         event = shared.events[position]
@@ -106,42 +132,43 @@ def _walk(shared: Shared, own: Workspace, job: Any, limit: int, first: int, last
             inside = shared.curves[call.twin]
             out = max(rest.stop, split.stop)
             most = 2 * (rest.stop - rest.start + split.stop - split.start + inside.stop - inside.start + 2)
-            if out + 3 * most > registers.stack_end or registers.flip + most > len(own.flips):
+            registers.position, registers.stack_needed = position, out + (3 * most if most > limit else most)
+            registers.flips_needed = registers.flip + most if registers.flip >= 0 else 0
+            if registers.stack_needed > len(pool) or registers.flips_needed > len(own.flips):
                 return FULL
             if shared.halt[0]:
                 return HALTED
-            low = job.low - (call.highest - top.highest - top.held)
-            high = job.high - (call.lowest - top.lowest)
-            stop, flip = cheaper_mode(pool, split, rest, inside, call, low, high, out, own.flips, registers.flip)
+            low = minus(job.low, minus(minus(call.highest, top.highest), top.held))
+            high = minus(job.high, minus(call.lowest, top.lowest))
+            stop, flip = cheaper_mode(
+                pool, split, rest, shared.kept, inside, call, (low, high), out, own.flips, registers.flip
+            )
             if flip >= 0:
                 shared.first_flip[event.call], shared.last_flip[event.call] = registers.flip, flip
                 registers.flip = flip
             if stop - out > limit:
-                stop = (
-                    sift(pool, out, stop, limit)
-                    if registers.from_above
-                    else thin(pool, out, stop, high, limit, registers)
-                )
-                registers.thinned = 1
+                if registers.shortening == NEVER:
+                    return TOO_LONG
+                from_above, registers.thinned = registers.shortening == FROM_ABOVE, 1
+                stop = sift(pool, out, stop, limit) if from_above else thin(pool, out, stop, high, limit, registers)
             start = frames[call.depth - 1].stop
             least = pool[out].free if stop > out else inf
             _set(rest, start, move(pool, out, stop, start), 0.0, least)
             current = rest
-        current.shift += event.tape
-        current.least = max(current.least, event.overhead) + event.tape
+        current.shift = plus(current.shift, event.tape)
+        current.least = plus(larger(current.least, event.overhead), event.tape)
     return DONE
 
 
 @jitable
-def _keep(shared: Shared, registers: Any, curve: Any, kept: Any) -> int:
-    pool, start = shared.pool, registers.kept
-    if start + curve.stop - curve.start > registers.kept_end:
-        return FULL
-    registers.kept = move(pool, curve.start, curve.stop, start)
-    for index in range(start, registers.kept):
-        pool[index].free += curve.shift
-    _set(kept, start, registers.kept, 0.0, curve.least)
-    return DONE
+def _keep(own: Workspace, curve: Any, kept: Any) -> None:
+    """Leave the curve at the bottom of the stack, from where the round moves it to the shared pool."""
+    pool, registers = own.stack, own.registers[0]
+    start = registers.finished
+    registers.finished = move(pool, curve.start, curve.stop, start)
+    for index in range(start, registers.finished):
+        pool[index].free = plus(pool[index].free, curve.shift)
+    _set(kept, start, registers.finished, 0.0, curve.least)
 
 
 @jitable
@@ -149,20 +176,20 @@ def _follow(shared: Shared, own: Workspace, job: Any, curve: Any) -> None:
     """Go forwards with the job's free memory, taking the cheaper mode at each callee."""
     top, free = shared.calls[job.call], job.high
     own.registers[0].value = inf
-    if free < curve.least:
+    if below(free, curve.least):
         return
-    own.registers[0].value = value_at(shared.pool, curve, free)
+    own.registers[0].value = value_at(own.stack, curve, free)
     position = top.enter + 1
     while position < top.leave:
         event = shared.events[position]
         call = shared.calls[event.call]
-        free -= event.tape
+        free = minus(free, event.tape)
         if position == call.enter:
             flips_passed = 0
             for flip in range(shared.first_flip[event.call], shared.last_flip[event.call]):
-                flips_passed += own.flips[flip] <= free
+                flips_passed += not below(free, own.flips[flip])
             if flips_passed % 2:
-                shared.entry_free[event.call] = free - call.held
-                free -= call.checkpoint
+                shared.entry_free[event.call] = minus(free, call.held)
+                free = minus(free, call.checkpoint)
                 position = call.leave
         position += 1

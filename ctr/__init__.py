@@ -1,5 +1,8 @@
 """Call tree reversal: the cheapest way to run an adjoint within a memory bound, with proof."""
 
+import importlib
+from types import ModuleType
+
 from ctr.errors import InputError
 from ctr.formats.files import load, load_scheme, save, save_scheme
 from ctr.reversal import Action, Replay, actions, replay
@@ -31,3 +34,12 @@ __all__ = [
     "save_scheme",
     "solve",
 ]
+
+_LOADED_ON_USE = ("export", "plot", "scaling", "sweep", "torch")
+"""They bring in large libraries, which a plain solve does not need."""
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name not in _LOADED_ON_USE:
+        raise AttributeError(f"module 'ctr' has no attribute {name!r}")
+    return importlib.import_module(f"ctr.{name}")

@@ -1,7 +1,11 @@
-"""Optional dependencies."""
+"""Dependencies that may be missing or hidden."""
 
 import importlib
+import importlib.util
+from pathlib import Path
 from types import ModuleType
+
+from ctr.errors import InputError
 
 
 class MissingExtraError(ModuleNotFoundError):
@@ -18,3 +22,10 @@ def require(module: str, extra: str) -> ModuleType:
         command = f'python -m pip install ".[{extra}]"'
         message = f"{module} is not installed; in a checkout of call-tree-reversal, run: {command}"
         raise MissingExtraError(message, name=error.name) from None
+
+
+def require_own(package: str) -> None:
+    """Refuse to go on if a user's file hides a package that is installed beside this one."""
+    found = importlib.util.find_spec(package)
+    if found and found.origin and Path(found.origin).resolve().parent.parent != Path(__file__).resolve().parent.parent:
+        raise InputError(f"{found.origin} hides the package {package!r} that comes with ctr; rename it")

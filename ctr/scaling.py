@@ -11,13 +11,17 @@ from typing import Any
 
 import numpy as np
 
-import fitting
 from ctr.errors import InputError, located, unknown
+from ctr.extras import require_own
 from ctr.formats.document import MAX_CALLS
-from ctr.solvers import BASELINES, auto
+from ctr.solvers import BASELINES, auto, problem
 from ctr.sweep.results import read_results
 from ctr.sweep.settings import split_solver
-from fitting.series import LEAST_SIZES
+
+require_own("fitting")
+
+import fitting  # noqa: E402
+from fitting.series import LEAST_SIZES  # noqa: E402
 
 FORMAT = "ctr-scaling/1"
 FAR = 10
@@ -241,6 +245,4 @@ def _reach(row: Row) -> float:
     solver, results = split_solver(row["solver"])
     if row["tie"] or not (solver == "ip" or (solver == "auto" and results)):
         return math.inf
-    from ctr.solvers import ip
-
-    return ip.MAX_CALLS // (5 if results else 1)
+    return problem.MOST_MODELLED // (5 if results else 1)

@@ -13,7 +13,7 @@ from ctr.tree import Tree
 FORMAT = "ctr-scheme/1"
 SOLUTION_FIELDS = (
     *("status", "solver", "bound", "peak", "cost", "extra_cost", "lower_bound", "gap", "least_memory"),
-    *("joint", "results", "seconds"),
+    *("joint", "results", "seconds", "stopped"),
 )
 
 

@@ -6,10 +6,23 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ctr.scheme import SOLUTION_FIELDS, Scheme
+from ctr.timeline import Holder
 from ctr.tree import Tree
 
 Status = Literal["optimal", "feasible", "infeasible", "unknown"]
-Stop = Literal["time limit", "interrupt"]
+Stop = Literal["time limit", "interrupt", "memory", "size"]
+DIRECT = "direct"
+"""Stands for a solver's name where the answer took no search: all split, the leanest scheme, or a bound below that."""
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """Why no scheme fits."""
+
+    cause: Literal["tree", "fixed", "ties", "model"]
+    """The sizes themselves; or, where some scheme would fit without them, `fixed`, the ties or a changed model."""
+    holders: list[Holder]
+    """What fills the memory at the peak of the leanest scheme, in ticks."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +32,7 @@ class Solution:
     status: Status
     """`optimal`: proven within the gap. `feasible`: fits. `infeasible`: proven that nothing fits. Else `unknown`."""
     solver: str
+    """The one that found the scheme or, without a scheme, the last that ran."""
     bound: float
     peak: float | None
     cost: float | None
@@ -34,8 +48,9 @@ class Solution:
     build_seconds: float
     """The part of `seconds` spent on building an integer program."""
     stopped: Stop | None
-    """Why the solver ended early, if it did."""
+    """Why the search ended early, if it did. "size" means that the problem is beyond the integer program's reach."""
     tree: Tree = field(repr=False, compare=False)
+    shortfall: Shortfall | None = field(default=None, repr=False, compare=False)
 
     @property
     def fits(self) -> bool:

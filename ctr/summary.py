@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from math import inf
 
 from ctr.reversal import Replay, measure
-from ctr.solution import Solution
+from ctr.solution import Shortfall, Solution
 from ctr.ties import group_calls
+from ctr.timeline import PARTS, Holder
 from ctr.tradeoff import Frontier
 from ctr.tree import Tree
 from ctr.units import bytes_in, format_cost, format_memory
@@ -17,6 +18,24 @@ from ctr.units import bytes_in, format_cost, format_memory
 Rows = list[tuple[str, str]]
 MOST_LABELS = 12
 FRONTIER_HEADER = ("peak", "of all split", "cost", "recomputed")
+MOST_HOLDERS = 4
+STOPS = {
+    "time limit": "stopped by the time limit",
+    "interrupt": "interrupted",
+    "memory": "stopped for lack of memory",
+    "size": "too large for the integer program",
+}
+_IF_STOPPED = {
+    "time limit": "No fit was found in time. Raise --time-limit or the bound.",
+    "interrupt": "No fit had been found yet. Let it run longer, or raise the bound.",
+    "memory": "No fit was found before the solver ran out of memory. Give it more, or raise the bound.",
+    "size": "No fit was found, and none can be ruled out. Raise the bound (--bound min finds a fit), or drop the ties.",
+}
+_TO_SHRINK = {
+    "tape": "cut the tape of {} into more calls",
+    "checkpoints": "shrink the checkpoints of {}, or gather its calls under a common caller",
+    "overhead": "lower the overhead of {}",
+}
 
 
 def memory(tree: Tree, size: float, exact: bool = False) -> str:
@@ -73,14 +92,14 @@ def describe_cost(tree: Tree, total: float, extra: float) -> str:
 
 def describe_solution(solution: Solution) -> Rows:
     tree = solution.tree
-    cut = {None: "", "time limit": ", stopped by the time limit", "interrupt": ", interrupted"}[solution.stopped]
+    cut = f", {STOPS[solution.stopped]}" if solution.stopped else ""
     rows = [("status", f"{solution.status} ({solution.solver}, {solution.seconds:.2f} s{cut})")]
     if solution.peak is None or solution.cost is None or solution.extra_cost is None:
         return [*rows, ("bound", memory(tree, solution.bound, exact=True)), *_advice(solution)]
     rows.append(("peak", f"{memory(tree, solution.peak)} within a bound of {memory(tree, solution.bound)}"))
     rows.append(("cost", describe_cost(tree, solution.cost, solution.extra_cost)))
     if solution.lower_bound is None or solution.gap is None:
-        rows.append(("proof", "none: this solver finds schemes but no lower bound" if not cut else "none yet"))
+        rows.append(("proof", "none yet" if cut else "none: this search gives no lower bound"))
     elif solution.gap:
         gap = f"a gap of {percent(solution.gap)} of the recomputation"
         rows.append(("proof", f"no scheme costs less than {cost(tree, solution.lower_bound)}, {gap}"))
@@ -89,26 +108,49 @@ def describe_solution(solution: Solution) -> Rows:
 
 
 def _advice(solution: Solution) -> Rows:
-    least = solution.least_memory
-    rows = [] if least is None else [("least memory", memory(solution.tree, least, exact=True))]
-    if least is not None and least > solution.bound:
-        step = (
-            f"Nothing fits. Raise the bound to at least {least} (--bound min), or split the largest tapes into calls."
-        )
-    elif solution.status == "infeasible":
-        step = "Nothing fits. Raise the bound (--bound min finds a fit), or drop the ties."
+    tree, least, shortfall = solution.tree, solution.least_memory, solution.shortfall
+    rows = [] if least is None else [("least memory", memory(tree, least, exact=True))]
+    if shortfall:
+        rows += [("filled by", _filling(tree, shortfall.holders))] if shortfall.holders else []
+        step = _remedy(shortfall, least)
     elif solution.stopped:
-        step = "No fit was found in time. Raise --time-limit or the bound."
+        step = _IF_STOPPED[solution.stopped]
     else:
         step = f"{solution.solver} found no fit, which proves nothing. Try --solver auto."
     return [*rows, ("next", step)]
+
+
+def _largest_first(holders: list[Holder]) -> list[tuple[int, str, str]]:
+    """Each routine's tape, checkpoints and overhead, as (size, part, routine)."""
+    shares = [(size, PARTS[part], holder.name) for holder in holders for part, size in enumerate(holder.parts) if size]
+    return sorted(shares, key=lambda share: -share[0])
+
+
+def _filling(tree: Tree, holders: list[Holder]) -> str:
+    shares = _largest_first(holders)
+    named = [f"{memory(tree, tree.as_memory(size))} {part} of {name}" for size, part, name in shares[:MOST_HOLDERS]]
+    rest = sum(size for size, _, _ in shares[MOST_HOLDERS:])
+    return ", ".join(named) + (f", and {memory(tree, tree.as_memory(rest))} more" if rest else "")
+
+
+def _remedy(shortfall: Shortfall, least: float | None) -> str:
+    if shortfall.cause == "model":
+        return "No scheme within the bound meets the changed model. Loosen your constraints, or raise the bound."
+    if shortfall.cause == "tree":
+        _, part, name = _largest_first(shortfall.holders)[0]
+        change = _TO_SHRINK[part].format(name)
+    else:
+        change = "drop the ties" if shortfall.cause == "ties" else "free the calls that are fixed"
+    amount = "(--bound min finds a fit)" if least is None else f"to at least {least} (--bound min)"
+    return f"Nothing fits. Raise the bound {amount}, or {change}."
 
 
 def describe_frontier(frontier: Frontier) -> str:
     if frontier.exact:
         return f"The exact frontier has {len(frontier.points):,} point(s)."
     within = f"each proven within {percent(frontier.gap)} of the least recomputation at its peak"
-    return f"Not the exact frontier: {len(frontier.points):,} scheme(s), {within}."
+    cut = f" ({STOPS[frontier.stopped]})" if frontier.stopped else ""
+    return f"Not the exact frontier{cut}: {len(frontier.points):,} scheme(s), {within}."
 
 
 def frontier_rows(frontier: Frontier, most: int = 20) -> list[tuple[str, ...]]:

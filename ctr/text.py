@@ -13,6 +13,11 @@ def printable(label: str) -> str:
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in label)
 
 
+def encodable(text: str) -> str:
+    """The text with escapes for what UTF-8 cannot hold, such as the bytes of a file name in another encoding."""
+    return text.encode("utf-8", "backslashreplace").decode("utf-8")
+
+
 def spreadsheet_text(label: str) -> str:
     """The label with a quote in front where a spreadsheet would run it as a formula."""
     return f"'{label}" if _FORMULA.match(label) else label

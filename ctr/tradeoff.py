@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ctr.bulk import paused_gc
+from ctr.solution import Stop
 from ctr.solvers.clock import Clock
 from ctr.solvers.problem import Problem
-from ctr.solving import read_gap, read_threads, read_time_limit
+from ctr.solving import read_clock, read_gap, read_threads
 from ctr.ties import group_calls
 from ctr.tree import Tree, as_tree
 
@@ -35,12 +36,14 @@ class Frontier:
     """The most that any point is above `lower`, as a share of its extra cost or of 1 % of one run."""
     seconds: float
     tree: Tree = field(compare=False)
+    stopped: Stop | None = None
+    """Why the work ended early, if it did."""
 
     def to_dict(self) -> dict[str, Any]:
         """What `frontier --json` prints."""
         curves = {"points": self.points} if self.exact else {"points": self.points, "lower": self.lower}
         listed = {name: [point._asdict() for point in points] for name, points in curves.items()}
-        return {**listed, "exact": self.exact, "gap": self.gap}
+        return {**listed, "exact": self.exact, "gap": self.gap, "stopped": self.stopped}
 
     def _repr_html_(self) -> str:
         from ctr.plot.display import frontier_html
@@ -48,18 +51,22 @@ class Frontier:
         return frontier_html(self)
 
 
-def frontier(tree: Tree | nx.DiGraph, time_limit: float = 60, gap: float = 0, threads: int | None = None) -> Frontier:
+def frontier(
+    tree: Tree | nx.DiGraph, time_limit: float | Clock = 60, gap: float = 0, threads: int | None = None
+) -> Frontier:
     """The trade-off between peak and cost, without result checkpoints or ties.
 
     It is exact unless the time limit, the memory or a `gap` above 0 ends the work first.
     """
-    clock = Clock(read_time_limit(time_limit))
+    clock = read_clock(time_limit)
     from ctr.solvers.dp.frontier import FrontierSearch
 
     tree = as_tree(tree)
+    problem = Problem(tree, group_calls(tree), clock.is_up)
     with clock.running():
-        search = FrontierSearch(Problem(tree, group_calls(tree)), clock, read_gap(gap), read_threads(threads))
+        search = FrontierSearch(problem, clock, read_gap(gap), read_threads(threads))
         search.run()
+        stopped = search.stopped
 
     @paused_gc()
     def in_units(points: list[tuple[int, int]]) -> list[Point]:
@@ -68,4 +75,4 @@ def frontier(tree: Tree | nx.DiGraph, time_limit: float = 60, gap: float = 0, th
         return list(map(Point, sizes, map(tree.as_cost, costs) if tree.cost_places else costs))
 
     lower = [] if search.exact else in_units(search.lower)
-    return Frontier(in_units(search.points), search.exact, lower, search.gap, clock.elapsed, tree)
+    return Frontier(in_units(search.points), search.exact, lower, search.gap, clock.elapsed, tree, stopped)

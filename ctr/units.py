@@ -6,6 +6,7 @@ from fractions import Fraction
 
 from ctr.errors import InputError, quoted
 from ctr.exact import read_number
+from ctr.text import printable
 
 _BYTES = {"b": 1, "byte": 1, "bytes": 1}
 _BYTES |= {f"{prefix}b": 1000**power for power, prefix in enumerate("kmgtp", 1)}
@@ -57,4 +58,4 @@ def format_cost(cost: float, unit: str | None) -> str:
 
 
 def _with_unit(number: float, unit: str | None) -> str:
-    return f"{number:,} {unit or ''}".rstrip()
+    return f"{number:,} {printable(unit or '')}".rstrip()

@@ -6,6 +6,7 @@ import json
 import math
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 import fitting
@@ -35,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         return 2
     except BrokenPipeError:
-        return 1
+        return 141
     except OSError as error:
         print(f"Error: {printable(str(error.filename or 'output'))}: {error.strerror}", file=sys.stderr)
         return 2
@@ -45,6 +46,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace) -> None:
+    if options.report and Path(options.report).exists() and Path(options.report).samefile(options.file):
+        raise InputError(f"cannot write {options.report}: it is the input file")
     groups = fitting.read(
         options.file, size=options.size, time=options.time, group=options.group, timed_out=options.timed_out
     )
@@ -153,7 +156,6 @@ def _level(text: str) -> float:
 
 
 def _pdf(text: str) -> str:
-    # This also keeps `--report FILE` from replacing the measurements.
     if not text.lower().endswith(".pdf"):
         raise argparse.ArgumentTypeError(f"the report's name must end in .pdf, not {text!r}")
     return text

@@ -8,18 +8,26 @@ import os
 import pkgutil
 import sys
 import threading
+import traceback
 from typing import Any
 
 import click
 
 from ctr.errors import InputError
 from ctr.extras import MissingExtraError
+from ctr.shortage import is_out_of_memory
 from ctr.solvers.clock import STRAGGLER
 from ctr.text import printable
 
+BAD_INPUT, FAULT = 2, 3
+INTERRUPTED, CLOSED_PIPE = 130, 141
+"""What a shell reports of a program that SIGINT or SIGPIPE has ended."""
 
-class BadInput(click.ClickException):
-    exit_code = 2
+
+class Failure(click.ClickException):
+    def __init__(self, message: str, exit_code: int) -> None:
+        super().__init__(printable(message))
+        self.exit_code = exit_code  # type: ignore[misc]
 
 
 class Commands(click.Group):
@@ -32,15 +40,36 @@ class Commands(click.Group):
         return getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
+        """Left to themselves, click and Python would end every kind of trouble with 1, which says that nothing fits."""
         try:
-            return super().invoke(ctx)
-        except (InputError, MissingExtraError) as error:
-            raise BadInput(printable(str(error))) from None
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
+        except click.ClickException as error:
+            error.message = printable(error.message)  # type: ignore[misc]
+            raise
         except BrokenPipeError:
-            raise  # click ends quietly on this one
-        except OSError as error:
-            message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-            raise BadInput(printable(message)) from None
+            _discard_output()
+            raise SystemExit(CLOSED_PIPE) from None
+        except KeyboardInterrupt:
+            raise Failure("interrupted", INTERRUPTED) from None
+        except Exception as error:
+            if isinstance(error, InputError | MissingExtraError):
+                raise Failure(str(error), BAD_INPUT) from None
+            if is_out_of_memory(error):
+                raise Failure("out of memory; raise the process's limit, or use a smaller tree", FAULT) from None
+            if isinstance(error, OSError):
+                _discard_output()
+                raise Failure(
+                    f"{error.filename}: {error.strerror}" if error.filename else str(error), BAD_INPUT
+                ) from None
+            raise
+
+
+def _discard_output() -> None:
+    """Python would try once more to write what is left, as it exits."""
+    sys.stdout = io.StringIO()
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -53,8 +82,13 @@ def main() -> None:
 
 def run() -> None:
     """The program's entry point. It does not wait for a solver that has yet to notice that it was stopped."""
+    # No command gains from more, and on a large machine OpenBLAS reserves gigabytes for its threads.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         main()
+    except Exception:
+        traceback.print_exc()
+        raise SystemExit(FAULT) from None
     except SystemExit as ending:
         if any(thread.name == STRAGGLER for thread in threading.enumerate()):
             sys.stdout.flush()

@@ -1,10 +1,11 @@
 """Arguments and options that several commands share."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
 
-from ctr.atomic import check_writable
+from ctr.atomic import check_output
 from ctr.errors import InputError, located
 from ctr.formats.files import load, load_scheme
 from ctr.scheme import Choice
@@ -41,14 +42,21 @@ def load_tree(path: Path, tie: str | None) -> Tree:
     return loaded
 
 
-def check_outputs(source: Path, *outputs: Path | None) -> None:
-    """Refuse, before any work, an output that cannot be written or would replace the input or another output."""
-    taken = {source.resolve(): "it is the input file"}
-    for output in filter(None, outputs):
-        check_writable(output)
-        if output.resolve() in taken:
-            raise InputError(f"cannot write {output}: {taken[output.resolve()]}")
-        taken[output.resolve()] = "it is given for two outputs"
+def check_outputs(inputs: Iterable[Path | None], *outputs: tuple[Path | None, Iterable[str]]) -> None:
+    """Refuse, before any work, an output that cannot be written or would replace an input or another output.
+
+    Each output comes with the extensions that it may have.
+    """
+    taken = {source: "it is the input file" for source in inputs if source}
+    for output, suffixes in outputs:
+        if output:
+            for other, reason in taken.items():
+                if output.resolve() == other.resolve() or (
+                    output.is_file() and other.exists() and output.samefile(other)
+                ):
+                    raise InputError(f"cannot write {output}: {reason}")
+            check_output(output, *suffixes)
+            taken[output] = "it is given for two outputs"
 
 
 def load_choice(path: Path, of_tree: Tree) -> Choice:

@@ -9,6 +9,7 @@ import ctr
 from ctr import summary
 from ctr.cli import _options as options
 from ctr.cli._output import print_json, print_table, showing_progress
+from ctr.solution import DIRECT
 from ctr.solvers import SOLVERS, solvers_for
 
 
@@ -31,23 +32,29 @@ def compare(tree_file: Path, bound: str, chosen: tuple[str, ...], as_json: bool,
     for solver in chosen:
         ctr.solvers.check_options(solver, *variant)
     tree = options.load_tree(tree_file, settings["tie"])
-    solutions = []
-    for solver in chosen or solvers_for(*variant):
+    solvers, solutions = chosen or solvers_for(*variant), []
+    for solver in solvers:
         with showing_progress(tree, f"{solver} ") as progress:
             solutions.append(ctr.solve(tree, bound, solver, progress=progress, **settings))
         if solutions[-1].stopped == "interrupt":
             break
+    asked = list(zip(solvers, solutions, strict=False))
     if as_json:
-        print_json({"solutions": [solution.to_dict() for solution in solutions]})
+        print_json({"solutions": [s.to_dict() | {"solver": solver, "found_by": s.solver} for solver, s in asked]})
     else:
         click.echo(f"bound {summary.memory(tree, solutions[0].bound)}")
         best = min((s.extra_cost for s in solutions if s.extra_cost is not None), default=0)
         header = "solver", "status", "peak", "cost", "recomputed", "above best", "gap", "joint", "seconds"
-        print_table(header, [_row(solution, best) for solution in solutions], left=2)
+        print_table(header, [_row(solver, solution, best) for solver, solution in asked], left=2)
+        for solver, solution in asked:
+            if solution.stopped:
+                click.echo(f"{solver}: {summary.STOPS[solution.stopped]}")
+            if solution.fits and solution.solver not in (solver, DIRECT):
+                click.echo(f"{solver}: its scheme was found by {solution.solver}")
     raise SystemExit(0 if any(solution.fits for solution in solutions) else 1)
 
 
-def _row(solution: ctr.Solution, best: float) -> list[str]:
+def _row(solver: str, solution: ctr.Solution, best: float) -> list[str]:
     tree, figures = solution.tree, ["-"] * 6
     if solution.peak is not None and solution.cost is not None and solution.extra_cost is not None:
         figures = [
@@ -58,4 +65,4 @@ def _row(solution: ctr.Solution, best: float) -> list[str]:
             "-" if solution.gap is None else summary.percent(solution.gap),
             f"{len(solution.joint):,}",
         ]
-    return [solution.solver, solution.status, *figures, f"{solution.seconds:.2f}"]
+    return [solver, solution.status, *figures, f"{solution.seconds:.2f}"]

@@ -58,20 +58,19 @@ def draw(
     as_text = kind == "reversal" and (output is None or output.suffix.lower() == ".txt")
     if not as_text and (output is None or output.suffix.lower() not in PICTURES):
         raise click.UsageError(f"--kind {kind} needs -o FILE, ending in {', '.join(PICTURES)}")
-    for source in filter(None, (tree_file, scheme_file)):
-        options.check_outputs(source, output)
+    options.check_outputs([tree_file, scheme_file], (output, []))
 
     from ctr import plot
     from ctr.plot.folding import ROWS, read_rows
-    from ctr.plot.trade_off import quick_frontier
 
     rows = read_rows(ROWS if rows is None else rows)
     time_limit = None if time_limit is None else read_time_limit(time_limit)
     tree = options.load_tree(tree_file, tie)
     scheme = ctr.Scheme.from_choice(tree, options.load_choice(scheme_file, tree)) if scheme_file else None
-    solution = None
-    if bound is not None:
-        solution = _solve(tree, bound, result_checkpoints, tie, time_limit, quiet=output is None)
+    solution = None if bound is None else _solve(tree, bound, result_checkpoints, tie, time_limit)
+    if solution and not solution.fits:
+        _print(solution, quiet=output is None)
+        raise SystemExit(1)
     drawn = solution or tree
 
     if output is None:
@@ -80,24 +79,27 @@ def draw(
         with replacing(output) as temporary:
             temporary.write_text(plot.listing(drawn, scheme), encoding="utf-8")
     elif kind == "frontier":
-        plot.save(plot.frontier(quick_frontier(tree, time_limit), solution or scheme), output)
+        seconds = 0 if solution and solution.stopped == "interrupt" else time_limit
+        plot.save(plot.frontier(drawn, scheme, time_limit=seconds), output)
     elif kind == "memory":
         plot.save(plot.memory(drawn, scheme), output)
     else:
         plot.save((plot.tree if kind == "tree" else plot.reversal)(drawn, scheme, rows), output)
+    if solution:
+        _print(solution, quiet=output is None)
 
 
 def _solve(
-    tree: ctr.Tree, bound: str, result_checkpoints: bool, tie: str | None, time_limit: float | None, quiet: bool
+    tree: ctr.Tree, bound: str, result_checkpoints: bool, tie: str | None, time_limit: float | None
 ) -> ctr.Solution:
-    """With `quiet`, standard output is kept for the listing."""
     if time_limit is None:
         time_limit = SOLVE_SECONDS if len(tree) <= LARGE_TREE else LARGE_SOLVE_SECONDS
     with showing_progress(tree) as progress:
-        solution = ctr.solve(tree, bound, "auto", result_checkpoints, tie, time_limit, progress=progress)
+        return ctr.solve(tree, bound, "auto", result_checkpoints, tie, time_limit, progress=progress)
+
+
+def _print(solution: ctr.Solution, quiet: bool) -> None:
+    """With `quiet`, standard output is kept for the listing."""
     if not quiet or solution.status != "optimal":
         with redirect_stdout(sys.stderr if quiet else sys.stdout):
             print_rows(summary.describe_solution(solution))
-    if not solution.fits:
-        raise SystemExit(1)
-    return solution

@@ -23,15 +23,14 @@ from ctr.text import printable
     show_default=True,
     help="tapenade needs a scheme tied by name, and sites one tied by site.",
 )
-@click.option("--output", "-o", type=options.PATH, metavar="FILE", help="Write to a file.")
+@click.option("--output", "-o", type=options.PATH, metavar="FILE", help="Write to a .txt file.")
 def export(tree_file: Path, scheme_file: Path, form: str, output: Path | None) -> None:
     """Turn a tied scheme into directives for Tapenade.
 
     Prints the -nocheckpoint option with the split routines, or the split call sites, one a line, each of which
     needs a NOCHECKPOINT directive. All other calls stay joint, which is Tapenade's default.
     """
-    for source in (tree_file, scheme_file):
-        options.check_outputs(source, output)
+    options.check_outputs([tree_file, scheme_file], (output, [".txt"]))
     tree, scheme = options.load_tree(tree_file, "name" if form == "tapenade" else "site"), ctr.load_scheme(scheme_file)
     with located(scheme_file):
         lines = [tapenade_option(tree, scheme)] if form == "tapenade" else split_groups(tree, scheme, "site")

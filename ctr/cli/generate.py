@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 import click
 
 import ctr
-from ctr.atomic import check_writable
+from ctr.cli import _options as options
 from ctr.errors import InputError, quoted
-from ctr.formats.files import write_json
+from ctr.extras import require_own
+from ctr.formats.files import TREE_SUFFIXES, write_json
 from ctr.text import printable
 
 if TYPE_CHECKING:
@@ -21,15 +22,18 @@ if TYPE_CHECKING:
 @click.argument("family", required=False)
 @click.option("-p", "--parameter", "settings", multiple=True, metavar="NAME=VALUE", help="A parameter of the family.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="The seed of all draws.")
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="A .json or .csv file.  [default: print JSON]")
+@click.option(
+    "-o", "--output", type=click.Path(path_type=Path), help="A .json, .csv or .tsv file.  [default: print JSON]"
+)
 @click.option("--list", "listing", is_flag=True, help="Show the families, or just FAMILY, with their parameters.")
 def generate(family: str | None, settings: tuple[str, ...], seed: int, output: Path | None, listing: bool) -> None:
     """Make a call tree of a built-in FAMILY, or of your own as FILE.py:FUNCTION."""
+    require_own("generators")
     from generators import FAMILIES, GeneratorError, find_family
     from generators.unfold import collector_paused
 
-    if output:
-        check_writable(output)
+    source = (family or "").rpartition(":")[0]
+    options.check_outputs([Path(source) if source else None], (output, TREE_SUFFIXES))
     try:
         if listing:
             for listed in [find_family(family)] if family else FAMILIES.values():

@@ -18,6 +18,6 @@ def results(database: Path, output: Path | None) -> None:
         found = export(database, output)
         click.echo(printable(f"Wrote {len(found.positions):,} rows to {output}"), err=True)
     else:
-        write_csv(found := read_results(database), sys.stdout)
+        write_csv(found := read_results(database), sys.stdout, printable)
     if missing := found.cells - len(found.positions):
         click.echo(f"{missing:,} of {found.cells:,} cells have not finished and are left out.", err=True)

@@ -9,6 +9,7 @@ import click
 from ctr.cli import _options
 from ctr.cli._output import print_json, print_table
 from ctr.errors import InputError
+from ctr.extras import require_own
 from ctr.text import printable
 
 if TYPE_CHECKING:
@@ -34,7 +35,8 @@ def scaling(
     """Model each solver's time from a sweep, and predict the largest tree that it solves within a budget."""
     if report and report.suffix.lower() != ".pdf":
         raise InputError(f"cannot write {report}: the report's name must end in .pdf")
-    _options.check_outputs(database, report)
+    _options.check_outputs([database], (report, [".pdf"]))
+    require_own("fitting")
     import fitting
     from ctr.scaling import study
 

@@ -4,12 +4,16 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import ctr
 from ctr import summary
 from ctr.cli import _options as options
 from ctr.cli._output import print_json, print_rows, showing_progress
+from ctr.errors import InputError
 from ctr.solvers import SOLVERS, check_options
+from ctr.solvers.clock import OutOfTimeError
+from ctr.solving import read_clock
 
 
 def _read_settings(_context: click.Context, _parameter: click.Parameter, settings: tuple[str, ...]) -> dict[str, str]:
@@ -27,7 +31,7 @@ def _read_settings(_context: click.Context, _parameter: click.Parameter, setting
 @options.time_limit
 @options.gap
 @options.seed
-@click.option("--threads", type=int, metavar="N", help="For dp and anneal.  [default: the cores, up to 4]")
+@click.option("--threads", type=int, metavar="N", help="For dp, anneal and HiGHS.  [default: the cores, up to 4]")
 @click.option(
     "--highs",
     "highs_options",
@@ -43,6 +47,7 @@ def _read_settings(_context: click.Context, _parameter: click.Parameter, setting
 def solve(
     tree_file: Path,
     bound: str,
+    time_limit: float,
     as_json: bool,
     output: Path | None,
     write_model: Path | None,
@@ -54,20 +59,32 @@ def solve(
     Exits with 0 if a scheme fits, and with 1 if none was found. Ctrl-C returns the best scheme so far.
     """
     check_options(settings["solver"], settings["result_checkpoints"], settings["tie"])
-    options.check_outputs(tree_file, output, write_model, report)
+    options.check_outputs([tree_file], (output, [".json"]), (write_model, [".lp", ".mps"]), (report, [".html", ".htm"]))
     tree = options.load_tree(tree_file, settings["tie"])
-    if write_model:
-        ctr.integer_program(tree, bound, settings["result_checkpoints"], settings["tie"]).write(write_model)
-    with showing_progress(tree) as progress:
-        solution = ctr.solve(tree, bound, progress=progress, **settings)
-    if as_json:
-        print_json(solution.to_dict())
-    else:
-        print_rows(summary.describe_solution(solution))
-    if output and solution.scheme:
-        ctr.save_scheme(solution.scheme, output)
-    if report:
-        from ctr import plot
+    clock, model_is_missing = read_clock(time_limit), False
+    with clock.running(), showing_progress(tree) as progress:
+        try:
+            if write_model:
+                from ctr.solvers.ip.program import Program
 
-        plot.report(solution, report, title=f"Reversal of {tree_file.name}")
+                Program(tree, bound, settings["result_checkpoints"], settings["tie"], clock).write(write_model, clock)
+        except OutOfTimeError:
+            model_is_missing = True
+        solution = ctr.solve(tree, bound, time_limit=clock, progress=progress, **settings)
+
+    # Files come first, so that a closed pipe loses nothing; and the answer is printed even if one cannot be written.
+    try:
+        if output and solution.scheme:
+            ctr.save_scheme(solution.scheme, output)
+        if report:
+            source = click.get_current_context().get_parameter_source("time_limit")
+            seconds = 0 if clock.interrupted else None if source == ParameterSource.DEFAULT else time_limit
+            ctr.plot.report(solution, report, f"Reversal of {tree_file.name}", seconds)
+    finally:
+        if as_json:
+            print_json(solution.to_dict())
+        else:
+            print_rows(summary.describe_solution(solution))
+    if model_is_missing:
+        raise InputError(f"{write_model} was not written: {summary.STOPS[clock.stopped or 'time limit']}")
     raise SystemExit(0 if solution.fits else 1)

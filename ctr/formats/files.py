@@ -9,7 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-from ctr.atomic import replacing
+from ctr.atomic import check_output, replacing
 from ctr.bulk import paused_gc
 from ctr.errors import InputError, located, quoted
 from ctr.exact import dumps
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     import networkx as nx
 
 MAX_BYTES = 2**31
+DELIMITERS = {".csv": ",", ".tsv": "\t"}
+TREE_SUFFIXES = (".json", *DELIMITERS)
 
 
 @paused_gc()
@@ -30,18 +32,21 @@ def load(path: str | PathLike[str]) -> Tree:
     path = Path(path)
     with located(path):
         text = _read_text(path)
-        if path.suffix.lower() in (".csv", ".tsv"):
+        if path.suffix.lower() in DELIMITERS:
             return read_table(text)
         check_size(min(text.count('"id"'), text.count('"tape"')))  # before the parser spends gigabytes
         return read_document(_parse_json(text))
 
 
 def save(tree: Tree | nx.DiGraph, path: str | PathLike[str]) -> None:
-    """Write a tree: CSV if the name ends in .csv, and otherwise JSON."""
-    tree, path = as_tree(tree), Path(path)
-    write = write_table if path.suffix.lower() == ".csv" else write_json
+    """Write a tree: as .json, .csv or .tsv, and as JSON if the name has no extension."""
+    check_output(path, *TREE_SUFFIXES)
+    tree, delimiter = as_tree(tree), DELIMITERS.get(Path(path).suffix.lower())
     with located(path), replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
-        write(tree, file)
+        if delimiter:
+            write_table(tree, file, delimiter)
+        else:
+            write_json(tree, file)
 
 
 def write_json(tree: Tree, file: TextIO) -> None:
@@ -60,6 +65,7 @@ def load_scheme(path: str | PathLike[str]) -> Scheme:
 
 
 def save_scheme(scheme: Scheme, path: str | PathLike[str]) -> None:
+    check_output(path, ".json")
     with replacing(path) as temporary:
         temporary.write_text(json.dumps(scheme.to_dict()) + "\n", encoding="utf-8")
 

@@ -50,7 +50,7 @@ def read_table(text: str) -> Tree:
     return read_document({**_read_top(top), "calls": calls})
 
 
-def write_table(tree: Tree, file: TextIO) -> None:
+def write_table(tree: Tree, file: TextIO, delimiter: str) -> None:
     top = {
         "hold_checkpoints": "true" if tree.hold_checkpoints else "",
         "memory_unit": tree.units.get("memory", ""),
@@ -58,7 +58,7 @@ def write_table(tree: Tree, file: TextIO) -> None:
         "description": tree.description.strip(),
     }
     top = {name: value for name, value in top.items() if value}
-    writer = csv.DictWriter(file, [*CALL_FIELDS, *top])
+    writer = csv.DictWriter(file, [*CALL_FIELDS, *top], delimiter=delimiter)
     writer.writeheader()
     for call, entry in enumerate(call_entries(tree)):
         writer.writerow({name: _cell(value) for name, value in (entry if call else entry | top).items()})

@@ -31,11 +31,11 @@ from ctr.plot.picture import (
     styled,
 )
 from ctr.plot.subject import Chosen, Source, describe_scheme, resolve, solution_in
-from ctr.plot.timeline import PARTS, Timeline
 from ctr.reversal import Kind
 from ctr.scheme import Choice
 from ctr.solvers.problem import Problem
 from ctr.ties import group_calls
+from ctr.timeline import PARTS, Timeline
 
 COLORS = dict(zip(PARTS, (TAPE, CHECKPOINT, RESULT, OVERHEAD), strict=True))
 STACKING = ("checkpoints", "results", "tape", "overhead")

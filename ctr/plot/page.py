@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 
 from ctr import summary
-from ctr.atomic import check_writable, replacing
+from ctr.atomic import check_output, replacing
 from ctr.plot import call_tree, run_modes, trade_off
 from ctr.plot.display import escape, facts, image, table
 from ctr.plot.memory_chart import COLORS, draw_timeline
 from ctr.plot.picture import BOUND, FAINT, INK, MUTED, PAPER, RESULT
 from ctr.plot.subject import counted
-from ctr.plot.timeline import PARTS, Holder, Timeline
 from ctr.solution import Solution
+from ctr.timeline import PARTS, Holder, Timeline
 
 MOST_ROUTINES = 15
 
@@ -36,16 +36,21 @@ header {{ margin-left: 21px }}
 """
 
 
-def report(solution: Solution, path: str | os.PathLike[str], title: str | None = None) -> None:
-    """Write the answer, the pictures and what fills memory at the peak as one HTML page."""
-    check_writable(path)
+def report(
+    solution: Solution, path: str | os.PathLike[str], title: str | None = None, time_limit: float | None = None
+) -> None:
+    """Write the answer, the pictures and what fills memory at the peak as one HTML page.
+
+    `time_limit` is for the frontier, which by default gets a few seconds.
+    """
+    check_output(path, ".html", ".htm")
     tree, title = solution.tree, title or f"Reversal of {solution.tree.names[0]}"
     sections = []
     if solution.scheme:
         choice = solution.scheme.to_choice(tree)
         timeline = Timeline.of(tree, choice)
         sections += [image(draw_timeline(timeline, choice, solution.bound)), _at_peak(timeline)]
-    sections.append(image(trade_off.frontier(solution)))
+    sections.append(image(trade_off.frontier(solution, time_limit=time_limit)))
     if solution.fits:
         sections.append(image(run_modes.reversal(solution)))
     sections.append(image(call_tree.tree(solution if solution.fits else tree)))

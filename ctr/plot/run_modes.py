@@ -11,9 +11,9 @@ from ctr.plot.canvas import Canvas, Key, Symbol
 from ctr.plot.outline import Outline
 from ctr.plot.picture import CHECKPOINT, INK, INTERPRET, MUTED, RESULT, SPLIT_FILL, TAPE, Picture, styled
 from ctr.plot.subject import Chosen, Source, describe_scheme, resolve
-from ctr.plot.timeline import recomputed_by_call
 from ctr.reversal import Kind, measure, steps, stored_results
 from ctr.scheme import Choice
+from ctr.timeline import recomputed_by_call
 from ctr.tree import Tree
 
 TITLE = "Reversal"

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-import time
+import sys
 from bisect import bisect
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, product
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -54,45 +54,51 @@ QUICK_SECONDS = 3
 
 
 def quick_frontier(tree: Tree, time_limit: float | None = None) -> Frontier:
-    """As much of the frontier as a short wait gives."""
+    """As much of the frontier as a short wait gives. If that is not all of it, a line on standard error says so."""
     from ctr.solvers import warm_up
 
-    warm_up("dp")  # the first use compiles, which would take all the time
-    return tradeoff.frontier(tree, QUICK_SECONDS if time_limit is None else time_limit)
+    if time_limit is None:
+        warm_up("dp")  # the first use compiles, which would take all the time
+    found = tradeoff.frontier(tree, QUICK_SECONDS if time_limit is None else time_limit)
+    if found.stopped:
+        advice = " Raise --time-limit for a closer picture." if found.stopped == "time limit" else ""
+        print(summary.describe_frontier(found) + advice, file=sys.stderr)
+    return found
 
 
-def baseline_points(frontier: Frontier, first_bound: float | None = None) -> dict[str, list[Point]]:
-    """The baselines' schemes at as many bounds across the frontier as BASELINE_SECONDS allow, and at least one."""
+def baseline_points(frontier: Frontier, first_bound: float | None, seconds: float) -> dict[str, list[Point]]:
+    """The baselines' schemes at as many bounds across the frontier as the time allows."""
     from ctr.solvers import baselines
 
-    tree, started = frontier.tree, time.monotonic()
+    tree, clock = frontier.tree, Clock(seconds)
     problem = Problem(tree, group_calls(tree))
     low, high = (to_ticks(read_number(frontier.points[end].peak), tree.memory_places) for end in (0, -1))
     bounds = [] if first_bound is None else [to_ticks(read_number(first_bound), tree.memory_places)]
     found: dict[str, set[Point]] = {name: set() for name in BASELINES}
-    for bound in dict.fromkeys([*bounds, *(low + (high - low) * share // 16 for share in SHARES)]):
-        round_started = time.monotonic()
-        for name in BASELINES:
-            search = Search(problem, bound, Clock(math.inf))
+    with clock.running():
+        for bound, name in product(
+            dict.fromkeys([*bounds, *(low + (high - low) * n // 16 for n in SHARES)]), BASELINES
+        ):
+            search = Search(problem, bound, clock)
             baselines.solve(search, name)
-            if search.best:
+            if search.best and not clock.expired:  # A baseline that was cut short has not reached its own scheme.
                 outcome = Replay.from_ticks(tree, search.best.peak, search.best.extra)
                 found[name].add(Point(outcome.peak, outcome.cost))
-        if 2 * time.monotonic() - round_started - started > BASELINE_SECONDS:
-            break
     return {name: sorted(points) for name, points in found.items() if points}
 
 
 @styled()
-def frontier(source: Frontier | Source, scheme: Chosen = None, baselines: bool = True) -> Picture:
+def frontier(
+    source: Frontier | Source, scheme: Chosen = None, baselines: bool = True, time_limit: float | None = None
+) -> Picture:
     """The least recomputation at each memory bound, with the baselines' schemes and a solution or scheme as points.
 
-    For a tree or a solution it first spends a few seconds on the frontier; `ctr.frontier` can take longer.
+    For a tree or a solution it first spends `time_limit` on the frontier, by default a few seconds.
     """
     solution = solution_in(scheme, source)
     if isinstance(source, Solution):
         source = source.tree
-    found = source if isinstance(source, Frontier) else quick_frontier(as_tree(source))
+    found = source if isinstance(source, Frontier) else quick_frontier(as_tree(source), time_limit)
     tree, low, high = found.tree, found.points[0].peak, found.points[-1].peak
     bound = solution.bound if solution else None
     if not isinstance(scheme, Scheme):
@@ -100,7 +106,8 @@ def frontier(source: Frontier | Source, scheme: Chosen = None, baselines: bool =
     outcome = scheme and replay(tree, scheme)
     own = [Point(outcome.peak, outcome.cost)] if outcome else []
     stores_results = bool(scheme and scheme.results)
-    greedy = baseline_points(found, bound) if baselines else {}
+    seconds = BASELINE_SECONDS if time_limit is None else min(BASELINE_SECONDS, time_limit)
+    greedy = baseline_points(found, bound, seconds) if baselines else {}
     best = _undominated([*found.points, *chain(*greedy.values()), *([] if stores_results else own)])
 
     marks = [low, high, *(point.peak for point in own), *([] if bound is None else [min(bound, 1.5 * high)])]

@@ -2,61 +2,132 @@
 
 from __future__ import annotations
 
+import math
+from fractions import Fraction
+
 from ctr.solvers import BASELINES
 from ctr.solvers.search import Search
 
 SMALL_TREE = 12
 """Up to this many decisions the integer program is done before a kernel would be compiled."""
+FEW_GROUPS = 36
+"""Up to this many, without result checkpoints, HiGHS needs no start from the annealer."""
 LARGE_TREE = 500
-"""Beyond this many, HiGHS rarely gets anywhere with result checkpoints, and the annealer gets most of the time."""
+"""Beyond this many, HiGHS rarely gets anywhere with result checkpoints or ties, and annealing gets most time."""
+PLAIN_GAP = Fraction(1, 10_000)
+"""How closely the basic problem is solved before result checkpoints get their turn."""
 
 
-def run(search: Search, solver: str) -> str:
-    """Returns the name of the solver that was used."""
-    from ctr.solvers import anneal, baselines, dp
+def run(search: Search, solver: str) -> None:
+    with search.within_memory():
+        if solver in BASELINES:
+            _run_baselines(search, solver)
+            return
+        search.offer_obvious()
+        if search.over:
+            return
+        from ctr.solvers import anneal, dp
 
-    if solver in BASELINES:
-        baselines.solve(search, solver)
-        return solver
-    search.offer_obvious()
-    groups = search.problem.groups
-    if solver == "auto":
-        solver = "ip" if search.results or groups.tie or len(groups) <= SMALL_TREE else "dp"
         if solver == "dp":
-            _offer_baselines(search)
-    if solver == "dp":
-        dp.solve(search)
-    elif solver == "anneal":
-        anneal.solve(search)
-    elif not search.over:
-        from ctr.solvers import ip
-
-        _find_start(search)
-        ip.solve(search)
-    return solver
+            dp.solve(search)
+        elif solver == "anneal":
+            anneal.solve(search)
+        elif search.results:
+            _with_results(search, solver)
+        else:
+            _start(search, solver)
+            _finish(search, solver)
 
 
-def _offer_baselines(search: Search) -> None:
+def _run_baselines(search: Search, *names: str) -> None:
     from ctr.solvers import baselines
 
-    if not search.over and not search.problem.groups.tie:
-        baselines.solve(search, *BASELINES)
+    baselines.solve(search, *names)
 
 
-def _find_start(search: Search) -> None:
-    """A good scheme for the integer program to start from and, with result checkpoints, a bound."""
+def _suits_dp(search: Search, solver: str) -> bool:
+    groups = search.problem.groups
+    return solver == "auto" and not search.results and not groups.tie and len(groups) > SMALL_TREE
+
+
+def _start(search: Search, solver: str) -> None:
+    """Find a good scheme for the solver that proves to start from."""
     from ctr.solvers import anneal, dp
 
     groups = search.problem.groups
-    if search.results:
-        with search.without_results(), search.clock.share(0.5):
-            run(search, "auto")
-    else:
-        _offer_baselines(search)
-    if len(groups) <= (SMALL_TREE if search.results else 3 * SMALL_TREE):
+    if not search.over and not groups.tie and not search.results:
+        _run_baselines(search, *BASELINES)
+    if search.over or _suits_dp(search, solver) or len(groups) <= (SMALL_TREE if search.results else FEW_GROUPS):
         return
     if search.results and not groups.tie:
         dp.bound_results(search)
-    unlikely_to_be_proven = search.results and len(groups) > LARGE_TREE
+    if not search.problem.suits_integer_program(search.results):
+        anneal.solve(search)
+        return
+    unlikely_to_be_proven = (search.results or groups.tie) and len(groups) > LARGE_TREE
     with search.clock.share(0.9 if unlikely_to_be_proven else 0.3):
         anneal.solve(search, patience=4 if unlikely_to_be_proven else 2)
+
+
+def _prove(search: Search, solver: str) -> None:
+    from ctr.solvers import dp
+
+    if _suits_dp(search, solver):
+        dp.solve(search)
+        if search.over or dp.holds_sizes_exactly(search.problem):
+            return
+    if not search.over and search.problem.suits_integer_program(search.results):
+        from ctr.solvers import ip
+
+        ip.solve(search)
+
+
+def _finish(search: Search, solver: str) -> None:
+    """Prove. Where the integer program is out of reach, `auto` anneals for the rest of its time."""
+    from ctr.solvers import anneal, dp
+
+    _prove(search, solver)
+    is_left_to_ip = not (_suits_dp(search, solver) and dp.holds_sizes_exactly(search.problem))
+    if is_left_to_ip and not search.problem.suits_integer_program(search.results):
+        if solver == "auto" and search.clock.remaining < math.inf:
+            anneal.solve(search, patience=math.inf)
+        if solver == "ip" or not search.clock.expired:
+            search.obstacle = "size"
+
+
+def _with_results(search: Search, solver: str) -> None:
+    """The basic problem gets all the time that it needs, so that allowing result checkpoints can only help.
+
+    Only where its proof may never end, under a very strict gap or with many ties, do results come first. It then goes
+    on until it is solved or is proven to cost more than their scheme.
+    """
+    from ctr.solvers import anneal
+
+    groups = search.problem.groups
+    # On all but large trees the start does not depend on the gap, so that a stricter one only adds to the search.
+    plain = search.without_results(PLAIN_GAP if len(groups) <= LARGE_TREE else max(PLAIN_GAP, search.gap))
+    many_ties = groups.tie and len(groups) > FEW_GROUPS
+
+    def take_stock() -> None:
+        search.infeasible, search.running = plain.infeasible, plain.running
+        search.build_seconds, plain.build_seconds = search.build_seconds + plain.build_seconds, 0.0
+        search.prove(0)
+
+    with plain.within_memory():
+        _start(plain, "auto")
+        if not many_ties:
+            _prove(plain, "auto")
+    take_stock()
+    if many_ties:
+        with search.clock.share(0.1):
+            anneal.solve(search, patience=2)
+    else:
+        _start(search, solver)
+    plain.gap, plain.to_beat = min(plain.gap, search.gap), search.best and search.best.extra
+    if not search.over and not plain.over and not plain.obstacle:
+        with plain.within_memory():
+            _prove(plain, "auto")
+        take_stock()
+    if many_ties:
+        _start(search, solver)
+    _finish(search, solver)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import signal
 import threading
 import time
@@ -38,17 +39,24 @@ class Clock:
     def expired(self) -> bool:
         return bool(self.flag[0]) or not self.remaining
 
+    def is_up(self) -> bool:
+        return self.expired
+
     @property
     def stopped(self) -> Stop | None:
         return "interrupt" if self.interrupted else "time limit" if self.expired else None
+
+    def check(self) -> None:
+        if self.flag[0]:
+            raise OutOfTimeError
 
     def halt(self) -> None:
         self.flag[0] = 1
 
     @contextmanager
-    def share(self, fraction: float) -> Iterator[None]:
-        """Expire, inside the block, after this fraction of the remaining time."""
-        deadline, seconds = self.deadline, fraction * self.remaining
+    def share(self, fraction: float, at_most: float = math.inf) -> Iterator[None]:
+        """Expire, inside the block, after this fraction of the remaining time, or after `at_most` seconds."""
+        deadline, seconds = self.deadline, min(at_most, fraction * self.remaining)
         self.deadline = time.monotonic() + seconds
         timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX / 2), self.halt)
         timer.start()

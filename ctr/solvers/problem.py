@@ -17,6 +17,8 @@ from ctr.tree import Tree
 
 QUICK_REPLAY = 50_000
 """Up to this many calls, solvers can afford to have each improvement replayed as they go."""
+MOST_MODELLED = 50_000
+"""Distinct calls. A larger integer program would take gigabytes, and HiGHS would prove nothing on it."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,11 @@ class Problem:
         if key not in self._replayed:
             self._replayed[key] = measure(self.tree, choice)
         return self._replayed[key]
+
+    def suits_integer_program(self, results: bool) -> bool:
+        """Result checkpoints make the model about five times as large."""
+        calls = len(set(self.twin)) if self.groups.tie else len(self.tree)
+        return calls * (5 if results else 1) <= MOST_MODELLED
 
     @cached_property
     def leanest(self) -> Leanest:

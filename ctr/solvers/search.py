@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import NamedTuple
 
 from ctr.reversal import stored_results
 from ctr.scheme import Choice
-from ctr.solution import Progress
+from ctr.shortage import is_out_of_memory
+from ctr.solution import DIRECT, Progress, Stop
 from ctr.solvers.clock import Clock
 from ctr.solvers.problem import Problem
 
@@ -19,6 +20,7 @@ class Incumbent(NamedTuple):
     choice: Choice
     peak: int
     extra: int
+    solver: str = DIRECT
 
 
 @dataclass
@@ -39,13 +41,22 @@ class Search:
     lower: int | None = None
     infeasible: bool = False
     build_seconds: float = 0.0
+    annealed: int = 0
+    """How often the annealer has been started. Each start makes other draws."""
+    running: str = DIRECT
+    """The solver that is at work, or was last. The schemes that are offered are credited to it."""
+    obstacle: Stop | None = None
+    """What other than the clock has kept a solver from going on."""
+    to_beat: int | None = None
+    """The search is of no more use once it proves that no scheme is cheaper than this."""
 
     def offer(self, choice: Choice) -> bool:
         """Replay a scheme and keep it if it is the best that fits. Returns whether it fits."""
         tree = self.problem.tree
         peak, extra = self.problem.measure(choice)
-        if peak <= self.bound and (self.best is None or extra < self.best.extra):
-            self.best = Incumbent(Choice(choice.joint, list(stored_results(tree, choice))), peak, extra)
+        # A solver that has just finished the proof takes the credit for a scheme as good as the best.
+        if peak <= self.bound and (self.best is None or extra < self.best.extra + self.solved):
+            self.best = Incumbent(Choice(choice.joint, list(stored_results(tree, choice))), peak, extra, self.running)
             self._announce()
             if not extra:
                 self.prove(0)
@@ -68,7 +79,7 @@ class Search:
             self.offer(problem.groups.all_split())
             if self.best and not self.results:
                 self.prove(self.best.extra)
-        elif problem.leanest.of_call[0] > self.bound:
+        elif (problem.least_memory or 0) > self.bound:
             self.infeasible = True
         elif problem.groups.tie:
             _ = self.offer(problem.leanest_tied) or self.offer(problem.groups.all_joint())
@@ -87,7 +98,14 @@ class Search:
 
     @property
     def over(self) -> bool:
-        return self.solved or self.clock.expired
+        is_beaten = self.to_beat is not None and self.lower is not None and self.lower >= self.to_beat
+        return self.solved or is_beaten or self.clock.expired
+
+    @property
+    def stopped(self) -> Stop | None:
+        if self.clock.interrupted:
+            return "interrupt"
+        return None if self.solved else self.obstacle or self.clock.stopped
 
     def progress(self) -> Progress:
         tree, gap = self.problem.tree, self.proven_gap
@@ -98,14 +116,25 @@ class Search:
         )
 
     @contextmanager
-    def without_results(self) -> Iterator[None]:
-        """Solve the basic problem inside. Its schemes hold with result checkpoints too; its lower bounds do not."""
-        results, lower, report = self.results, self.lower, self.report
-        self.results, self.lower = False, None
-        if report:
-            self.report = lambda progress: report(Progress(progress.cost, None, None))
+    def within_memory(self) -> Iterator[None]:
+        """If the memory runs out inside, go on after the block with what has been found."""
         try:
             yield
-        finally:
-            self.results, self.lower, self.report = results, lower, report
-            self.prove(0)
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            self.obstacle = "memory"
+
+    def without_results(self, gap: Fraction) -> Search:
+        """The basic problem. Its schemes hold with result checkpoints too; its lower bounds do not."""
+        plain = replace(self, results=False, gap=gap, lower=None, build_seconds=0.0)
+        plain.report = lambda _: self.adopt(plain.best)
+        return plain
+
+    def adopt(self, found: Incumbent | None) -> None:
+        """Take over a scheme that another search has replayed, if it is the best that fits."""
+        if found and found.peak <= self.bound and (self.best is None or found.extra < self.best.extra):
+            self.best = found
+            self._announce()
+            if not found.extra:
+                self.prove(0)

@@ -14,11 +14,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ctr.atomic import check_writable
+from ctr.atomic import check_output, check_writable
 from ctr.errors import InputError, quoted
 from ctr.sweep.worker import Failure
+from ctr.text import encodable
 
 FORMAT = "ctr-sweep/1"
+SUFFIXES = (".sqlite", ".sqlite3", ".db")
 
 # Sizes and costs are text, because SQLite's numbers would round them.
 RUN_COLUMNS = {
@@ -86,7 +88,8 @@ class Database:
 
     def add_run(self, run: Mapping[str, Any], positions: Iterable[int]) -> None:
         """Store a run as the result of the cells at these positions."""
-        added = self._connection.execute(_INSERT_RUN, [run.get(name) for name in _STORED]).lastrowid
+        values = [encodable(value) if isinstance(value, str) else value for value in map(run.get, _STORED)]
+        added = self._connection.execute(_INSERT_RUN, values).lastrowid
         self._connection.executemany("UPDATE cells SET run = ? WHERE position = ?", ((added, p) for p in positions))
 
     def axes(self) -> dict[str, list[Any]]:
@@ -113,7 +116,10 @@ def reading(path: str | PathLike[str]) -> Iterator[Database]:
 @contextmanager
 def writing(path: str | PathLike[str]) -> Iterator[Database]:
     """Open or create the database, for one sweep at a time."""
-    check_writable(path)
+    if Path(path).is_file() and Path(path).stat().st_size:
+        check_writable(path)
+    else:
+        check_output(path, *SUFFIXES)
     with _only_writer(path), _connected(path) as connection:
         if not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
             connection.executescript(_SCHEMA)

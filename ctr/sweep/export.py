@@ -4,27 +4,23 @@ from __future__ import annotations
 
 import csv
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from os import PathLike
 from pathlib import Path
 from typing import Any, TextIO
 
-from ctr.atomic import replacing
-from ctr.errors import InputError
+from ctr.atomic import check_output, replacing
 from ctr.sweep.results import Results, read_results
-from ctr.text import spreadsheet_text
+from ctr.text import encodable, spreadsheet_text
 
 
 def export(database: str | PathLike[str], path: str | PathLike[str]) -> Results:
     """Write one row for each finished cell, as CSV or as a MATLAB file with one variable for each column."""
-    suffix = Path(path).suffix.lower()
-    if suffix not in (".csv", ".mat"):
-        raise InputError(f"cannot write {path}: the name must end in .csv or .mat")
+    check_output(path, ".csv", ".mat", required=True)
     results = read_results(database)
-    if Path(path).exists() and Path(path).samefile(database):
-        raise InputError(f"cannot write {path}: it is the database")
     with replacing(path) as temporary:
-        if suffix == ".mat":
+        if Path(path).suffix.lower() == ".mat":
             _write_mat(results, temporary)
         else:
             with temporary.open("w", encoding="utf-8", newline="") as file:
@@ -32,16 +28,16 @@ def export(database: str | PathLike[str], path: str | PathLike[str]) -> Results:
     return results
 
 
-def write_csv(results: Results, file: TextIO) -> None:
+def write_csv(results: Results, file: TextIO, as_text: Callable[[str], str] = encodable) -> None:
     def cell(value: Any) -> Any:
         if isinstance(value, bool):
             return "true" if value else "false"
         if isinstance(value, Decimal):
             return f"{value:f}"
-        return spreadsheet_text(value) if isinstance(value, str) else value
+        return spreadsheet_text(as_text(value)) if isinstance(value, str) else value
 
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(results.columns)
+    writer.writerow(map(cell, results.columns))
     writer.writerows(map(cell, row) for row in zip(*results.columns.values(), strict=True))
 
 
@@ -58,5 +54,7 @@ def _write_mat(results: Results, path: Path) -> None:
         if column.dtype.kind in "iufb":  # doubles, since MATLAB's integers round every quotient
             variables[identifier] = column.to_numpy(dtype=bool if column.dtype.kind == "b" else float)
         else:
-            variables[identifier] = np.array(column.fillna("").tolist(), dtype=object)
+            variables[identifier] = np.array(
+                [encodable(v) if isinstance(v, str) else v for v in column.fillna("")], dtype=object
+            )
     savemat(path, variables, oned_as="column", do_compression=True)

@@ -9,6 +9,7 @@ from itertools import product
 from typing import IO, Any
 
 from ctr.errors import InputError
+from ctr.extras import require_own
 from ctr.sweep.jobs import BuildTree, BuiltTree, Recipe, SolveCell, Source
 from ctr.sweep.pools import Pool
 from ctr.sweep.settings import Sweep
@@ -89,6 +90,7 @@ def _sources(sweep: Sweep) -> Iterator[Source]:
     """The tree at each place on the axes up to the seed."""
     if not sweep.generator:
         return (path for path in sweep.trees.values() for _ in sweep.seeds)
+    require_own("generators")
     from generators import BuildMatrix
 
     matrix = BuildMatrix(sweep.matrix, sweep.seeds)

@@ -14,6 +14,7 @@ from typing import Any
 
 from ctr.errors import InputError, located, quoted, unknown
 from ctr.exact import read_number
+from ctr.extras import require_own
 from ctr.ties import TIE_FIELDS
 from ctr.units import parse_bytes, split_quantity
 
@@ -115,6 +116,7 @@ def _read(document: Mapping[str, Any], folders: tuple[Path, Path]) -> Sweep:
 
 
 def _check_generator(sweep: Sweep) -> None:
+    require_own("generators")
     from generators import GeneratorError, find_family
 
     try:

@@ -5,7 +5,6 @@ import math
 import subprocess
 import sys
 from itertools import product
-from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -13,7 +12,7 @@ from click.testing import CliRunner
 import ctr
 from ctr.cli import main
 from ctr.scaling import study
-from ctr.solvers import ip
+from ctr.solvers import problem
 from ctr.solvers.problem import Problem
 from ctr.sweep import Sweep, load_table, run_sweep
 from ctr.sweep.database import writing
@@ -179,14 +178,14 @@ def test_far_predictions_are_flagged(database):
 
 @pytest.mark.parametrize("solver", ["ip", "ip+results"])
 def test_the_reach_of_the_integer_program_is_its_real_one(database, monkeypatch, solver):
-    monkeypatch.setattr(ip, "MAX_CALLS", 40)
+    monkeypatch.setattr(problem, "MOST_MODELLED", 40)
     [entry] = study(database(square, solvers=[solver])).series
     assert entry.warnings == [f"The integer program is not built for more than {entry.reach} calls."]
 
     def is_built(calls):
         leaves = [{"id": i, "parent": 0, "tape": i, "cost": 1, "checkpoint": 1, "result": 1} for i in range(1, calls)]
         tree = ctr.Tree.from_dict({"calls": [{"id": 0, "tape": [1] * calls, "cost": 1}, *leaves]})
-        return ip.is_within_reach(SimpleNamespace(problem=Problem(tree, group_calls(tree)), results=solver != "ip"))
+        return Problem(tree, group_calls(tree)).suits_integer_program(results=solver != "ip")
 
     assert is_built(entry.reach)
     assert not is_built(entry.reach + 1)

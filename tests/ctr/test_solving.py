@@ -17,6 +17,7 @@ def test_the_thesis_s_example():
     assert json.loads(json.dumps(found)) | {"seconds": 0} == {
         **{"status": "optimal", "solver": "ip", "bound": 250, "peak": 225, "cost": 500, "extra_cost": 200},
         **{"lower_bound": 500, "gap": 0.0, "least_memory": 225, "joint": ["h"], "results": [], "seconds": 0},
+        "stopped": None,
     }
 
 

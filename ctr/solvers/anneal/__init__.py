@@ -24,14 +24,15 @@ GROWTH = 1.3
 WORTHWHILE_GAIN = 1e-3
 
 
-def solve(search: Search, patience: int = 8) -> None:
+def solve(search: Search, patience: float = 8) -> None:
     """Run longer and longer rounds, until `patience` of them in a row have gained next to nothing."""
     if search.over:
         return
+    search.running = "anneal"
     annealer = Annealer(search)
     gates_per_move = 10 + np.mean(search.problem.tree.depth)
     length, stale = min(FIRST_MOVES_PER_SWITCH * len(annealer.moves.switches), FIRST_WORK / gates_per_move), 0
-    with ThreadPoolExecutor(search.threads) as executor:
+    with ThreadPoolExecutor(search.threads) as executor, search.within_memory():
         while length and stale < patience and not search.over:
             over, extra = annealer.standing
             annealer.round(int(length) + STAGES, executor)
@@ -48,7 +49,8 @@ class Annealer:
         self.circuit, self.bound = build(problem, memory, cost), memory.limit(search.bound)
         self.moves = neighbourhood(problem, search.results)
         self.confirm_later = memory.exact and len(problem.tree) > QUICK_REPLAY
-        self.random = np.random.default_rng(search.seed)
+        self.random = np.random.default_rng(search.seed + search.annealed)
+        search.annealed += 1
 
         start = search.best.choice if search.best else problem.leanest_tied
         self.on = np.zeros(2 * len(self.groups), np.int64)

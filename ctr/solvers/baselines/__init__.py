@@ -18,6 +18,8 @@ MAX_UNCOMPILED_CALLS = 2000
 
 def solve(search: Search, *names: str) -> None:
     """Run the named baselines, and offer the cheapest scheme that any of them ends with."""
+    if search.clock.expired:
+        return
     tree = search.problem.tree
     small = len(tree) <= MAX_UNCOMPILED_CALLS
     grid = Grid(1, exact=True) if small else memory_grid(search.problem, round_up=True)
@@ -36,6 +38,9 @@ def solve(search: Search, *names: str) -> None:
 
     fitting = []
     for name in names:
+        if search.clock.expired:
+            break
+        search.running = name
         start = search.problem.groups.all_split() if name == "lmd" else search.problem.groups.all_joint()
         order = sorted(free, key=own_tape.__getitem__, reverse=name != "smi")
         state = State(**shape, rise=[0] * 2 * events, high=[0] * 2 * events, joint_leave=[0] * 2 * calls)
@@ -44,8 +49,9 @@ def solve(search: Search, *names: str) -> None:
             state, turns = State(*map(np.array, state)), tuple(np.array(turn, np.int64) for turn in turns)
         kernel: Any = switch_in_turn if small else compiled(switch_in_turn)
         if kernel(state, *turns, name == "lmd", tree.hold_checkpoints, bound, search.clock.flag):
-            fitting.append(np.flatnonzero(state.joint_leave[calls:]).tolist())
+            fitting.append((np.flatnonzero(state.joint_leave[calls:]).tolist(), name))
     if fitting:
-        extra, joint = min((sum(tree.total_cost[call] for call in joint), joint) for joint in fitting)
+        extra, joint, name = min((sum(tree.total_cost[call] for call in joint), joint, name) for joint, name in fitting)
         if search.best is None or extra < search.best.extra:
+            search.running = name
             search.offer(Choice(joint))

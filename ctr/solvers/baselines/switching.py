@@ -33,6 +33,8 @@ def switch_in_turn(state: State, start: Any, order: Any, to_joint: bool, hold: b
     for event in range(len(state.tape)):
         _set_rise(state, event, 0)
     for call in start:
+        if halt[0]:
+            return False
         _switch(state, call, True, hold)
     for call in order:
         if halt[0] or (to_joint and state.high[1] <= bound):

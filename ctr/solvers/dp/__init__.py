@@ -10,6 +10,9 @@ from itertools import count
 from ctr.solvers.clock import OutOfTimeError
 from ctr.solvers.dp.layout import Layout
 from ctr.solvers.dp.rounds import Round
+from ctr.solvers.dp.sizes import LARGEST_WIDE
+from ctr.solvers.grid import memory_grid
+from ctr.solvers.problem import Problem
 from ctr.solvers.search import Search
 
 COARSEST = 256
@@ -32,13 +35,17 @@ def solve(search: Search) -> None:
         refine(limits(layout, FIRST_WORK), lambda limit: search.over or _round(search, layout, limit, executor))
 
 
+def holds_sizes_exactly(problem: Problem) -> bool:
+    return memory_grid(problem, largest=LARGEST_WIDE).exact
+
+
 def bound_results(search: Search) -> None:
     """Prove what holds even if results take no memory, when only the outermost joint calls cost anything."""
     if search.over:
         return
     layout = Layout(search.problem, search.bound, search.bound)
     limit = max(COARSEST, 20_000_000 // len(layout.calls))
-    with ThreadPoolExecutor(1) as executor, suppress(OutOfTimeError):
+    with ThreadPoolExecutor(1) as executor, suppress(OutOfTimeError, MemoryError):
         curves = Round(layout, limit, search.clock, executor, 1)
         curves.assume_nesting_is_free()
         search.prove(curves.walk_root(search.bound) or 0)
@@ -53,7 +60,7 @@ def limits(layout: Layout, first_work: int) -> Iterator[int]:
 def refine(lengths: Iterator[int], is_last: Callable[[int], bool]) -> None:
     """Run a round for each curve length until one is the last.
 
-    A round that runs out of memory ends this with a MemoryError. If it was the first, the finest that fits comes before.
+    A round that runs out of memory ends this with a MemoryError; if it was the first, only after a coarser one has run.
     """
     for done, limit in enumerate(lengths):
         with suppress(MemoryError):

@@ -9,6 +9,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from ctr.shortage import is_out_of_memory
+from ctr.solution import Stop
 from ctr.solvers.clock import Clock, OutOfTimeError
 from ctr.solvers.dp import COARSEST, SLOW_ROUND, limits, refine
 from ctr.solvers.dp.layout import Layout
@@ -38,6 +40,7 @@ class FrontierSearch:
         self.low, self.high = self.points[0][0], self.points[-1][0]
         self.lower: Points = [(self.low, self.points[-1][1])]
         self.exact = len(self.points) == 1 and problem.leanest.proven
+        self.stopped: Stop | None = None
 
     @property
     def gap(self) -> float:
@@ -47,12 +50,23 @@ class FrontierSearch:
         return 0.0 if self.exact else float(np.max(above / np.maximum(extras, self.problem.tree.total_cost[0] / 100)))
 
     def run(self) -> None:
-        if self.exact or self.clock.expired:
-            return
+        try:
+            if not self.exact:
+                self._refine()
+        except OutOfTimeError:
+            self.stopped = self.clock.stopped
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            self.stopped = "memory"
+
+    def _refine(self) -> None:
+        if self.clock.expired:
+            raise OutOfTimeError
         above = below = Layout(self.problem, self.low, self.high, round_up=True)
         if not (above.memory.exact and above.cost.exact):
             below = Layout(self.problem, self.low, self.high)
-        with ThreadPoolExecutor(self.threads) as executor, suppress(OutOfTimeError):
+        with ThreadPoolExecutor(self.threads) as executor:
 
             def start(layout: Layout, limit: int, shortening: int = FROM_BELOW) -> Round:
                 return Round(layout, limit, self.clock, executor, self.threads, shortening)

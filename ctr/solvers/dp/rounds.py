@@ -51,12 +51,12 @@ class Round:
         shortening: int = FROM_BELOW,
     ) -> None:
         self.layout, self.limit, self.executor, self.threads = layout, limit, executor, threads
-        self.kernel = compiled(walk_jobs)
+        self.clock, self.kernel = clock, compiled(walk_jobs)
         calls, depth, size = len(layout.calls), int(layout.calls["depth"].max()), layout.size_type
         self._allowed, self._kept_end, self._lock = memory_allowance(calls), 0, threading.RLock()
 
         curves, nothing = np.zeros(calls, view_type(size)), np.empty(0, piece_type(size))
-        by_call = np.zeros(calls, np.int64), np.zeros(calls, np.int64), np.empty(calls, size)
+        by_call: Any = np.zeros(calls, np.int64), np.zeros(calls, np.int64), np.empty(calls, size)
         self.shared = Shared(layout.events, layout.calls, curves, nothing, *by_call, clock.flag)
         self.workspaces = []
         self.idle: SimpleQueue[int] = SimpleQueue()
@@ -89,8 +89,7 @@ class Round:
         walks: dict[int, Future[None]] = {}
         try:
             for call in distinct[sizes > SMALL_SUBTREE][::-1].tolist():
-                if self.shared.halt[0]:
-                    raise OutOfTimeError
+                self.clock.check()
                 walks[call] = self.executor.submit(self._walk_large, call, walks)
             for walk in walks.values():
                 walk.result()

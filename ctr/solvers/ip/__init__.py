@@ -11,40 +11,36 @@ from contextlib import suppress
 from typing import Any
 
 from ctr.scheme import Choice
-from ctr.solvers.ip.highs import OutOfTimeError
+from ctr.solvers.clock import OutOfTimeError
 from ctr.solvers.ip.outline import SLACK
 from ctr.solvers.ip.session import Session, build
 from ctr.solvers.ip.strengthening import strengthen
 from ctr.solvers.problem import QUICK_REPLAY
 from ctr.solvers.search import Incumbent, Search
 
-MAX_CALLS = 50_000
-"""Distinct calls. A larger model would take gigabytes, and HiGHS would prove nothing on it."""
 TOLERANCE = 1e-4
 """How far HiGHS's bound is trusted, in the model's scaled units."""
 
 
-def is_within_reach(search: Search) -> bool:
-    problem = search.problem
-    calls = len(set(problem.twin)) if problem.groups.tie else len(problem.tree)
-    return calls * (5 if search.results else 1) <= MAX_CALLS
-
-
 def solve(search: Search) -> None:
-    if not search.over and is_within_reach(search):
-        with suppress(OutOfTimeError):
-            minimise_cost(search, _open(search), search.best and search.best.choice)
+    with suppress(OutOfTimeError):
+        started = search.clock.elapsed
+        try:
+            built = build(search.problem, search.bound, search.results, search.clock)
+            strengthen(built, search.clock)
+            session = Session(built, search.clock, highs_options(search))
+        finally:
+            search.build_seconds += search.clock.elapsed - started
+        minimise_cost(search, session, search.best and search.best.choice)
 
 
-def _open(search: Search) -> Session:
-    started = search.clock.elapsed
-    try:
-        built = build(search.problem, search.bound, search.results, search.clock)
-        strengthen(built)
-        options = {"random_seed": search.seed % 2**31, "mip_rel_gap": 0.99 * float(search.gap), **search.highs_options}
-        return Session(built, search.clock, options)
-    finally:
-        search.build_seconds += search.clock.elapsed - started
+def highs_options(search: Search) -> dict[str, object]:
+    """Where each of its schemes can be replayed, HiGHS is not told the gap, but is stopped once that is reached.
+
+    It then takes the same path under any gap, and a stricter one cannot end with a dearer scheme.
+    """
+    gap = 0.0 if len(search.problem.tree) <= QUICK_REPLAY else 0.99 * float(search.gap)
+    return {"random_seed": search.seed % 2**31, "threads": search.threads, "mip_rel_gap": gap, **search.highs_options}
 
 
 def minimise_cost(search: Search, session: Session, first: Choice | None) -> Any:
@@ -69,10 +65,12 @@ def minimise_cost(search: Search, session: Session, first: Choice | None) -> Any
         best_values = best_values if search.best is best else values
         return fits
 
-    replays_are_quick = len(search.problem.tree) <= QUICK_REPLAY
-    start = session.start(first) if first else []
+    on_solution = offer if len(search.problem.tree) <= QUICK_REPLAY else lambda _: None
+    start, overflows = session.start(first) if first else [], 0
+    search.running = "ip"
     while not search.over:
-        outcome = session.highs.run(start, offer if replays_are_quick else lambda _: None, prove)
+        outcome = session.highs.run(start, on_solution, prove)
+        prove(outcome.lower)
         fits = outcome.values is not None and offer(outcome.values)
         prove(outcome.lower)
         if not outcome.finished or search.over:
@@ -81,7 +79,16 @@ def minimise_cost(search: Search, session: Session, first: Choice | None) -> Any
             search.infeasible = search.best is None
             break
         if not fits:
+            overflows += 1
             session.cut_overflow(session.choice(outcome.values), search.bound)
+            if overflows == 2:  # Many more may overflow by a hair, so secure a good scheme that surely fits.
+                safe = session.run_below_bound(on_solution)
+                if safe.values is not None:
+                    offer(safe.values)
+                if not safe.finished:
+                    break
+            if search.best and not best_is_cut_off:
+                start = session.start(search.best.choice)
         elif search.highs_options.keys() & {"mip_rel_gap", "mip_abs_gap"}:
             break  # the user's own rule for stopping is met
         else:
@@ -94,16 +101,15 @@ def least_peak(search: Search, lean: Incumbent) -> tuple[Incumbent, bool]:
     """Lower a scheme's peak as far as the ties allow. Also returns whether that is proven."""
     problem, step = search.problem, math.gcd(*search.problem.sizes) or 1
     with suppress(OutOfTimeError):
-        built = build(problem, lean.peak - 1, False, search.clock) if is_within_reach(search) else None
-        if built:
-            built.model.objective.expr = built.model.peak[0]
-            session = Session(built, search.clock, {"mip_rel_gap": 0.0})
-        while built and not search.clock.expired:
+        built = build(problem, lean.peak - 1, False, search.clock)
+        built.model.objective.expr = built.model.peak[0]
+        session = Session(built, search.clock, highs_options(search))
+        while not search.clock.expired:
             outcome = session.highs.run([], lambda _: None, lambda _: False)
             if outcome.values is None:
                 return lean, outcome.finished
             choice = session.choice(outcome.values)
-            lean = min(lean, Incumbent(choice, *problem.measure(choice)), key=lambda scheme: scheme.peak)
+            lean = min(lean, Incumbent(choice, *problem.measure(choice), "ip"), key=lambda scheme: scheme.peak)
             if (outcome.lower - SLACK) * built.outline.memory_unit > lean.peak - step:
                 return lean, True
             if not outcome.finished:

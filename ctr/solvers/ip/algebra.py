@@ -26,7 +26,7 @@ class Algebra:
     No variable gains from being higher than its true value, so all but sums need constraints from below only.
     """
 
-    def __init__(self, model: pyo.ConcreteModel) -> None:
+    def __init__(self, model: pyo.Block) -> None:
         self.model = model
 
     def sum(self, name: str, index: Any, value: Any, at_most: float = inf) -> Any:
@@ -56,7 +56,9 @@ class Algebra:
 
     def _variable(self, name: str, index: Any, low: float, high: float) -> Any:
         if not hasattr(self.model, name):
-            self.model.add_component(name, pyo.Var(pyo.Any, dense=False))
-        variable = getattr(self.model, name)[index]
+            self.model.add_component(name, pyo.Var(pyo.Set(dimen=None, initialize=[]), dense=False))
+        variables = getattr(self.model, name)
+        variables.index_set().add(index)  # Any other index is then an error, and not a new variable that means nothing.
+        variable = variables[index]
         variable.bounds = low, max(low, high)  # where nothing fits, the bound's own constraint says so
         return variable

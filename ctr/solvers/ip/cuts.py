@@ -1,12 +1,53 @@
-"""Which choices a cut must name to rule out a scheme, and as many others like it as can be."""
+"""Constraints that rule out a scheme, and as many others like it as can be."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
+import pyomo.core as pyo
+
 from ctr.reversal import Kind, steps
 from ctr.scheme import Choice
+from ctr.solvers.ip.digits import Digits
+from ctr.solvers.ip.model import BasicModel
 from ctr.solvers.problem import Problem
+
+
+class Cuts:
+    """Each cut is a block, which may use variables of the blocks before it."""
+
+    def __init__(self, built: BasicModel) -> None:
+        self.built, self.problem, self.blocks = built, built.outline.problem, list[pyo.Block]()
+        self._digits, self._exact_moments = Digits(built), set[tuple[int, int]]()
+
+    def overflow(self, choice: Choice, bound: int) -> pyo.Block:
+        block = self._differing(choice, *to_blame(self.problem, choice, bound))
+        if self._digits.affordable:
+            replay = steps(self.problem.tree, Choice(choice.joint))
+            memory, call, segment = max((m, call, s or 0) for kind, call, s, m, _ in replay if kind == Kind.REVERSE)
+            if memory > bound and (call, segment) not in self._exact_moments:
+                self._exact_moments.add((call, segment))
+                self._digits.require_fit(block, call, segment, bound)
+        return block
+
+    def no_cheaper(self, choice: Choice) -> pyo.Block:
+        results = could_save(self.problem, choice) if self.built.outline.results else []
+        return self._differing(choice, choice.joint, results)
+
+    def _differing(self, choice: Choice, *involved: Iterable[int]) -> pyo.Block:
+        """Demand that one of the first calls differs from the scheme in its mode, or of the second in its result."""
+        containing = self.built.groups.containing
+        changes = [
+            1 - switches[group] if group in on else switches[group]
+            for switches, on, calls in zip(
+                self.built.switches.values(), map(containing, choice), involved, strict=False
+            )
+            for group in sorted(containing(calls))
+        ]
+        block = pyo.Block(concrete=True)
+        block.differs = pyo.Constraint(expr=(1, sum(changes, 0 * self.built.model.peak[0]), None))
+        self.blocks.append(block)
+        return block
 
 
 def to_blame(problem: Problem, choice: Choice, bound: int) -> tuple[set[int], set[int]]:

@@ -23,8 +23,9 @@ Status = highspy.HighsModelStatus
 DEFAULTS = {"output_flag": False, "mip_abs_gap": 0.0, "presolve": "off"}
 
 
-class OutOfTimeError(Exception):
-    """The time ran out before HiGHS had the model."""
+_UNDERSTOOD = (pyo.Constraint, pyo.Objective, pyo.Block)
+_INERT = (pyo.Var, pyo.BooleanVar, pyo.Expression, pyo.Param, pyo.Set, pyo.RangeSet, pyo.SetOf, pyo.Suffix)
+"""Components that demand nothing by themselves."""
 
 
 class Outcome(NamedTuple):
@@ -43,32 +44,43 @@ def configured(options: Mapping[str, Any]) -> highspy.Highs:
     return highs
 
 
+def check_components(model: pyo.ConcreteModel, also: tuple[type, ...] = ()) -> None:
+    """Refuse by name whatever would otherwise be left out of the problem."""
+    for component in model.component_objects(active=True):
+        kind = component.ctype
+        if kind in (*_UNDERSTOOD, *_INERT, pyo.BuildAction, pyo.BuildCheck, *also):
+            continue
+        if not component.is_indexed() or any(part.active for part in component.values()):
+            raise InputError(
+                f"{component.name} is a {kind.__name__}, which is not linear algebra; turn it into constraints first, "
+                "as TransformationFactory('gdp.bigm') does for disjunctions and 'core.logical_to_linear' for logic"
+            )
+
+
 class Highs:
     def __init__(self, model: pyo.ConcreteModel, clock: Clock, options: Mapping[str, object]) -> None:
+        check_components(model)
         self.clock, self.highs = clock, configured(options)
-        self.variables = list(model.component_data_objects(pyo.Var))
-        self.column = {id(variable): column for column, variable in enumerate(self.variables)}
+        self.variables: list[Any] = []
+        self.column: dict[int, int] = {}
         self.own_time_limit = self.highs.getOptionValue("time_limit")[1]
-
-        lows, highs = zip(*((v.value, v.value) if v.fixed else _finite(*v.bounds) for v in self.variables), strict=True)
-        self._check(self.highs.addVars(len(lows), np.array(lows, float), np.array(highs, float)))
-        integers = np.flatnonzero([variable.is_integer() for variable in self.variables]).astype(np.int32)
-        self.highs.changeColsIntegrality(len(integers), integers, np.ones(len(integers), np.uint8))
-        self.is_linear_program = not len(integers)
+        self.is_linear_program = True
+        for variable in model.component_data_objects(pyo.Var):
+            self._column_of(variable)
 
         objectives = list(model.component_data_objects(pyo.Objective, active=True))
         if len(objectives) != 1:
             raise InputError(f"the model needs one active objective, and has {len(objectives)}")
-        columns, factors, constant = self._terms(objectives[0].expr * int(objectives[0].sense), objectives[0])
+        self.objective = objectives[0]
+        columns, factors, constant = self._terms(self.objective.expr * int(self.objective.sense), self.objective)
+        self.add(model.component_data_objects(pyo.Constraint, active=True))
         self._check(self.highs.changeColsCost(len(columns), np.array(columns, np.int32), np.array(factors, float)))
         self.highs.changeObjectiveOffset(constant)
-        self.add(model.component_data_objects(pyo.Constraint, active=True))
 
     def add(self, constraints: Iterable[Any]) -> None:
         lows, highs, starts, columns, factors = [], [], [], [], []  # type: ignore[var-annotated]
         for constraint in constraints:
-            if self.clock.flag[0]:
-                raise OutOfTimeError
+            self.clock.check()
             low, body, high = constraint.to_bounded_expression(evaluate_bounds=True)
             its_columns, its_factors, constant = self._terms(body, constraint)
             low, high = _finite(low, high)
@@ -77,6 +89,7 @@ class Highs:
             starts.append(len(columns))
             columns += its_columns
             factors += its_factors
+        self._pass_new_columns()
         matrix = np.array(starts, np.int32), np.array(columns, np.int32), np.array(factors, float)
         self._check(self.highs.addRows(len(lows), np.array(lows, float), np.array(highs, float), len(columns), *matrix))
 
@@ -91,25 +104,93 @@ class Highs:
         After a run that is not finished, this object must not be used again.
         """
         highs, watch = self.highs, Watch(self.clock, on_solution, should_stop)
-        if start:
-            columns = np.array([self.column[id(variable)] for variable, _ in start], np.int32)
-            highs.setSolution(len(start), columns, np.array([value for _, value in start], float))
-        highs.setOptionValue("time_limit", float(min(self.own_time_limit, self.clock.remaining)))
-        if not watch.run(highs):
+        highs.clearSolver()  # The last solution would serve as a start.
+        if start and not self._set_start(start):
+            return Outcome(False, None, -math.inf)
+        if not self._watched(watch):
             return Outcome(False, watch.values, -math.inf)
 
         status, info = highs.getModelStatus(), highs.getInfo()
+        if status in (Status.kUnbounded, Status.kUnboundedOrInfeasible):
+            return self._run_without_objective()
+        if status == Status.kMemoryLimit:
+            raise MemoryError
         if status == Status.kInfeasible:
             return Outcome(True, None, math.inf)
         feasible = info.primal_solution_status == highspy.SolutionStatus.kSolutionStatusFeasible
         lower = info.mip_dual_bound if info.valid and not self.is_linear_program else -math.inf
         return Outcome(status == Status.kOptimal, np.array(highs.getSolution().col_value) if feasible else None, lower)
 
+    def _watched(self, watch: Watch) -> bool:
+        self.highs.setOptionValue("time_limit", float(min(self.own_time_limit, self.clock.remaining)))
+        return watch.run(self.highs)
+
+    def _set_start(self, start: list[tuple[Any, int]]) -> bool:
+        """Find the other variables' values too. Returns whether HiGHS came back.
+
+        Given a partial start, HiGHS would do this itself, and report the lower bounds of that search as the model's.
+        """
+        highs, count = self.highs, len(start)
+        columns, values = np.array(sorted((self.column[id(variable)], value) for variable, value in start)).T
+        columns, values = columns.astype(np.int32), values.astype(float)
+        _, _, _, lows, ups, _ = highs.getCols(count, columns)
+        values, most_nodes = np.clip(values, lows, ups), highs.getOptionValue("mip_max_nodes")[1]
+        highs.changeColsBounds(count, columns, values, values)
+        highs.setOptionValue("mip_max_nodes", highs.getOptionValue("mip_max_start_nodes")[1])
+        if not self._watched(Watch(self.clock, lambda _: None, lambda _: False)):
+            return False
+        whole = highs.getSolution()
+        is_whole = highs.getInfo().primal_solution_status == highspy.SolutionStatus.kSolutionStatusFeasible
+        highs.setOptionValue("mip_max_nodes", most_nodes)
+        highs.changeColsBounds(count, columns, lows, ups)
+        highs.clearSolver()
+        if is_whole:
+            highs.setSolution(len(self.variables), np.arange(len(self.variables), dtype=np.int32), whole.col_value)
+        return True
+
+    def run_capped(self, variable: Any, cap: float, on_solution: Callable[[Any], object]) -> Outcome:
+        """Solve with the variable at most `cap`, for this run only."""
+        row = self.highs.getNumRow()
+        self.highs.addRow(-math.inf, cap, 1, np.array([self.column[id(variable)]], np.int32), np.ones(1))
+        outcome = self.run([], on_solution, lambda _: False)
+        if outcome.finished:
+            self.highs.changeRowBounds(row, -math.inf, math.inf)
+        return outcome
+
+    def _run_without_objective(self) -> Outcome:
+        """HiGHS may not know whether a model whose relaxation is unbounded has any solution."""
+        count = len(self.variables)
+        self.highs.changeColsCost(count, np.arange(count, dtype=np.int32), np.zeros(count))
+        outcome = self.run([], lambda _: None, lambda _: False)
+        if outcome.values is not None:
+            raise InputError(f"the objective {self.objective.name} is unbounded; give its variables bounds")
+        return Outcome(outcome.finished, None, math.inf if outcome.finished else -math.inf)
+
+    def _column_of(self, variable: Any) -> int:
+        """Cuts and Pyomo's transformations use variables that lie outside the model's active blocks."""
+        if id(variable) not in self.column:
+            self.column[id(variable)] = len(self.variables)
+            self.variables.append(variable)
+        return self.column[id(variable)]
+
+    def _pass_new_columns(self) -> None:
+        first = self.highs.getNumCol()
+        new = self.variables[first:]
+        for variable in new:
+            self.clock.check()
+            if not (variable.is_continuous() or variable.is_integer() or variable.fixed):
+                raise InputError(f"the domain of {variable.name} has gaps, so HiGHS cannot solve this model")
+        ends = np.array([(v.value, v.value) if v.fixed else _finite(*v.bounds) for v in new], float).reshape(-1, 2)
+        self._check(self.highs.addVars(len(new), ends[:, 0].copy(), ends[:, 1].copy()))
+        integers = first + np.flatnonzero([variable.is_integer() for variable in new]).astype(np.int32)
+        self.highs.changeColsIntegrality(len(integers), integers, np.ones(len(integers), np.uint8))
+        self.is_linear_program &= not len(integers)
+
     def _terms(self, expression: Any, owner: Any) -> tuple[list[int], list[float], float]:
         terms = generate_standard_repn(expression, quadratic=False)
         if not terms.is_linear():
             raise InputError(f"{owner.name} is not linear, so HiGHS cannot solve this model")
-        return [self.column[id(variable)] for variable in terms.linear_vars], list(terms.linear_coefs), terms.constant
+        return list(map(self._column_of, terms.linear_vars)), list(terms.linear_coefs), terms.constant
 
     @staticmethod
     def _check(status: Any) -> None:

@@ -1,12 +1,13 @@
 """The two integer programs.
 
 Every quantity belongs to one call and is measured from the stack below that call, so it does not depend on where the
-call stands. With ties, equal subtrees therefore share their variables. Variables are indexed by call number;
-`joint` and `stored` by group, which without ties is the same.
+call stands. With ties, equal subtrees therefore share their variables. Variables are indexed by call number.
+The switches `joint` and `stored` become `joint_group` and `stored_group` with ties, and are indexed by group.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import pyomo.core as pyo
@@ -20,10 +21,16 @@ class BasicModel:
 
     def __init__(self, outline: Outline) -> None:
         self.outline, self.tree, self.groups = outline, outline.problem.tree, outline.problem.groups
-        self.model = model = pyo.ConcreteModel("call_tree_reversal")
-        self.let = Algebra(model)
+        self.model = pyo.ConcreteModel("call_tree_reversal")
+        self.let = Algebra(self.model)
         modes = {None: (0, 1), "split": (0, 0), "joint": (1, 1)}
-        model.joint = pyo.Var(pyo.Any, dense=False, domain=pyo.Binary, bounds=lambda _, g: modes[self.groups.fixed[g]])
+        self.switches: dict[str, pyo.Var] = {}
+        self.add_switches("joint", lambda _, group: modes[self.groups.fixed[group]])
+
+    def add_switches(self, name: str, bounds: Callable[[Any, int], tuple[int, int]]) -> None:
+        """One for each group but the root's."""
+        self.switches[name] = pyo.Var(range(1, len(self.groups)), domain=pyo.Binary, bounds=bounds)
+        self.model.add_component(f"{name}_group" if self.outline.tied else name, self.switches[name])
 
     def add(self, call: int) -> None:
         model, let, room = self.model, self.let, self.outline.room(call)
@@ -50,7 +57,7 @@ class BasicModel:
         return model
 
     def joint(self, call: int) -> Any:
-        return self.model.joint[self.groups.of_call[call]]
+        return self.switches["joint"][self.groups.of_call[call]]
 
     def checkpoint(self, call: int) -> float:
         return self.outline.size(self.tree.checkpoint[call])
@@ -78,11 +85,11 @@ class ResultModel(BasicModel):
     def __init__(self, outline: Outline) -> None:
         super().__init__(outline)
         storable = self.groups.storable
-        self.model.stored = pyo.Var(pyo.Any, dense=False, domain=pyo.Binary, bounds=lambda _, g: (0, int(storable[g])))
+        self.add_switches("stored", lambda _, group: (0, int(storable[group])))
 
     def add_modes(self, call: int, stations: list[Station], recorded: Any) -> None:
         model, let, outline = self.model, self.let, self.outline
-        joint, stored = self.joint(call), model.stored[self.groups.of_call[call]]
+        joint, stored = self.joint(call), self.switches["stored"][self.groups.of_call[call]]
         checkpoint, room = self.checkpoint(call), outline.room(call)
 
         def over_callees(variables: str) -> Any:

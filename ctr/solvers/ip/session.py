@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import pyomo.core as pyo
 
 from ctr.scheme import Choice
-from ctr.solvers.clock import Clock
-from ctr.solvers.ip.cuts import could_save, to_blame
-from ctr.solvers.ip.highs import Highs, OutOfTimeError
+from ctr.solvers.clock import Clock, OutOfTimeError
+from ctr.solvers.ip.cuts import Cuts
+from ctr.solvers.ip.highs import Highs, Outcome
 from ctr.solvers.ip.model import BasicModel, ResultModel
-from ctr.solvers.ip.outline import Outline
+from ctr.solvers.ip.outline import SLACK, Outline
 from ctr.solvers.problem import Problem
 
 
@@ -20,51 +21,40 @@ def build(problem: Problem, bound: int, results: bool, clock: Clock) -> BasicMod
     outline = Outline(problem, bound, results)
     built = (ResultModel if results else BasicModel)(outline)
     for call in outline.calls:
-        if clock.flag[0]:
-            raise OutOfTimeError
+        clock.check()
         built.add(call)
     built.finish()
     return built
 
 
-def switches(built: BasicModel) -> tuple[Mapping[int, Any], Mapping[int, Any]]:
-    """The variables `joint` and `stored`, by group."""
-    return built.model.joint, getattr(built.model, "stored", {})
-
-
 def read_choice(built: BasicModel, value: Callable[[Any], float]) -> Choice:
-    return built.groups.choice(*([g for g, v in kind.items() if value(v) > 0.5] for kind in switches(built)))
+    return built.groups.choice(*([g for g, v in kind.items() if value(v) > 0.5] for kind in built.switches.values()))
 
 
 class Session:
+    """Its cuts go to HiGHS alone, and leave the model as it is."""
+
     def __init__(self, built: BasicModel, clock: Clock, options: Mapping[str, object]) -> None:
-        self.built, self.highs = built, Highs(built.model, clock, options)
+        self.built, self.highs, self._cuts = built, Highs(built.model, clock, options), Cuts(built)
 
     def choice(self, values: Any) -> Choice:
         return read_choice(self.built, lambda variable: self.highs.value(values, variable))
 
     def start(self, choice: Choice) -> list[tuple[Any, int]]:
-        chosen = map(self.built.groups.containing, choice)
-        pairs = zip(switches(self.built), chosen, strict=True)
+        pairs = zip(self.built.switches.values(), map(self.built.groups.containing, choice), strict=False)
         return [(variable, min(int(g in on), variable.ub)) for kind, on in pairs for g, variable in kind.items()]
 
     def cut_overflow(self, choice: Choice, bound: int) -> None:
-        modes, results = map(self.built.groups.containing, to_blame(self.built.outline.problem, choice, bound))
-        self._cut(choice, modes, results)
+        self._add(self._cuts.overflow(choice, bound))
 
     def cut_no_cheaper(self, choice: Choice) -> None:
-        outline = self.built.outline
-        results = could_save(outline.problem, choice) if outline.results else []
-        self._cut(choice, *map(self.built.groups.containing, (choice.joint, results)))
+        self._add(self._cuts.no_cheaper(choice))
 
-    def _cut(self, choice: Choice, *groups: set[int]) -> None:
-        """Demand that one of these switches differs from the scheme."""
-        chosen = map(self.built.groups.containing, choice)
-        changes = [
-            1 - kind[group] if group in on else kind[group]
-            for kind, on, involved in zip(switches(self.built), chosen, groups, strict=True)
-            for group in sorted(involved)
-        ]
-        cut = pyo.Constraint(expr=(1, sum(changes, 0 * self.built.model.peak[0]), None))
-        cut.construct()
-        self.highs.add([cut])
+    def run_below_bound(self, on_solution: Callable[[Any], object]) -> Outcome:
+        """Solve with the bound narrowed by as much as it is otherwise widened. That proves nothing."""
+        outline, model = self.built.outline, self.built.model
+        return self.highs.run_capped(model.peak[0], outline.bound - 2 * SLACK, on_solution)
+
+    def _add(self, cut: pyo.Block) -> None:
+        with suppress(OutOfTimeError):  # The caller's loop ends for the same reason.
+            self.highs.add(cut.component_data_objects(pyo.Constraint))

@@ -10,20 +10,21 @@ from typing import Any
 
 import pyomo.core as pyo
 
+from ctr.solvers.clock import Clock
 from ctr.solvers.ip.model import BasicModel
 
 
-def strengthen(built: BasicModel) -> None:
-    inside = _separate_outermost(built)
+def strengthen(built: BasicModel, clock: Clock) -> None:
+    inside = _separate_outermost(built, clock)
     if built.outline.tied:
         return  # what suits one call of a group may not suit another
     for call in built.outline.problem.better_split:
         built.model.joint[call].setub(0)
     if built.outline.results:
-        _price_nesting(built, inside)
+        _price_nesting(built, inside, clock)
 
 
-def _separate_outermost(built: BasicModel) -> dict[int, Any]:
+def _separate_outermost(built: BasicModel, clock: Clock) -> dict[int, Any]:
     """Tell the outermost joint calls from the nested ones. Returns for each call whether it is, or is in, one.
 
     The big Ms let a relaxed solution dodge much of the memory. But the first pass is a plain knapsack in the outermost
@@ -40,6 +41,7 @@ def _separate_outermost(built: BasicModel) -> dict[int, Any]:
     inside: dict[int, Any] = {0: 0}
     first_pass = [outline.size(sum(tree.tape[0]) + tree.overhead[0][-1])]
     for call in calls:
+        clock.check()
         copies, outermost = outline.copies[call], model.outermost[call]
         above = sum(count / copies * inside[caller] for caller, count in callers[call].items())
         inside[call] = let.sum("inside", call, above + outermost, at_most=1)
@@ -53,12 +55,13 @@ def _separate_outermost(built: BasicModel) -> dict[int, Any]:
     return inside
 
 
-def _price_nesting(built: BasicModel, inside: dict[int, Any]) -> None:
+def _price_nesting(built: BasicModel, inside: dict[int, Any], clock: Clock) -> None:
     """Restate the cost: an outermost joint call costs one whole run whatever is stored, and a nested one a rerun."""
     model, let, outline, tree = built.model, built.let, built.outline, built.tree
     nesting: list[Any] = [0] * len(tree)  # how many joint calls lie around each call, less the outermost
     extra = []
     for call, outermost in model.outermost.items():
+        clock.check()
         caller, stored, nested = tree.parent[call], model.stored[call], model.joint[call] - outermost
         nesting[call] = let.sum("nesting", call, nesting[caller] + nested)
         let.require("stored_is_restored", call, stored <= nesting[call])

@@ -72,8 +72,7 @@ def solve(
         if not tie:
             return Incumbent(problem.leanest.choice, problem.leanest.of_call[0], 0), problem.least_memory
         # Under ties this is a search of its own, which is worth little time once some scheme is known to fit.
-        with clock.share(0.05 if search.best else 0.3):
-            return least_tied_memory(search)
+        return least_tied_memory(search, 0.05 if search.best else 0.3)
 
     with clock.running():
         _ = problem.leanest  # It must not be cut short by a part of the time running out.
@@ -89,8 +88,7 @@ def solve(
                 search.infeasible, search.running = True, "ip"
         auto.run(search, solver)
         if tie and least_memory is None and search.solved and had_little_time:
-            with clock.share(0.3):
-                lean, least_memory = least_tied_memory(search)
+            lean, least_memory = least_tied_memory(search, 0.3)
         shortfall = (
             find_shortfall(search, lean.choice) if (least_memory or 0) > search.bound or search.infeasible else None
         )

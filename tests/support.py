@@ -51,3 +51,14 @@ def assert_matches(document, frontier, proven=True, **settings):
         assert (exact(solution.cost) if solution.fits else None) == optimum, bound
         assert exact(solution.least_memory) == frontier[0][0]
         assert not proven or solution.status == ("infeasible" if optimum is None else "optimal")
+
+
+def converted(document, divisor):
+    """The tree with its sizes divided in floating point, as a change of unit leaves them: with 17 digits."""
+
+    def divided(value):
+        return [size / divisor for size in value] if isinstance(value, list) else value / divisor
+
+    sizes = ("tape", "overhead", "checkpoint", "result")
+    calls = [call | {name: divided(call[name]) for name in sizes if name in call} for call in document["calls"]]
+    return document | {"calls": calls}

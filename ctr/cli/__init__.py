@@ -15,7 +15,7 @@ import click
 
 from ctr.errors import InputError
 from ctr.extras import MissingExtraError
-from ctr.shortage import is_out_of_memory
+from ctr.shortage import is_out_of_memory, require_room_to_load, spare_address_space
 from ctr.solvers.clock import STRAGGLER
 from ctr.text import printable
 
@@ -76,14 +76,14 @@ def _discard_output() -> None:
 @click.version_option(package_name="call-tree-reversal")
 def main() -> None:
     """Call tree reversal: find the cheapest way to run an adjoint within a memory bound, and prove it."""
+    require_room_to_load("numpy")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # labels may be in a script that the terminal lacks
 
 
 def run() -> None:
     """The program's entry point. It does not wait for a solver that has yet to notice that it was stopped."""
-    # No command gains from more, and on a large machine OpenBLAS reserves gigabytes for its threads.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    spare_address_space()
     try:
         main()
     except Exception:

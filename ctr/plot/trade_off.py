@@ -6,7 +6,7 @@ import math
 import sys
 from bisect import bisect
 from collections.abc import Sequence
-from itertools import chain, product
+from itertools import chain
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -66,24 +66,29 @@ def quick_frontier(tree: Tree, time_limit: float | None = None) -> Frontier:
     return found
 
 
-def baseline_points(frontier: Frontier, first_bound: float | None, seconds: float) -> dict[str, list[Point]]:
-    """The baselines' schemes at as many bounds across the frontier as the time allows."""
+def baseline_points(frontier: Frontier, first_bound: float | None, time_limit: float | None) -> dict[str, list[Point]]:
+    """The baselines' schemes at as many bounds across the frontier as BASELINE_SECONDS allow.
+
+    Only a time limit or Ctrl-C cuts short the first bound.
+    """
     from ctr.solvers import baselines
 
-    tree, clock = frontier.tree, Clock(seconds)
+    tree, clock = frontier.tree, Clock(math.inf if time_limit is None else time_limit)
     problem = Problem(tree, group_calls(tree))
     low, high = (to_ticks(read_number(frontier.points[end].peak), tree.memory_places) for end in (0, -1))
     bounds = [] if first_bound is None else [to_ticks(read_number(first_bound), tree.memory_places)]
     found: dict[str, set[Point]] = {name: set() for name in BASELINES}
     with clock.running():
-        for bound, name in product(
-            dict.fromkeys([*bounds, *(low + (high - low) * n // 16 for n in SHARES)]), BASELINES
-        ):
-            search = Search(problem, bound, clock)
-            baselines.solve(search, name)
-            if search.best and not clock.expired:  # A baseline that was cut short has not reached its own scheme.
-                outcome = Replay.from_ticks(tree, search.best.peak, search.best.extra)
-                found[name].add(Point(outcome.peak, outcome.cost))
+        for bound in dict.fromkeys([*bounds, *(low + (high - low) * share // 16 for share in SHARES)]):
+            round_started = clock.elapsed
+            for name in BASELINES:
+                search = Search(problem, bound, clock)
+                baselines.solve(search, name)
+                if search.best and not clock.expired:  # A baseline that was cut short has not reached its own scheme.
+                    outcome = Replay.from_ticks(tree, search.best.peak, search.best.extra)
+                    found[name].add(Point(outcome.peak, outcome.cost))
+            if 2 * clock.elapsed - round_started > BASELINE_SECONDS:
+                break
     return {name: sorted(points) for name, points in found.items() if points}
 
 
@@ -106,8 +111,7 @@ def frontier(
     outcome = scheme and replay(tree, scheme)
     own = [Point(outcome.peak, outcome.cost)] if outcome else []
     stores_results = bool(scheme and scheme.results)
-    seconds = BASELINE_SECONDS if time_limit is None else min(BASELINE_SECONDS, time_limit)
-    greedy = baseline_points(found, bound, seconds) if baselines else {}
+    greedy = baseline_points(found, bound, time_limit) if baselines else {}
     best = _undominated([*found.points, *chain(*greedy.values()), *([] if stores_results else own)])
 
     marks = [low, high, *(point.peak for point in own), *([] if bound is None else [min(bound, 1.5 * high)])]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
+from ctr.shortage import require_room_to_load
 from ctr.solvers import BASELINES
 from ctr.solvers.search import Search
 
@@ -26,6 +27,7 @@ def run(search: Search, solver: str) -> None:
         search.offer_obvious()
         if search.over:
             return
+        require_room_to_load("numpy")
         from ctr.solvers import anneal, dp
 
         if solver == "dp":

@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
+from ctr.shortage import require_room_to_load
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels allocate nothing, so they can do without numba's reference counting, which threads would contend for.
@@ -46,6 +48,7 @@ def compiled(kernel: Function) -> Function:
 
 @cache
 def _compiled(kernel: Callable[..., Any]) -> Any:
+    require_room_to_load("numba")
     import numba
 
     from ctr.solvers.kernel_cache import KernelCache

@@ -19,7 +19,9 @@ from numba.core import caching, serialize
 
 from ctr.atomic import replacing
 from ctr.errors import InputError
+from ctr.shortage import require_room
 
+COMPILING_MIB = 150
 CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -49,6 +51,7 @@ class _CheckedFiles:
             stored = self._path(key).read_bytes()
             if stored[:CHECKSUM_BYTES] == self._checksum(key, stored[CHECKSUM_BYTES:]):
                 return pickle.loads(stored[CHECKSUM_BYTES:])
+        require_room(COMPILING_MIB)
         return None
 
     def save(self, key: Any, data: Any) -> None:

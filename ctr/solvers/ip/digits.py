@@ -8,7 +8,7 @@ stay small, and no tolerance can hide one byte. Stored results are left out, whi
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 import pyomo.core as pyo
@@ -65,6 +65,7 @@ class Digits:
             if (call := wanted.pop()) not in self._kept and call not in missing:
                 missing.add(call)
                 wanted += [self.twin[callee] for callee in tree.callees[call]]
+        self._count_alike(let, missing)
         for call in sorted(missing, reverse=True):
             callees = Counter(self.twin[callee] for callee in tree.callees[call])
             checkpoint, tape = self._of(tree.checkpoint[call]), self._of(sum(tree.tape[call]))
@@ -73,6 +74,15 @@ class Digits:
                 recorded = tape[place] + sum(count * self._kept[callee][place] for callee, count in callees.items())
                 kept = let.either(f"kept_{place}", call, self.built.joint(call), checkpoint[place], recorded)
                 self._kept[call].append(kept)
+
+    def _count_alike(self, let: Algebra, calls: set[int]) -> None:
+        """Give HiGHS the number of joint calls of each size to branch on. Singly, they stand in for each other."""
+        alike = defaultdict(list)
+        for call in sorted(calls):
+            alike[self.tree.checkpoint[call], self.tree.tape[call]].append(call)
+        for same in alike.values():
+            if len(same) > 2:
+                let.sum("joint_alike", same[0], sum(map(self.built.joint, same))).domain = pyo.Integers
 
     def _of(self, size: int) -> list[int]:
         return [(size // self.step >> (self.bits * place)) % 2**self.bits for place in self.places]

@@ -52,8 +52,8 @@ def check_components(model: pyo.ConcreteModel, also: tuple[type, ...] = ()) -> N
             continue
         if not component.is_indexed() or any(part.active for part in component.values()):
             raise InputError(
-                f"{component.name} is a {kind.__name__}, which is not linear algebra; turn it into constraints first, "
-                "as TransformationFactory('gdp.bigm') does for disjunctions and 'core.logical_to_linear' for logic"
+                f"{component.name} is a {kind.__name__}, which HiGHS cannot take; turn it into linear constraints, "
+                "as TransformationFactory('gdp.bigm') does for disjunctions and logical constraints"
             )
 
 

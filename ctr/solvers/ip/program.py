@@ -53,8 +53,7 @@ class Program:
             )
 
         def least() -> int:
-            with clock.share(0.3, at_most=LEAST_MEMORY_SECONDS):
-                return least_tied_memory(self._blank)[0].peak
+            return least_tied_memory(self._blank, 0.3, LEAST_MEMORY_SECONDS)[0].peak
 
         self._bound = Bounds(problem, least).read(bound)
         self._blank.bound = to_ticks(self._bound, tree.memory_places)
@@ -156,12 +155,20 @@ class Program:
             clock.check()
             return name(component)
 
-        options: dict[str, Any] = {"labeler": name_in_time}
-        if suffix == ".mps":  # GLPK refuses the section that states the sense, and minimising needs none.
-            objectives = self.model.component_data_objects(pyo.Objective, active=True)
-            options["skip_objective_sense"] = all(objective.is_minimizing() for objective in objectives)
-        with replacing(path) as temporary:
-            self.model.write(str(temporary), format=FORMATS[suffix], io_options=options)
+        # MPS has no standard way to state the sense, and GLPK refuses the usual one. So a maximum is written negated.
+        options: dict[str, Any] = {"labeler": name_in_time} | (
+            {"skip_objective_sense": True} if suffix == ".mps" else {}
+        )
+        objectives = self.model.component_data_objects(pyo.Objective, active=True)
+        maximised = [(o, o.expr) for o in objectives if suffix == ".mps" and not o.is_minimizing()]
+        try:
+            for objective, expression in maximised:
+                objective.expr, objective.sense = -expression, pyo.minimize
+            with replacing(path) as temporary:
+                self.model.write(str(temporary), format=FORMATS[suffix], io_options=options)
+        finally:
+            for objective, expression in maximised:
+                objective.expr, objective.sense = expression, pyo.maximize
 
     def _call(self, label: str) -> int:
         if not self.tree.index.get(str(label)):

@@ -15,8 +15,8 @@ FEW_GROUPS = 36
 """Up to this many, without result checkpoints, HiGHS needs no start from the annealer."""
 LARGE_TREE = 500
 """Beyond this many, HiGHS rarely gets anywhere with result checkpoints or ties, and annealing gets most time."""
-PLAIN_GAP = Fraction(1, 10_000)
-"""How closely the basic problem is solved before result checkpoints get their turn."""
+PLAIN_GAP, ROUGH_GAP = Fraction(1, 10_000), Fraction(1, 100)
+"""How closely the basic problem is solved before result checkpoints are first tried, on a small and a large tree."""
 
 
 def run(search: Search, solver: str) -> None:
@@ -100,15 +100,15 @@ def _finish(search: Search, solver: str) -> None:
 def _with_results(search: Search, solver: str) -> None:
     """The basic problem gets all the time that it needs, so that allowing result checkpoints can only help.
 
-    Only where its proof may never end, under a very strict gap or with many ties, do results come first. It then goes
-    on until it is solved or is proven to cost more than their scheme.
+    Its proof may never end, so results are tried briefly before the last of it. It then goes on until it is solved, or
+    is proven to cost more than their scheme.
     """
-    from ctr.solvers import anneal
+    from ctr.solvers import anneal, dp
 
     groups = search.problem.groups
+    many_ties, is_large = groups.tie and len(groups) > FEW_GROUPS, len(groups) > LARGE_TREE
     # On all but large trees the start does not depend on the gap, so that a stricter one only adds to the search.
-    plain = search.without_results(PLAIN_GAP if len(groups) <= LARGE_TREE else max(PLAIN_GAP, search.gap))
-    many_ties = groups.tie and len(groups) > FEW_GROUPS
+    plain = search.without_results(max(ROUGH_GAP, search.gap) if is_large else PLAIN_GAP)
 
     def take_stock() -> None:
         search.infeasible, search.running = plain.infeasible, plain.running
@@ -120,16 +120,19 @@ def _with_results(search: Search, solver: str) -> None:
         if not many_ties:
             _prove(plain, "auto")
     take_stock()
-    if many_ties:
-        with search.clock.share(0.1):
-            anneal.solve(search, patience=2)
-    else:
+    plain.gap = min(plain.gap, search.gap)
+    if not (many_ties or is_large):
         _start(search, solver)
-    plain.gap, plain.to_beat = min(plain.gap, search.gap), search.best and search.best.extra
+    elif not plain.over:
+        with search.clock.share(0.1):
+            if not groups.tie:
+                dp.bound_results(search)
+            anneal.solve(search, patience=2)
+    plain.to_beat = search.best and search.best.extra
     if not search.over and not plain.over and not plain.obstacle:
         with plain.within_memory():
             _prove(plain, "auto")
         take_stock()
-    if many_ties:
+    if many_ties or is_large:
         _start(search, solver)
     _finish(search, solver)

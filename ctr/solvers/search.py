@@ -41,6 +41,8 @@ class Search:
     lower: int | None = None
     infeasible: bool = False
     build_seconds: float = 0.0
+    rounds_done: int = 0
+    """Of `dp`, which goes on from there when it is run again."""
     annealed: int = 0
     """How often the annealer has been started. Each start makes other draws."""
     running: str = DIRECT

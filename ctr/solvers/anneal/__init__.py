@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ctr.scheme import Choice
 from ctr.solvers.anneal.chain import STAGES, Schedule, Tracks, run_chain
 from ctr.solvers.anneal.circuit import build, new_state
 from ctr.solvers.anneal.moves import MOST_SWITCHES, neighbourhood
+from ctr.solvers.blame import to_blame
 from ctr.solvers.grid import cost_grid, memory_grid
 from ctr.solvers.jit import compiled
 from ctr.solvers.problem import QUICK_REPLAY
@@ -22,6 +24,8 @@ FIRST_WORK = 5_000_000
 """Gate updates. Even on a large tree, the first chains should have cooled long before the time is up."""
 GROWTH = 1.3
 WORTHWHILE_GAIN = 1e-3
+MOST_REPAIRS = 4
+"""Each takes two replays, and mends one moment at which the memory overflows."""
 
 
 def solve(search: Search, patience: float = 8) -> None:
@@ -47,6 +51,7 @@ class Annealer:
         self.search, self.groups = search, problem.groups
         memory, cost = memory_grid(problem), cost_grid(problem)
         self.circuit, self.bound = build(problem, memory, cost), memory.limit(search.bound)
+        self.cost_unit = cost.unit
         self.moves = neighbourhood(problem, search.results)
         self.confirm_later = memory.exact and len(problem.tree) > QUICK_REPLAY
         self.random = np.random.default_rng(search.seed + search.annealed)
@@ -72,8 +77,28 @@ class Annealer:
         schedules = [self._draw_schedule(length) for _ in range(CHAINS)]
         ends = executor.map(self._chain, schedules, self.random.integers(2**31, size=CHAINS).tolist())
         for standing, on in sorted(ends, key=lambda end: end[0]):
-            if standing < self.standing and (standing[0] or self.confirm_later or self.offer(on)):
+            if standing >= self.standing:
+                break
+            if standing[0] or self.confirm_later or self.offer(on):
                 self.standing, self.on = standing, on
+            elif self.search.best and not self.search.clock.expired:
+                self._repair(on)
+
+    def _repair(self, on: Any) -> None:
+        """A scheme may fit only because its sizes were rounded. Take back the changes to blame, and keep the rest."""
+        search = self.search
+        for _ in range(MOST_REPAIRS):
+            before = on.copy()
+            for offset, calls in enumerate(to_blame(search.problem, self._choice(on), search.bound)):
+                switches = [2 * group + offset for group in self.groups.containing(calls)]
+                on[switches] = self.on[switches]
+            if np.array_equal(on, before) or search.clock.expired:
+                return
+            if self.offer(on):
+                standing = 0.0, search.problem.measure(self._choice(on))[1] / self.cost_unit
+                if standing < self.standing:
+                    self.standing, self.on = standing, on
+                return
 
     def _draw_schedule(self, length: int) -> Schedule:
         """No one schedule suits all bounds: a knapsack wants a cold start and a soft bound, a tight fit the opposite.
@@ -101,8 +126,10 @@ class Annealer:
         ), tracks.best
 
     def offer(self, on: Any) -> bool:
-        joint, results = np.flatnonzero(on[::2]).tolist(), np.flatnonzero(on[1::2]).tolist()
-        return self.search.offer(self.groups.choice(joint, results))
+        return self.search.offer(self._choice(on))
+
+    def _choice(self, on: Any) -> Choice:
+        return self.groups.choice(np.flatnonzero(on[::2]).tolist(), np.flatnonzero(on[1::2]).tolist())
 
 
 def _positive(values: Any) -> Any:

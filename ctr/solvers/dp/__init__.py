@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import count
+from itertools import count, islice
 
 from ctr.solvers.clock import OutOfTimeError
 from ctr.solvers.dp.layout import Layout
@@ -30,9 +30,17 @@ def solve(search: Search) -> None:
     search.running = "dp"
     layout = Layout(search.problem, search.bound, search.bound)
     with ThreadPoolExecutor(search.threads) as executor, suppress(OutOfTimeError):
-        if layout.merges > SLOW_ROUND and not search.over:
+        if layout.merges > SLOW_ROUND and not search.over and not search.rounds_done:
             _round(search, layout, COARSEST, executor, nested=False)
-        refine(limits(layout, FIRST_WORK), lambda limit: search.over or _round(search, layout, limit, executor))
+
+        def is_last(limit: int) -> bool:
+            if search.over:
+                return True
+            settled = _round(search, layout, limit, executor)
+            search.rounds_done += 1
+            return settled
+
+        refine(islice(limits(layout, FIRST_WORK), search.rounds_done, None), is_last)
 
 
 def holds_sizes_exactly(problem: Problem) -> bool:

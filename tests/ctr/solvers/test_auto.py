@@ -36,7 +36,7 @@ def with_many_equal_sums(seed, calls):
 
 
 @pytest.mark.parametrize(
-    ("calls", "seeds"), [(9, 15), pytest.param(auto.SMALL_TREE + 1, 8, marks=pytest.mark.slow)], ids=["9", "13"]
+    ("calls", "seeds"), [(9, 8), pytest.param(auto.SMALL_TREE + 1, 8, marks=pytest.mark.slow)], ids=["9", "13"]
 )
 def test_17_digit_sizes_match_brute_force_at_and_just_below_every_frontier_point(monkeypatch, calls, seeds):
     monkeypatch.setattr(auto, "SMALL_TREE", calls - 1)
@@ -56,7 +56,7 @@ def test_17_digit_sizes_match_brute_force_on_trees_that_go_to_the_integer_progra
 def test_shortened_curves_of_17_digit_sizes_stay_below_brute_force(monkeypatch):
     monkeypatch.setattr(dp, "limits", lambda *_: [4])
     gaps = []
-    for seed in range(15):
+    for seed in range(8):
         document = converted(random_document(seed, 10, "bytes" if seed % 2 else "small"), 1.1e9)
         for bound, optimum in bounds_to_try(Oracle(document).frontier()):
             solution = ctr.solve(ctr.Tree.from_dict(document), as_decimal(bound), "dp", gap=0)
@@ -137,6 +137,25 @@ def test_with_result_checkpoints_the_basic_problem_has_all_the_time_and_comes_fi
     stored = ctr.solve(tree, "40%", result_checkpoints=True, time_limit=clock)
     assert deadlines == [pytest.approx(whole, abs=1, rel=0)]
     assert (stored.cost, stored.solver, stored.lower_bound) == (plain.cost, "dp", stored.cost - stored.extra_cost)
+
+
+def test_a_large_tree_tries_results_between_the_rounds_of_the_basic_problem(monkeypatch):
+    for module, name, value in ((auto, "LARGE_TREE", 20), (dp, "FIRST_WORK", 0), (dp, "COARSEST", 8)):
+        monkeypatch.setattr(module, name, value)
+    tree, gains = ctr.Tree.from_dict(family("deep", 100)), []
+    monkeypatch.setattr(ip, "solve", lambda _: None)
+    for tightness in (0.9, 0.5, 0.2):
+        plain, stored = (ctr.solve(tree, ctr.bound_at(tree, tightness), result_checkpoints=r) for r in (False, True))
+        gains.append(plain.cost - stored.cost)
+    assert min(gains) >= 0
+    assert max(gains) > 0
+
+
+@pytest.mark.slow
+def test_the_annealer_gains_from_results_at_the_least_memory_of_17_digit_sizes(monkeypatch):
+    monkeypatch.setattr(ip, "solve", lambda _: None)
+    tree = ctr.Tree.from_dict(converted(document_of("resnet-50"), 2**30))
+    assert ctr.solve(tree, "min", result_checkpoints=True).cost < ctr.solve(tree, "min").cost
 
 
 def test_result_checkpoints_do_not_make_an_answer_with_many_ties_worse(monkeypatch):

@@ -106,6 +106,12 @@ def test_a_claim_of_highs_that_a_known_scheme_refutes_proves_nothing(monkeypatch
     assert ctr.solve(instance("thesis"), 290, "ip").status == "feasible"
 
 
+def test_the_bounds_that_highs_reports_while_it_completes_a_start_prove_nothing():
+    document = random_document(7, 8, "bytes")
+    solution = ctr.solve(ctr.Tree.from_dict(document), 9_693_434_488, "ip", gap=0)
+    assert solution.lower_bound == min(cost for peak, cost in Oracle(document).frontier() if peak <= solution.bound)
+
+
 def test_a_solve_does_not_wait_for_a_highs_that_does_not_answer(monkeypatch):
     released = threading.Event()
     monkeypatch.setattr(highspy.Highs, "run", lambda _: released.wait(120))

@@ -63,8 +63,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     except OSError as error:
         if error.filename and Path(error.filename) != temporary:
             raise
-        raise OSError(
-            error.errno, error.strerror or str(error), os.fspath(path)
-        ) from None  # A full disk names no file.
+        # A full disk names no file, or only the temporary one.
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
     finally:
         temporary.unlink(missing_ok=True)

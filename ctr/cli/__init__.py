@@ -45,7 +45,7 @@ class Commands(click.Group):
             try:
                 return super().invoke(ctx)
             finally:
-                sys.stdout.flush()
+                click.echo(nl=False)  # This flushes, so that a closed pipe shows here and not as Python exits.
         except click.ClickException as error:
             error.message = printable(error.message)  # type: ignore[misc]
             raise

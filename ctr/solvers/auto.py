@@ -98,7 +98,7 @@ def _finish(search: Search, solver: str) -> None:
 
 
 def _with_results(search: Search, solver: str) -> None:
-    """The basic problem gets all the time that it needs, so that allowing result checkpoints can only help.
+    """The basic problem comes first and is not limited to a share of the time, so that results only add to it.
 
     Its proof may never end, so results are tried briefly before the last of it. It then goes on until it is solved, or
     is proven to cost more than their scheme.

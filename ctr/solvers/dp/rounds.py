@@ -56,8 +56,11 @@ class Round:
         self._allowed, self._kept_end, self._lock = memory_allowance(calls), 0, threading.RLock()
 
         curves, nothing = np.zeros(calls, view_type(size)), np.empty(0, piece_type(size))
-        by_call: Any = np.zeros(calls, np.int64), np.zeros(calls, np.int64), np.empty(calls, size)
-        self.shared = Shared(layout.events, layout.calls, curves, nothing, *by_call, clock.flag)
+        first_flip, last_flip = np.zeros((2, calls), np.int64)
+        entry_free: NDArray[Any] = np.empty(calls, size)
+        self.shared = Shared(
+            layout.events, layout.calls, curves, nothing, first_flip, last_flip, entry_free, clock.flag
+        )
         self.workspaces = []
         self.idle: SimpleQueue[int] = SimpleQueue()
         for worker in range(threads):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -16,6 +17,8 @@ from ctr.tree import Tree
 
 QUICK_REPLAY = 50_000
 """Up to this many calls, solvers can afford to have each improvement replayed as they go."""
+MOST_MODELLED = 50_000
+"""Distinct calls. A larger integer program would take gigabytes, and HiGHS would prove nothing on it."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Problem:
 
     tree: Tree
     groups: Groups
+    is_late: Callable[[], bool] = field(default=lambda: False, repr=False, compare=False)
+    """Whether the time is up, for the one fact whose work can grow faster than the tree."""
     _replayed: dict[bytes, tuple[int, int]] = field(default_factory=dict, repr=False, compare=False)
 
     def measure(self, choice: Choice) -> tuple[int, int]:
@@ -33,10 +38,20 @@ class Problem:
             self._replayed[key] = measure(self.tree, choice)
         return self._replayed[key]
 
+    def suits_integer_program(self, results: bool) -> bool:
+        """Result checkpoints make the model about five times as large."""
+        calls = len(set(self.twin)) if self.groups.tie else len(self.tree)
+        return calls * (5 if results else 1) <= MOST_MODELLED
+
     @cached_property
     def leanest(self) -> Leanest:
         """Ties aside."""
-        return leanest(self.tree)
+        return leanest(self.tree, self.is_late)
+
+    @property
+    def least_memory(self) -> int | None:
+        """Ties aside. None if the time ran out before it was proven."""
+        return self.leanest.of_call[0] if self.leanest.proven else None
 
     @cached_property
     def leanest_tied(self) -> Choice:

@@ -1,39 +1,54 @@
-"""Which choices a cut must name to rule out a scheme, and as many others like it as can be."""
+"""Constraints that rule out a scheme, and as many others like it as can be."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
+import pyomo.core as pyo
+
 from ctr.reversal import Kind, steps
 from ctr.scheme import Choice
+from ctr.solvers.blame import to_blame
+from ctr.solvers.ip.digits import Digits
+from ctr.solvers.ip.model import BasicModel
 from ctr.solvers.problem import Problem
 
 
-def to_blame(problem: Problem, choice: Choice, bound: int) -> tuple[set[int], set[int]]:
-    """The calls whose mode, and those whose choice of a result, bring about the first overflow.
+class Cuts:
+    """Each cut is a block, which may use variables of the blocks before it."""
 
-    Any scheme that agrees on these overflows as well. The fewer they are, the more schemes one cut rules out.
-    """
-    on_tape: set[int] = set()
-    checkpoints: set[int] = set()
-    results: set[int] = set()
-    for kind, call, segment, memory, _ in steps(problem.tree, choice):
-        if kind == Kind.PUSH:
-            on_tape.add(call)
-        elif kind in (Kind.STORE_ARGUMENTS, Kind.FREE_ARGUMENTS):
-            checkpoints ^= {call}
-        elif kind in (Kind.STORE_RESULT, Kind.FREE_RESULT):
-            results ^= {call}
-        if memory > bound:
-            break
-        if kind == Kind.REVERSE and not segment:
-            on_tape.remove(call)
+    def __init__(self, built: BasicModel) -> None:
+        self.built, self.problem, self.blocks = built, built.outline.problem, list[pyo.Block]()
+        self._digits, self._exact_moments = Digits(built), set[tuple[int, int]]()
 
-    around = _with_callers(problem, [call])
-    if not results:
-        return (checkpoints | (on_tape - around)) - {0}, results  # the calls around are on the stack in either mode
-    results = _with_callers(problem, results) - {0}  # all calls around a result decide whether it waits, and how long
-    return (checkpoints | on_tape | around | results) - {0}, results
+    def overflow(self, choice: Choice, bound: int) -> pyo.Block:
+        block = self._differing(choice, *to_blame(self.problem, choice, bound))
+        if self._digits.affordable:
+            replay = steps(self.problem.tree, Choice(choice.joint))
+            memory, call, segment = max((m, call, s or 0) for kind, call, s, m, _ in replay if kind == Kind.REVERSE)
+            if memory > bound and (call, segment) not in self._exact_moments:
+                self._exact_moments.add((call, segment))
+                self._digits.require_fit(block, call, segment, bound)
+        return block
+
+    def no_cheaper(self, choice: Choice) -> pyo.Block:
+        results = could_save(self.problem, choice) if self.built.outline.results else []
+        return self._differing(choice, choice.joint, results)
+
+    def _differing(self, choice: Choice, *involved: Iterable[int]) -> pyo.Block:
+        """Demand that one of the first calls differs from the scheme in its mode, or of the second in its result."""
+        containing = self.built.groups.containing
+        changes = [
+            1 - switches[group] if group in on else switches[group]
+            for switches, on, calls in zip(
+                self.built.switches.values(), map(containing, choice), involved, strict=False
+            )
+            for group in sorted(containing(calls))
+        ]
+        block = pyo.Block(concrete=True)
+        block.differs = pyo.Constraint(expr=(1, sum(changes, 0 * self.built.model.peak[0]), None))
+        self.blocks.append(block)
+        return block
 
 
 def could_save(problem: Problem, choice: Choice) -> list[int]:
@@ -47,12 +62,3 @@ def could_save(problem: Problem, choice: Choice) -> list[int]:
         around[call] = around[tree.parent[call]] + (call in joint)
         covered[call] = call in results or (covered[tree.parent[call]] and call not in joint)
     return [call for call in range(1, len(tree)) if around[call] > 1 and not covered[call]]
-
-
-def _with_callers(problem: Problem, calls: Iterable[int]) -> set[int]:
-    found: set[int] = set()
-    for call in calls:
-        while call >= 0 and call not in found:
-            found.add(call)
-            call = problem.tree.parent[call]
-    return found

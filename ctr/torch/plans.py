@@ -11,7 +11,7 @@ from pathlib import Path
 
 from torch import nn
 
-from ctr.atomic import replacing
+from ctr.atomic import check_output, replacing
 from ctr.errors import InputError, located
 from ctr.text import printable
 from ctr.torch.footprint import Footprint
@@ -85,6 +85,7 @@ class Plan:
         release(model)
 
     def save(self, path: str | PathLike[str]) -> None:
+        check_output(path, ".json")
         with replacing(path) as temporary:
             temporary.write_text(json.dumps({"format": FORMAT, **asdict(self)}, indent=1) + "\n", encoding="utf-8")
 

@@ -4,9 +4,8 @@ A saved block goes on the tape of the innermost call whose checkpoint would free
 or shares with another call, is charged once, to their common caller.
 """
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections import defaultdict
-from itertools import accumulate
 
 import numpy as np
 
@@ -91,7 +90,7 @@ class Account:
         first_used = min((self.segment[save] for save in self.unpacks.values()), default=len(self.owners) - 1)
         self.floor = max(s for s in range(first_used + 1) if self.owners[s] == ROOT_CALL)
         """The pass pops the stack down to this segment."""
-        self.lingering = self._pop_lingering()
+        self.lingering = self._set_lingering_aside()
 
     def _calls_with(self, saves: list[int]) -> list[int]:
         calls, span = self.trace.calls, self.span
@@ -153,11 +152,18 @@ class Account:
         """The plain step's tape up to and including each segment."""
         return np.cumsum(self.tape()).tolist()
 
-    def _pop_lingering(self) -> list[int]:
+    def held_stack(self) -> list[int]:
+        """As `stack`, without the blocks that are set aside."""
+        tape, began = np.zeros(len(self.owners), dtype=np.int64), self.lifetimes.ticks[self.span.backward]
+        for block, segment in self.charged.items():
+            tape[segment] += self.heap.size[block] * (self.held_freed[block] > began)
+        return np.cumsum(tape).tolist()
+
+    def _set_lingering_aside(self) -> list[int]:
         """The outermost calls whose tape this pass goes past and leaves in place, as under `retain_graph`.
 
-        A call tree pops whatever it goes past, so their blocks are taken to go then. That is true where the call is
-        joint, since what a replay has made is let go of once it is used.
+        A call tree pops whatever it goes past, so their blocks are left out of the pass's overheads. That is right
+        where the call is joint, since what a replay has made is let go of once it is used.
         """
         ticks, stack = self.lifetimes.ticks, self.stack()
         end = ticks[next(i for i in range(self.span.backward, self.span.stop + 1) if self._ends_pass(i))]
@@ -165,16 +171,12 @@ class Account:
         for block, segment in self.charged.items():
             if segment > self.floor and self.owners[segment] != ROOT_CALL and self.held_freed[block] > end:
                 left[self.outwards(self.owners[segment])[-1]].append(block)
-        # The lowest segment so far only falls, so its negative is sorted.
-        lowest = [-segment for segment in accumulate((self.segment[save] for save in self.unpacks.values()), min)]
-        passed = [*ticks[list(self.unpacks)], end]
         lingering = []
         for call, blocks in left.items():
             tape = stack[self.last_segment(call)] - stack[self.segment_before(call)]
             if self.heap.size[blocks].sum() > _LINGERING_SHARE * tape:
                 lingering.append(call)
-                for block in blocks:
-                    self.held_freed[block] = passed[bisect_right(lowest, -self.charged[block])]
+                self.held_freed[blocks] = ticks[self.span.backward]
         return lingering
 
     def _ends_pass(self, mark: int) -> bool:

@@ -1,9 +1,10 @@
 """Record what PyTorch's allocator hands out and takes back on one device. The events are the profiler's."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, islice
 
 import numpy as np
 import torch
@@ -16,6 +17,8 @@ _PAUSE = "ctr.pause"
 CUDA_ROUNDING = 512
 _CUDA_UNSPLIT = 2**20
 """CUDA's allocator leaves up to this much on a block that is larger than this, rather than split it off."""
+_DISORDER = 8
+"""By how many places the allocations of two runs may differ."""
 
 
 @dataclass
@@ -37,12 +40,21 @@ class Heap:
         np.subtract.at(change, self.freed if freed is None else freed, self.size)
         return np.cumsum(change)[:-1]
 
-    def as_requested(self, tensor_sizes: Collection[int]) -> "Heap":
-        """Without what CUDA's allocator added, which depends on its past and does not grow smoothly with a batch."""
-        known = np.array(sorted({0, *tensor_sizes}))
-        nearest = known[np.searchsorted(known, self.size, side="right") - 1]
-        padding = CUDA_ROUNDING + _CUDA_UNSPLIT * (nearest > _CUDA_UNSPLIT)
-        return replace(self, size=np.where((nearest > 0) & (self.size - nearest < padding), nearest, self.size))
+    def as_requested(self, tensor_sizes: Sequence[int]) -> "Heap":
+        """Without what CUDA's allocator added, which depends on its past and does not grow smoothly with a batch.
+
+        `tensor_sizes` are those of another run, in order. The blocks that kernels take for themselves are not there.
+        """
+        size, pending = self.size.copy(), deque(tensor_sizes)
+        for block, given in enumerate(self.size.tolist()):
+            for place, asked in enumerate(islice(pending, 2 * _DISORDER)):
+                if 0 <= given - asked < CUDA_ROUNDING + _CUDA_UNSPLIT * (asked > _CUDA_UNSPLIT):
+                    size[block] = asked
+                    del pending[place]
+                    for _ in range(place - _DISORDER):  # Those so far back had no block in this run.
+                        pending.popleft()
+                    break
+        return replace(self, size=size)
 
 
 class Meter:

@@ -103,17 +103,17 @@ def _shifts(account: Account, plain: np.ndarray) -> dict[int, int]:
                     call
                 ):
                     returned[call].add(block)
-    shifts = {}
+    shifts, held_stack = {}, account.held_stack()
     for call, tick in replayed_at.items():
         remade = heap.size[[block for block in returned[call] if account.held_freed[block] > tick]].sum()
-        later = held[tick] - stack[account.last_segment(call)] - remade
+        later = held[tick] - held_stack[account.last_segment(call)] - remade
         shifts[call] = later - (plain[account.began(call)] - stack[account.segment_before(call)])
     return shifts
 
 
 def _reversing(account: Account) -> Iterator[Demand]:
     """The backward pass is in the segment whose saved tensors it is using."""
-    marks, owners, stack = account.trace.marks, account.owners, account.stack()
+    marks, owners, stack = account.trace.marks, account.owners, account.held_stack()
     peaks, unpacks = _peaks(account, account.heap.live(account.held_freed)), account.unpacks
     upcoming = [account.segment[save] for save in reversed(unpacks.values())]
     current, in_use = len(owners) - 1, set()

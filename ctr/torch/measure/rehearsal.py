@@ -1,5 +1,6 @@
 """Run the user's step any number of times, always from the same state, and leave that state behind."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
@@ -140,13 +141,14 @@ class Rehearsal:
 
     def run(self, step: Step, router: Router, meter: Meter) -> Outcome:
         """One step, and the optimizer's if that is not part of it. Call `reset` first."""
-        outcome, stepped = Outcome(), set()
+        outcome, stepped, thread = Outcome(), set(), threading.get_ident()
         states = {optimizer: _state_bytes(optimizer) for optimizer in self.snapshot.optimizers}
 
         def note_optimizer(optimizer: Optimizer, *_: object) -> None:
-            with meter.pause():
-                self._keep_optimizer(optimizer)
-                stepped.add(optimizer)
+            if threading.get_ident() == thread or compat.backward_pass() >= 0:  # The hook fires for all threads.
+                with meter.pause():
+                    self._keep_optimizer(optimizer)
+                    stepped.add(optimizer)
 
         follow(self.model, router)
         with ExitStack() as stack:
@@ -154,7 +156,7 @@ class Rehearsal:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             stack.enter_context(paused_gc())  # It would strike at moments that differ from run to run.
             stack.enter_context(register_optimizer_step_pre_hook(note_optimizer))
-            stack.enter_context(compat.around_backward(partial(self._run_backward, router, meter, outcome)))
+            stack.enter_context(compat.around_backward(partial(self._run_backward, thread, router, meter, outcome)))
             stack.enter_context(meter.timing())
             if isinstance(router, Tracer):
                 stack.enter_context(router.tracing())
@@ -172,10 +174,11 @@ class Rehearsal:
         return outcome
 
     def _run_backward(
-        self, router: Router, meter: Meter, outcome: Outcome, engine: Callable[..., Any], *args: Any, **kwargs: Any
+        self, thread: int, router: Router, meter: Meter, outcome: Outcome, engine: Callable[..., Any], *args: Any, **kwargs: Any
     ) -> Any:
         roots, _, _, create_graph = args[:4]
-        if create_graph or router.tape is not None or compat.backward_pass() >= 0:  # It is part of something larger.
+        is_part = create_graph or router.tape is not None or compat.backward_pass() >= 0  # It is no pass of its own.
+        if is_part or threading.get_ident() != thread:
             return engine(*args, **kwargs)
 
         def marking(event: Event) -> AbstractContextManager[list[int]]:

@@ -80,6 +80,7 @@ class Survey:
     reference: Outcome
     repeat: Outcome
     epsilon: float
+    has_own_hooks: bool
     checkpoints_itself: bool
 
 
@@ -196,6 +197,7 @@ def _survey(rehearsal: Rehearsal, step: Step, schedule: Schedule, wishes: Wishes
         reference=reference,
         repeat=repeat,
         epsilon=watcher.epsilon,
+        has_own_hooks=tracer.has_own_hooks,
         checkpoints_itself=tracer.checkpoints_itself,
     )
 

@@ -118,7 +118,7 @@ class Tracer(Router):
         self.unsafe: dict[str, str] = {}
         self.uncached: set[str] = set()
         self.passes_cache_on = False
-        self.checkpoints_itself = False
+        self.has_own_hooks = self.checkpoints_itself = False
         self.began_with_gradients: bool | None = None
         self._resident = {address(tensor) for tensor in (*model.parameters(), *model.buffers())}
         self._origins: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
@@ -187,6 +187,7 @@ class Tracer(Router):
                 addresses += map(address, tensors_in(result))
                 if call.caller is None:
                     trace.lasting |= {mark for mark, value in tape.saves.items() if _is_lasting(value)}
+                    self.has_own_hooks |= tape.has_own_hooks
                     self.checkpoints_itself |= tape.checkpoints_itself
 
     @staticmethod

@@ -24,8 +24,8 @@ class Watcher(compat.Mode):
         self.communicates = False
         self.epsilon = 0.0
         """That of the coarsest floating-point type in use."""
-        self.sizes: set[int] = set()
-        """Of the storages that the step allocated."""
+        self.sizes: list[int] = []
+        """Of the storages that the step allocated, in order."""
         self.older: weakref.WeakSet[Any] = weakref.WeakSet()
         """The storages that the step used and did not allocate."""
         self._newer: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -41,9 +41,9 @@ class Watcher(compat.Mode):
         result = func(*args, **kwargs)
         outputs = flat_tensors(result)
         for tensor in filter(compat.is_plain, outputs if is_constant or traits_of(func) else ()):
-            if (storage := tensor.untyped_storage()) not in self.older:
+            if (storage := tensor.untyped_storage()) not in self.older and storage not in self._newer:
                 self._newer.add(storage)
-                self.sizes.add(storage.nbytes())
+                self.sizes += [storage.nbytes()] * (is_watched and storage.device == self.meter.device)
             if tensor.is_floating_point():
                 self.epsilon = max(self.epsilon, torch.finfo(tensor.dtype).eps)
         if is_watched:

@@ -7,8 +7,8 @@ from numbers import Integral
 
 import numpy as np
 
-import fitting
 from ctr import InputError
+from ctr.extras import require_own
 from ctr.torch.footprint import Footprint
 from ctr.torch.measure.overhead import Sizes
 from ctr.torch.measure.survey import Pass, Survey
@@ -55,6 +55,9 @@ class Extrapolation:
 
     def seconds(self, passes: Sequence[Pass]) -> np.ndarray:
         """Times are noisy, so the calls of one class share a fitted curve, and each keeps its part of the total."""
+        require_own("fitting")
+        import fitting
+
         rows, members = np.array([entry.seconds for entry in passes]) + 1e-9, defaultdict(list)
         for call, name in enumerate(passes[0].names):
             members[name].append(call)

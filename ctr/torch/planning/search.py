@@ -127,12 +127,22 @@ class Search:
         return tuple(call for call in joint if call not in self.unsafe)
 
     def fit_leanest(self) -> Found:
+        """The scheme with the least measured peak.
+
+        A tree sees no gain in making the last of a series of blocks joint, yet a replay lets go of what the step's own
+        hooks have packed sooner than autograd does. So with such hooks, that is tried too.
+        """
         results = []
         for start in self._starts():
             while (found := self.confirm(self.leanest(self._safe(start)))) is None:
                 pass
             results.append(found)
-        return min(results, key=lambda found: found.peak)
+        best = min(results, key=lambda found: found.peak)
+        sites = set(map(_site, best.joint))
+        wider = tuple(call for call in self.parents if _site(call) in sites and call not in self.unsafe)
+        if self.survey.has_own_hooks and len(wider) > len(best.joint) and (other := self.confirm(wider)):
+            return min(best, other, key=lambda found: found.peak)
+        return best
 
     def alternatives(self, found: Found, budget: int, count: int) -> list[Joint]:
         """Up to `count` other schemes that are predicted to fit: the best of those that slightly other costs give."""

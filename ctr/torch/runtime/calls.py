@@ -24,7 +24,7 @@ class Call:
         self.holds: list[weakref.ref[Hold]] = []
         """What it saved itself, and the inputs of its joint callees."""
         self.frame: Callable[[], Frame | None] = gone
-        self.is_joint = False
+        self.is_joint = self.is_compiled = False
         self.saved = self.allocated = 0
         """Bytes, without callees."""
         self.weight = 0

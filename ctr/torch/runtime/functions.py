@@ -106,11 +106,15 @@ class Application:
         self.saved: list[Tensor] = []
         self._checksums: dict[Value, list[float]] = {}
         self._changed: set[Value] = set()
+        self._written_elsewhere: list[Value] = []
+        """Storages that are no arguments, and that the log did not see allocated."""
         self._copies: dict[Value, Data] = {}
 
         operation = self.operation = FunctionOperation(function, log.ledger.device)
         operation.args, operation.kwargs = log.refer(args, operation), log.refer(kwargs, operation)
         log.append(operation)
+        self._pins = log.pins[-1][1] if log.pins else {}
+        self._pins_before = len(self._pins)
         self._arguments: dict[int, _Argument] = {}
         for position, (view, tensor) in enumerate(zip(operation.inputs, _tensors((args, kwargs)), strict=True)):
             if view.value is not None and compat.is_plain(tensor):
@@ -139,7 +143,7 @@ class Application:
         if value in self._checksums and self._checksums[value] != exact_checksum(data):
             del self._checksums[value]
             self._changed.add(value)
-            self.is_foreign = self.habits.is_foreign = True
+            self.is_foreign = True
 
     def note_operation(self, operation: Operation, traits: Traits, made: list[Value]) -> None:
         first = self.operation.number
@@ -150,7 +154,7 @@ class Application:
         for value in made:
             data = value.data()
             if value.born < first and id(data) not in self._arguments:
-                self.operation.is_repeatable = False  # It changes something that a replay could not undo.
+                self._written_elsewhere.append(value)
             if self.is_first and value.maker is not None:
                 self._checksums[value] = exact_checksum(data)
 
@@ -170,7 +174,7 @@ class Application:
                 value.born, value.resizable, value.witness = operation.number, data.resizable(), None
                 operation.size += 0 if value in made else value.size
                 made.setdefault(value, slot)
-        _habits.setdefault(operation.function, self.habits)
+        _habits.setdefault(operation.function, self.habits).is_foreign = self.is_foreign
         operation.is_repeatable &= self.is_foreign
         if self.is_foreign:
             self._replace_inner_operations(made)
@@ -190,14 +194,15 @@ class Application:
 
     def _replace_inner_operations(self, made: dict[Value, int]) -> None:
         operation = self.operation
+        while len(self._pins) > self._pins_before:
+            self._pins.popitem()
+        # A compiler's own buffers are gone by now. What is still there is state, which a replay would change again.
+        operation.is_repeatable &= all(value in made or value.data() is None for value in self._written_elsewhere)
         for value, slot in made.items():
             value.maker, value.slot = operation if operation.is_repeatable else None, slot
         if operation.is_repeatable:
             self._random.forget_unused()
             operation.random = RandomState.earliest([self._random, *self._inner_random])
-            for _, pins in self.log.pins:
-                for value in [value for value in pins if value.born >= operation.number]:
-                    del pins[value]
 
 
 def _tensors(item: Any) -> list[Tensor]:

@@ -122,9 +122,8 @@ class Guard:
     def note_exit(self, tape: Tape, call: Call) -> None:
         if not self.has_grown and self.baseline is not None:
             usage = self.baseline.usage[call.id]
-            self.has_grown = (
-                call.saved > self._growth * usage[SAVED] or call.allocated > self._growth * usage[ALLOCATED]
-            )
+            is_larger = call.saved > self._growth * usage[SAVED] or call.allocated > self._growth * usage[ALLOCATED]
+            self.has_grown = is_larger and not call.is_compiled  # Its own code takes in that of its callees.
             self.is_crowded = self.ledger.live + self._surplus > usage[AFTER] + self._slack
         if call.stop > call.start and call.weight:
             _enqueue(call, self._queues.setdefault(tape, (deque(), deque())), self.limits.kept_split)

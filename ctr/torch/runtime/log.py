@@ -25,6 +25,7 @@ class Observer(Protocol):
 
     operation: Operation
     saved: list[Tensor]
+    is_foreign: bool
 
     def note_read(self, value: Value, data: Data) -> None: ...
     def note_operation(self, operation: Operation, traits: Traits, made: list[Value]) -> None: ...
@@ -112,7 +113,8 @@ class Log(compat.Mode):
         operation.inputs.append(view)
         if self.pins and operation.is_repeatable and not value.is_parameter:
             first, pins = self.pins[-1]
-            if value.maker is None or value.born < first:
+            is_replaced = self.observers and any(observer.is_foreign for observer in self.observers)
+            if (value.maker is None or value.born < first) and not is_replaced:
                 pins[value] = data
         return view
 

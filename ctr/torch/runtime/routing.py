@@ -179,6 +179,7 @@ class Router:
         if path in self.schedule.without_cache and self._may_skip_cache(stand_in, args, kwargs):
             kwargs = self.turn_cache_off(path, kwargs)
         call = tape.enter(self._next_id(path), path)
+        call.is_compiled = path in self._compiled
         call.is_joint = self._is_joint(call)
         if guard is not None:
             guard.note_entry(call, bytes_of(tensors_in((args, kwargs))))
@@ -234,7 +235,7 @@ class Router:
             self.guard.note_exit(tape, call)
 
     def _is_joint(self, call: Call) -> bool:
-        if call.path in self._compiled:
+        if call.is_compiled:
             return call.path in self._around_joint
         if self._sharded:
             # A replay finds only the parameters of the unit that the backward pass is in.

@@ -54,7 +54,8 @@ class Tape:
         self.saving: set[int] = set()
         """The operations that saved a tensor."""
         self.is_logging = False
-        self.checkpoints_itself = False
+        self.has_own_hooks = self.checkpoints_itself = False
+        """Whether the step has saved-tensor hooks, and whether those are a checkpoint's."""
         self._logging = ExitStack()
         self._counted: weakref.WeakSet[Any] = weakref.WeakSet()
         self._own_pack: weakref.ref[Any] | None = None
@@ -158,6 +159,7 @@ class Tape:
         if isinstance(owner, Tape):  # Another model's plan, which this one takes over from.
             return saved_tensors_hooks(self._pack, self._unpack)
         self.log.is_steady &= self.current is None or self.current.caller is None
+        self.has_own_hooks = True
         self.checkpoints_itself |= compat.is_checkpoint_hook(theirs[0])
         return saved_tensors_hooks(partial(self._pack_through, *theirs), self._unpack_through)
 

@@ -105,7 +105,13 @@ class Square(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx, gradient):
-        return gradient * ctx.saved_tensors[0] * (ctx.ones + ctx.saved_tensors[0] * 0 + 1)
+        return gradient * ctx.saved_tensors[0] * (ctx.ones + 1)
+
+
+class Rereading(Square):
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * ctx.saved_tensors[0] + gradient * ctx.saved_tensors[0]
 
 
 @torch.library.custom_op("ctr_tests::jitter", mutates_args=())
@@ -298,6 +304,7 @@ KINDS = {
     ),
     "its own saved-tensor hooks": (Wide, compressing),
     "a custom Function": (applying(Square.apply), positionally),
+    "a Function that unpacks twice": (applying(Rereading.apply), positionally),
     "a custom operator": (applying(jitter), positionally),
     "a foreign kernel": (applying(foreign_sine(torch.empty_like, memory_of)), positionally),
     "a foreign kernel on zeros": (applying(foreign_sine(torch.zeros_like, memory_of)), positionally),

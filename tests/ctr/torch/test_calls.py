@@ -71,7 +71,8 @@ def test_saves_as_much_as_checkpointing_by_hand(name):
     plan.apply(model)
     assert_trains_alike(lambda: stack(kind, call), model, step)
     model.zero_grad()
-    assert peak_of(model, step) <= theirs
+    # A replay by hand overwrites the normalised weight, which changes the training. Ours has a second one.
+    assert peak_of(model, step) <= theirs + (name == "spectral_norm") * model.blocks[0].up.weight.nbytes
 
 
 def hidden_write(self, hidden):

@@ -109,11 +109,11 @@ def test_functional_call_is_replayed_with_the_weights_it_was_given(plan):
 ELSEWHERE = """
 import sys, torch, ctr.torch
 from tests.ctr.torch.blocks import stack
-from tests.ctr.torch.training import peak_of
 
 model, step = stack()
 ctr.torch.Plan.load(sys.argv[1]).apply(model)
 assert not [name for name in sys.modules if name.startswith(("ctr.torch.measure", "ctr.torch.planning"))]
+from tests.ctr.torch.training import peak_of
 print(peak_of(model, step))
 torch.save([parameter.grad for parameter in model.parameters()], sys.argv[2])
 """

@@ -1,4 +1,4 @@
-"""Train and measure with PyTorch's public tools alone, as a check on the planner's own measurements."""
+"""Train and measure with PyTorch's own profiler, as a check on the planner's own measurements."""
 
 import gc
 from collections import Counter
@@ -8,6 +8,7 @@ from itertools import accumulate
 from unittest import mock
 
 import torch
+from torch._C._profiler import _EventType
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
@@ -21,8 +22,15 @@ def peak_of(model, action):
     gc.collect()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profiler:
         action()
-    events = [event for event in profiler.profiler.kineto_results.events() if event.name() == "[memory]"]
-    return resident + max(accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())))
+    events, pending = [], profiler.profiler.kineto_results.experimental_event_tree()
+    while pending:
+        event = pending.pop()
+        pending += event.children
+        if event.tag == _EventType.Allocation:
+            events.append((event.start_time_ns, event.extra_fields.ptr, event.extra_fields.alloc_size))
+    sizes = {}  # A block that is older than the action was never added, so it must not be taken off.
+    changes = [sizes.setdefault(at, size) if size > 0 else -sizes.pop(at, 0) for _, at, size in sorted(events)]
+    return resident + max(accumulate(changes))
 
 
 def step_peak(model, step, *data, optimizer=None):

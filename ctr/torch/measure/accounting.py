@@ -100,7 +100,7 @@ class Account:
                 has_saves = bisect_left(saves, call.first_mark) < bisect_left(saves, call.last_mark)
                 if has_saves or call.first_mark >= span.start:
                     outermost[call.id] = number
-        chosen, ids = {ROOT_CALL}, set()
+        chosen, ids = {ROOT_CALL}, set[str]()
         for number in sorted(outermost.values(), reverse=True):
             end = bisect_left(calls, calls[number].last_mark, key=lambda call: call.first_mark)
             inner = {call.id for call in calls[number:end]}

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 import numpy as np
+from torch import nn
 
 from ctr.torch import compat
 from ctr.torch.measure.allocator import Meter
@@ -64,7 +65,7 @@ class Recorder(Guard):
     def begin_round(self, baseline: Baseline | None, inventory: Inventory) -> None:
         self.inventory, self.returned, self._trainable = inventory, 0, max(self._trainable, inventory.trainable)
 
-    def note_entry(self, call: Call, given: int) -> None:
+    def note_entry(self, call: Call, module: nn.Module, given: int) -> None:
         self._raise_usage(call.id, {GIVEN: given, BEFORE: self.ledger.live})
         self._begin(_Doing.FORWARD, call)
 
@@ -82,9 +83,12 @@ class Recorder(Guard):
         self._retains_graph |= compat.retains_graph()
         compat.after_backward(lambda: self._begin(_Doing.OTHER))
 
+    def watches(self, tape: Tape) -> bool:
+        super().watches(tape)
+        return compat.backward_pass() >= 0
+
     def before_use(self, tape: Tape, position: int | None, recomputed: int = 0) -> None:
-        self.watches(tape)
-        if position is not None and tape.current is None and compat.backward_pass() >= 0:
+        if self.watches(tape) and position is not None and tape.current is None:
             with self.meter.pause():
                 likely = self.backward_need(tape, position).likely + recomputed
             self._begin(_Doing.BACKWARD, tape.call_at(position), likely)

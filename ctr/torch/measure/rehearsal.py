@@ -174,7 +174,14 @@ class Rehearsal:
         return outcome
 
     def _run_backward(
-        self, thread: int, router: Router, meter: Meter, outcome: Outcome, engine: Callable[..., Any], *args: Any, **kwargs: Any
+        self,
+        thread: int,
+        router: Router,
+        meter: Meter,
+        outcome: Outcome,
+        engine: Callable[..., Any],
+        *args: Any,
+        **kwargs: Any,
     ) -> Any:
         roots, _, _, create_graph = args[:4]
         is_part = create_graph or router.tape is not None or compat.backward_pass() >= 0  # It is no pass of its own.

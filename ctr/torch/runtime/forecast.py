@@ -6,6 +6,8 @@ top of them covers what kernels allocate for themselves, and decides, with them,
 
 from collections.abc import Collection, Sequence
 from functools import lru_cache
+from itertools import zip_longest
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,14 +48,27 @@ def forward_need(operator: Any, traits: Traits, args: Sequence[Any], kwargs: dic
     largest = max((tensor.nbytes for tensor in operands), default=0)
     if traits.written:
         return Need(0, largest)
-    results = None
-    if operator.namespace == "aten" and not traits.has_dynamic_shape:
+    results = _simple_result_bytes(traits, operands)
+    if results is None and operator.namespace == "aten" and not traits.has_dynamic_shape:
         results = _result_bytes(operator, _described(args), _described(tuple(kwargs.items())))
     if results is None:
         return Need(0, 2 * bytes_of(operands))
     if traits.name == "convolution":
         return Need(results, results + largest + _unfolded(results, args[1].shape))
     return Need(results, results if traits.is_pointwise else results + largest)
+
+
+def _simple_result_bytes(traits: Traits, operands: list[Tensor]) -> int | None:
+    """For the commonest operators, since PyTorch's own rules take far longer than a small operator does."""
+    if not operands or not traits.is_repeatable:
+        return None
+    element = max(tensor.element_size() for tensor in operands)
+    if traits.is_pointwise:
+        dimensions = zip_longest(*(reversed(tensor.shape) for tensor in operands), fillvalue=1)
+        return element * prod(map(max, dimensions))
+    if traits.name in ("mm", "addmm", "bmm", "baddbmm") and len(operands) > 1:
+        return element * operands[-2].shape[:-1].numel() * operands[-1].shape[-1]
+    return None
 
 
 def _described(item: Any) -> Any:
@@ -137,17 +152,23 @@ class BackwardForecast:
         name, is_pointwise = (traits.name, traits.is_pointwise) if traits else ("", False)
         views = [view for view in operation.inputs if view.requires_grad and view.value is not None]
         largest = max(operation.size, *(view.size for view in operation.inputs))
-        extra = _TEMPORARIES.get(name, 0) * largest
+        extra, possible = _TEMPORARIES.get(name, 0) * largest, 0
         for view in views:
             assert view.value is not None
-            if name in _PASSES_ON and view.size == largest:
-                extra -= view.size * (view.value not in later_readers and view.size == view.value.size)
-            elif is_pointwise and view.size < largest and name not in _PASSES_ON:
+            whole, has_gradient = view.value.size, view.value in later_readers
+            if view.size < whole:
+                # The gradient of a slice is soon copied into one for the whole storage, but that of a chunk waits for
+                # the other chunks'. Either way, that comes after this operation has let go of what it saved.
+                extra += view.size - whole * (not has_gradient)
+                possible += whole
+            elif name in _PASSES_ON:
+                extra -= whole * (not has_gradient and whole == largest)
+            elif is_pointwise and whole < largest:
                 extra += largest * (2 if name == "div" else 1)  # It is worked out in full, and then summed.
-            elif view.value in later_readers or view.size != view.value.size:
-                extra += view.size  # It is added to the others, or copied into one for the whole storage.
+            elif has_gradient or view.size > whole:
+                extra += view.size  # It is added to the others, or summed over what was expanded.
         self._own[operation.number] = extra
-        self._margin[operation.number] = workspace(operation) + (0 if is_pointwise else largest)
+        self._margin[operation.number] = possible + workspace(operation) + (0 if is_pointwise else largest)
         self._operands[operation.number] = operation.size + sum(view.size for view in operation.inputs)
 
     def need(self, position: int) -> Need:

@@ -202,7 +202,7 @@ class Replay:
         return data
 
     def _repeat(self, operation: Operation, made: dict[Value | None, Data]) -> None:
-        found = {}
+        found: dict[Value | None, Data] = {}
         for value in operation.reads:
             found[value] = made[value]
             self._uses[value] -= 1

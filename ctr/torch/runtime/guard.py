@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch import nn
 
 from ctr.torch import compat
 from ctr.torch.runtime.calls import Call
@@ -21,6 +22,7 @@ from ctr.torch.runtime.forecast import BackwardForecast, Need, forward_need, wor
 from ctr.torch.runtime.frames import Replay
 from ctr.torch.runtime.inventory import Inventory
 from ctr.torch.runtime.ledger import Ledger
+from ctr.torch.runtime.objects import bytes_of
 from ctr.torch.runtime.operators import Traits
 from ctr.torch.runtime.schedule import (
     AFTER,
@@ -106,15 +108,19 @@ class Guard:
             self.unseen = torch.cuda.memory_allocated(self.ledger.device) - self.ledger.live
             self._surplus = self.unseen - self.baseline.unseen
 
-    def note_entry(self, call: Call, given: int) -> None:
+    def note_entry(self, call: Call, module: nn.Module, given: int) -> None:
         if self.baseline is None and call.caller is None:
             # Without a baseline, all that is known is one sum, which has the batch and may have DDP's buckets.
             self.unseen = self.limits.optimizer_state + max(self.limits.other - given, self._buckets)
         usage = self.baseline.usage.get(call.id) if self.baseline else None
         if usage is not None:
-            scale = given / usage[GIVEN] if usage[GIVEN] else 1
-            call.missed_forward = int(scale * usage[MISSED_FORWARD])
-            call.missed_backward = int(scale * usage[MISSED_BACKWARD])
+            call.missed_forward, call.missed_backward = usage[MISSED_FORWARD], usage[MISSED_BACKWARD]
+            if usage[GIVEN] and given != usage[GIVEN]:
+                # A miss grows with the batch, except as far as copies of the weights or their gradients explain it.
+                weights = 2 * bytes_of([tensor for tensor in compat.own_tensors(module) if tensor is not None])
+                growth = given / usage[GIVEN] - 1
+                call.missed_forward += int(growth * max(call.missed_forward - weights, min(call.missed_forward, 0)))
+                call.missed_backward += int(growth * max(call.missed_backward - weights, min(call.missed_backward, 0)))
         if not self.has_grown and self.baseline is not None:
             self.has_grown = usage is None or given > self._growth * usage[GIVEN]
             self.is_crowded = usage is not None and self.ledger.live + self._surplus > usage[BEFORE] + self._slack

@@ -23,7 +23,7 @@ _META = torch.device("meta")
 class Observer(Protocol):
     """Follows the log through one custom Function."""
 
-    operation: Operation
+    operation: Any
     saved: list[Tensor]
     is_foreign: bool
 

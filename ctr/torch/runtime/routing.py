@@ -182,7 +182,7 @@ class Router:
         call.is_compiled = path in self._compiled
         call.is_joint = self._is_joint(call)
         if guard is not None:
-            guard.note_entry(call, bytes_of(tensors_in((args, kwargs))))
+            guard.note_entry(call, stand_in.module, bytes_of(tensors_in((args, kwargs))))
             self._check_trust(tape)
         is_alert = guard is not None and guard.is_alert
         starts_log = not tape.is_logging and (tape.expected is None or call.is_joint)

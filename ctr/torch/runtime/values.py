@@ -34,7 +34,8 @@ class Value:
     )
 
     def __init__(self, data: Data, dtype: torch.dtype, born: int = OUTSIDE) -> None:
-        self.data: Callable[[], Data | None] = weakref.ref(data)
+        self.data: Callable[[], Data] = weakref.ref(data)
+        """Gives None once the storage is freed or overwritten."""
         self.dtype = dtype
         is_storage = not isinstance(data, Tensor)
         self.size = data.nbytes() if is_storage else 0

@@ -10,11 +10,10 @@ pytest.importorskip("transformers")
 
 import numpy as np
 import torch
-from torch import nn
 
 import ctr.torch
 from tests.ctr.torch import kinds
-from tests.ctr.torch.blocks import WIDTH, Wide, follow, positionally, seed, stack
+from tests.ctr.torch.blocks import WIDTH, follow, positionally, seed, stack
 from tests.ctr.torch.models import build, gpt2
 from tests.ctr.torch.training import assert_same_state, checkpoint_by_hand, counting_replays, peak_of
 

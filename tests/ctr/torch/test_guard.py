@@ -15,7 +15,7 @@ from torch import nn
 import ctr.torch
 from tests.ctr.torch import models
 from tests.ctr.torch.blocks import WIDTH, Wide, seed, stack
-from tests.ctr.torch.training import assert_same_state, checkpoint_by_hand, flops_of, peak_of, step_peak
+from tests.ctr.torch.training import assert_same_state, checkpoint_by_hand, flops_of, long_peak_of, step_peak
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::ctr.torch.BudgetWarning")]
 
@@ -70,13 +70,13 @@ def test_fifty_varied_steps_stay_within_what_checkpointing_every_block_needs(nam
     plain.model.config.use_cache = False
     plain.run()
     by_hand.model.gradient_checkpointing_enable()
-    least = peak_of(by_hand.model, by_hand.run)
+    least = long_peak_of(by_hand.model, by_hand.run)
     for budget, planned_length in ((least, 56), (int(1.3 * least), 128)):
         training = Training(name)
         model, batch = training.model, training.batch(planned_length, 0)
         step = lambda: model(**batch).loss.backward()  # noqa: B023, E731
         ctr.torch.plan(model, step, budget, optimizer=training.optimizer, costs="analytic").apply(model)
-        assert peak_of(model, training.run) <= budget
+        assert long_peak_of(model, training.run) <= budget
         assert_same_state(model, plain.model)
 
 

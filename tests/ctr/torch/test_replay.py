@@ -5,8 +5,10 @@ from collections import Counter
 
 import pytest
 
-for name in ("torch", "transformers", "diffusers", "peft"):
-    pytest.importorskip(name)
+pytest.importorskip("torch")
+pytest.importorskip("transformers")
+pytest.importorskip("diffusers")
+pytest.importorskip("peft")
 
 import diffusers
 import numpy as np

@@ -12,6 +12,7 @@ from torch._C._profiler import _EventType
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
+from ctr.torch.measure.allocator import Meter
 from ctr.torch.measure.flops import product_flops
 from ctr.torch.runtime.frames import Replay
 
@@ -31,6 +32,15 @@ def peak_of(model, action):
     sizes = {}  # A block that is older than the action was never added, so it must not be taken off.
     changes = [sizes.setdefault(at, size) if size > 0 else -sizes.pop(at, 0) for _, at, size in sorted(events)]
     return resident + max(accumulate(changes))
+
+
+def long_peak_of(model, action):
+    """As `peak_of`, but with the planner's meter, which leaves out the operators and so is quicker."""
+    meter = Meter(torch.device("cpu"))
+    gc.collect()
+    with meter.recording():
+        action()
+    return sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers())) + int(meter.heap.live().max())
 
 
 def step_peak(model, step, *data, optimizer=None):

@@ -17,7 +17,7 @@ from ctr.text import printable
 from ctr.torch.footprint import Footprint
 from ctr.torch.runtime.identity import Identity, unwrapped
 from ctr.torch.runtime.routing import Router, follow
-from ctr.torch.runtime.schedule import USAGE_FIGURES, Limits, Schedule, path_of
+from ctr.torch.runtime.schedule import Limits, Schedule, path_of
 from ctr.torch.runtime.stand_ins import release
 from ctr.torch.storage import FORMAT, read_plan
 from ctr.units import format_bytes
@@ -61,10 +61,6 @@ class Plan:
         for path, count in schedule.calls.items():
             if path not in self.model.modules or count < 1:
                 raise InputError(f"the schedule's module {path!r} is not one that the model calls")
-        for baseline in filter(None, (schedule.baseline, schedule.baseline_accumulating)):
-            for call, usage in baseline.usage.items():
-                if len(usage) != USAGE_FIGURES:
-                    raise InputError(f"the usage of {call!r} has {len(usage)} figures, not {USAGE_FIGURES}")
 
     @property
     def joint(self) -> tuple[str, ...]:

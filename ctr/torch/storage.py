@@ -7,6 +7,7 @@ from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 from ctr.errors import InputError, located, quoted, unknown
+from ctr.torch.runtime.schedule import Usage
 
 Record = TypeVar("Record")
 FORMAT = "ctr-plan/2"
@@ -43,6 +44,8 @@ def _convert(value: Any, kind: Any) -> Any:
         return None if value is None else _convert(value, inner[0])
     if origin is tuple and isinstance(value, list):
         return tuple(_convert(item, inner[0]) for item in value)
+    if kind is Usage and isinstance(value, list) and len(value) == len(Usage._fields):
+        return Usage(*(_convert(item, int) for item in value))
     if origin is dict and isinstance(value, dict):
         return {key: _convert(item, inner[1]) for key, item in value.items()}
     if is_dataclass(kind) and isinstance(value, dict):

@@ -61,7 +61,8 @@ class _TimedTape(Tape):
 class _Confirmer(Router):
     def __init__(self, model: nn.Module, schedule: Schedule, meter: Meter) -> None:
         super().__init__(model, schedule, Limits(0))
-        self.meter, self._steady = meter, None
+        self.meter = meter
+        self.precedents.distrust()
         self.ledger = Ledger(meter.device)
         self.guard = self.recorder = Recorder(self.ledger, meter)
         self.extra: list[tuple[int, int]] = []

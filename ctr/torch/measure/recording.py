@@ -8,13 +8,12 @@ from torch import nn
 
 from ctr.torch import compat
 from ctr.torch.measure.allocator import Meter
-from ctr.torch.runtime import schedule
 from ctr.torch.runtime.calls import Call
 from ctr.torch.runtime.frames import Replay
 from ctr.torch.runtime.guard import Guard
 from ctr.torch.runtime.inventory import Inventory
 from ctr.torch.runtime.ledger import Ledger
-from ctr.torch.runtime.schedule import AFTER, ALLOCATED, BEFORE, GIVEN, SAVED, Baseline, Limits
+from ctr.torch.runtime.schedule import Baseline, Limits, Usage
 from ctr.torch.runtime.tape import Tape
 
 
@@ -46,7 +45,7 @@ class Recorder(Guard):
     def __init__(self, ledger: Ledger, meter: Meter) -> None:
         super().__init__(Limits(0), ledger)
         self.meter = meter
-        self._usage: dict[str, dict[int, int]] = {}
+        self._usage: dict[str, dict[str, int]] = {}
         self._trainable = self._most_returned = 0
         self._retains_graph = False
         self._stretches: list[_Stretch] = []
@@ -58,19 +57,22 @@ class Recorder(Guard):
             live = self.ledger.peak = self.ledger.live
             self._stretches.append(_Stretch(doing, call.id if call else "", self.meter.pauses - 1, live, live + need))
 
-    def _raise_usage(self, call: str, figures: dict[int, int]) -> None:
+    def _raise_usage(self, call: str, **figures: int) -> None:
         usage = self._usage.setdefault(call, {})
-        usage |= {place: int(max(usage.get(place, figure), figure)) for place, figure in figures.items()}
+        usage |= {name: int(max(usage.get(name, figure), figure)) for name, figure in figures.items()}
 
     def begin_round(self, baseline: Baseline | None, inventory: Inventory) -> None:
         self.inventory, self.returned, self._trainable = inventory, 0, max(self._trainable, inventory.trainable)
 
+    def note_tape(self, tape: Tape, given: int) -> None:
+        """What is unseen is worked out afterwards."""
+
     def note_entry(self, call: Call, module: nn.Module, given: int) -> None:
-        self._raise_usage(call.id, {GIVEN: given, BEFORE: self.ledger.live})
+        self._raise_usage(call.id, given=given, before=self.ledger.live)
         self._begin(_Doing.FORWARD, call)
 
     def note_exit(self, tape: Tape, call: Call) -> None:
-        self._raise_usage(call.id, {SAVED: call.saved, ALLOCATED: call.allocated, AFTER: self.ledger.live})
+        self._raise_usage(call.id, saved=call.saved, allocated=call.allocated, after=self.ledger.live)
         if call.caller is not None:
             self._begin(_Doing.FORWARD, call.caller)
 
@@ -110,18 +112,19 @@ class Recorder(Guard):
         for stretch, peak in zip(stretches, np.maximum.reduceat(live, starts) if starts else (), strict=True):
             missed = peak - unseen - stretch.estimate
             if stretch.doing is _Doing.FORWARD:
-                self._raise_usage(stretch.call, {schedule.MISSED_FORWARD: missed})
+                self._raise_usage(stretch.call, missed_forward=missed)
             elif stretch.doing is _Doing.BACKWARD:
-                self._raise_usage(stretch.call, {schedule.MISSED_BACKWARD: missed})
+                self._raise_usage(stretch.call, missed_backward=missed)
             elif stretch.doing is _Doing.OUTSIDE:
                 outside = max(outside, missed)
-        places = range(schedule.USAGE_FIGURES)
+        afterwards = live[starts[-1] :].max() - unseen - self.inventory.size if starts else 0
         return Baseline(
-            usage={call: tuple(usage.get(place, 0) for place in places) for call, usage in self._usage.items()},
+            usage={call: Usage(**usage) for call, usage in self._usage.items()},
             peak=int(live.max()),
             trainable=self._trainable,
             retains_graph=self._retains_graph,
             unseen=int(unseen),
             outside=int(outside),
             returned=self._most_returned,
+            afterwards=int(afterwards),
         )

@@ -124,7 +124,7 @@ class Tracer(Router):
         self._origins: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._written: weakref.WeakKeyDictionary[Any, dict[object, Spilled | Tensor]] = weakref.WeakKeyDictionary()
         self._current = self._round = 0
-        self._steady = None
+        self.precedents.distrust()
 
     @contextmanager
     def tracing(self) -> Iterator[None]:

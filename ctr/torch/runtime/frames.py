@@ -6,6 +6,7 @@ import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
+from itertools import accumulate
 
 import torch
 from torch import Tensor, UntypedStorage
@@ -156,8 +157,8 @@ class Replay:
         """Those that an enclosing frame has to make first."""
         return [hold for hold in self.inputs if hold.data is None]
 
-    def sizes(self, workspace: Callable[[Operation], int]) -> tuple[int, int]:
-        """The bytes that the replay leaves behind, and the most that it has in use."""
+    def peak(self, workspace: Callable[[Operation], int]) -> int:
+        """The most bytes that the replay has in use."""
         uses, live, peak = self._uses.copy(), 0, 0
         for operation in self.operations:
             peak = max(peak, live + operation.size + workspace(operation))
@@ -167,7 +168,16 @@ class Replay:
                 if not uses[value] and value not in self.targets and value not in self.frame.inputs:
                     live -= value.size
             peak = max(peak, live)
-        return live, peak
+        return peak
+
+    def remaining(self) -> list[tuple[int, int]]:
+        """For each operation whose saved tensors the replay makes: its number, and the bytes still held at its turn."""
+        released: Counter[int] = Counter()
+        for value, holds in self.targets.items():
+            positions = [value.born if hold.position is None else hold.position for hold in holds]
+            released.update(dict.fromkeys(positions, 0) | {min(positions): value.size})
+        order = sorted(released)
+        return list(zip(order, accumulate(released[position] for position in order), strict=True))
 
     def run(self, ledger: Ledger) -> None:
         made = {hold.value: self._checked_input(hold) for hold in self.inputs}

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from ctr.torch import compat
 from ctr.torch.runtime.ledger import Ledger
+from ctr.torch.runtime.objects import bytes_of
 
 
 class Inventory:
@@ -14,7 +15,8 @@ class Inventory:
         found = {id(t): t for module in modules for t in compat.own_tensors(module) if t is not None}
         self.tensors = list(found.values())
         self.trained = [tensor for tensor in self.tensors if tensor.requires_grad and tensor.is_leaf]
-        self.trainable = sum([tensor.numel() * tensor.element_size() for tensor in self.trained])
+        self.trainable = bytes_of(self.trained)
+        self.size = bytes_of(self.tensors)
         first = next(iter(self.trained or self.tensors), None)
         self.device = torch.get_default_device() if first is None else first.device
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Hashable
 from contextlib import nullcontext
 from typing import Any
 
@@ -17,20 +16,15 @@ from ctr.torch.runtime.guard import Guard
 from ctr.torch.runtime.inventory import Inventory
 from ctr.torch.runtime.kv_cache import leaves_cache_to_default
 from ctr.torch.runtime.ledger import Ledger
-from ctr.torch.runtime.objects import PLAIN_VALUES, bytes_of, tensors_in
+from ctr.torch.runtime.objects import bytes_of, tensors_in
+from ctr.torch.runtime.precedents import Precedents, signature
 from ctr.torch.runtime.schedule import Limits, Schedule, path_of
 from ctr.torch.runtime.stand_ins import StandIn
 from ctr.torch.runtime.tape import Tape
 
-_MOST_SIGNATURES = 4096
-
 
 class Router:
-    """The state that a model's stand-ins share. Without `limits`, the schedule is followed whatever that takes.
-
-    Logging every operator costs about as much as a small operator does. So a call that is given the same shapes as an
-    earlier one, which stayed within the plan and could not have gone otherwise, is logged only where it is joint.
-    """
+    """The state that a model's stand-ins share. Without `limits`, the schedule is followed whatever that takes."""
 
     def __init__(self, model: nn.Module, schedule: Schedule, limits: Limits | None = None) -> None:
         self.modules, self.schedule, self.limits = stand_ins.modules_by_path(model), schedule, limits
@@ -49,8 +43,7 @@ class Router:
         self.round_is_over = True
         self._thread = 0
         self._open: list[StandIn] = []
-        self._steady: dict[Hashable, list[int]] | None = {}
-        """The signatures that need no full log, with their tapes' totals; None once one has been a surprise."""
+        self.precedents = Precedents()
 
     def __getstate__(self) -> dict[str, Any]:
         kept = ("modules", "schedule", "limits", "is_applied", "_around_joint", "never_compiled")
@@ -122,15 +115,14 @@ class Router:
             self.begin_round()
         guard, given = self.guard, tensors_in((args, kwargs))
         if guard is not None and guard.has_parked:
-            self._steady = None
-        signature = self._signature(stand_in, given, (*args, *kwargs.values()))
+            self.precedents.distrust()
+        key = signature(stand_in.module, self.inventory, given, (*args, *kwargs.values()))
         tape = self.new_tape()
-        tape.expected = self._steady.get(signature) if self._steady else None
-        is_new = tape.expected is None
-        self._is_on_trust = not is_new
+        tape.expected = self.precedents.find(key)
+        self._is_on_trust = has_precedent = tape.expected is not None
         if guard is not None:
             self._show(given)
-            guard.note_tape(tape)
+            guard.note_tape(tape, bytes_of(given))
             tape.log.before_operator = lambda *operator: guard.before_operator(tape.current, *operator)
         self.tape, self._thread, self._depth = tape, threading.get_ident(), compat.mode_depth()
         returned: list[Tensor] = []
@@ -151,28 +143,16 @@ class Router:
             self._check_trust(tape)
             self._show(returned)
             guard.note_return(tape, bytes_of(returned))
-        self._learn(signature, tape, stand_in, is_new)
+        has_grown = guard is not None and guard.drift.has_grown
+        if has_precedent and has_grown:
+            self.precedents.distrust()
+        elif not (has_precedent or has_grown):
+            self.precedents.add(key, tape, stand_in.module)
         return result
-
-    def _signature(self, stand_in: StandIn, tensors: list[Tensor], arguments: tuple[Any, ...]) -> Hashable:
-        kind = self.ledger.device.type
-        autocast = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
-        shapes = [(not t.is_nested and t.shape, t.dtype, t.requires_grad) for t in tensors]
-        options = [argument for argument in arguments if isinstance(argument, PLAIN_VALUES)]
-        return stand_in.path, stand_in.module.training, autocast, self.inventory.trainable, *shapes, *options
 
     def _show(self, tensors: list[Tensor]) -> None:
         for tensor in filter(compat.has_storage, tensors):
             self.ledger.add(tensor.untyped_storage())
-
-    def _learn(self, signature: Hashable, tape: Tape, stand_in: StandIn, is_new: bool) -> None:
-        has_grown = self.guard is not None and self.guard.has_grown
-        if self._steady is None or (not is_new and has_grown):
-            self._steady = None
-        elif is_new and not has_grown and tape.log.is_steady and _reads_all_parameters(tape, stand_in.module):
-            if len(self._steady) >= _MOST_SIGNATURES:
-                self._steady.clear()
-            self._steady[signature] = tape.totals
 
     def _call(self, tape: Tape, stand_in: StandIn, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         guard, path, log = self.guard, stand_in.path, tape.log
@@ -213,7 +193,7 @@ class Router:
     def _check_trust(self, tape: Tape) -> None:
         """From the first sign that a call is not like its precedent, all is logged and counted."""
         if self._is_on_trust and self.guard is not None and (tape.expected is None or self.guard.is_alert):
-            self.guard.has_grown |= tape.expected is None
+            self.guard.drift.has_grown |= tape.expected is None
             self._is_on_trust, tape.expected = False, None
             tape.show_unlogged()
 
@@ -259,12 +239,6 @@ class Router:
 
     def turn_cache_off(self, path: str, kwargs: dict[str, Any]) -> dict[str, Any]:
         return kwargs | {"use_cache": False}
-
-
-def _reads_all_parameters(tape: Tape, module: nn.Module) -> bool:
-    """If not, the next call may take a layer or an expert that this one left out."""
-    read = {id(value.data()) for operation in tape.log.operations for value in operation.reads if value.is_parameter}
-    return all(id(p.untyped_storage()) in read for p in module.parameters() if compat.is_plain(p) and p.requires_grad)
 
 
 def follow(model: nn.Module, router: Router) -> None:

@@ -5,12 +5,22 @@ path as its id, and later ones `path#2`, `path#3`, ... A round is a forward pass
 """
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-Usage = tuple[int, ...]
-"""A call's bytes: given to it, in use as it begins, saved and allocated by its own code, in use as it ends, and how
-far the true peak in its own code lay above the estimate, forwards and backwards."""
-USAGE_FIGURES = 7
-GIVEN, BEFORE, SAVED, ALLOCATED, AFTER, MISSED_FORWARD, MISSED_BACKWARD = range(USAGE_FIGURES)
+
+class Usage(NamedTuple):
+    """One call's bytes."""
+
+    given: int = 0
+    before: int = 0
+    """In the ledger as it begins."""
+    saved: int = 0
+    """By its own code, as is what it `allocated`."""
+    allocated: int = 0
+    after: int = 0
+    missed_forward: int = 0
+    """How far the true peak in its own code lay above the estimate; negative if below."""
+    missed_backward: int = 0
 
 
 def path_of(call_id: str) -> str:
@@ -32,6 +42,8 @@ class Baseline:
     """The most that the step's own code, such as its loss, needed after a call of the model."""
     returned: int
     """What the model had returned by then."""
+    afterwards: int
+    """The most that was in use beside the weights after the last backward pass, as in the optimizer's step."""
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ class Tape:
         self.current: Call | None = None
         self.totals = [0]
         """The elements saved so far, after each tensor."""
-        self.expected: list[int] | None = None
+        self.expected: Sequence[int] | None = None
         """The totals of an earlier call that was like this one, as long as this one stays below them."""
         self.saving: set[int] = set()
         """The operations that saved a tensor."""

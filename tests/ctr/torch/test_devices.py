@@ -169,7 +169,7 @@ def test_the_guard_asks_the_allocator_what_else_is_in_use(cuda):
     call = SimpleNamespace(id="model", caller=None)
     for cuda.allocated, is_crowded in ((plan.footprint.resident, False), (plan.budget, True)):
         guard.begin_round(plan.schedule.baseline, router.inventory)
-        guard.note_tape(router.new_tape())
+        guard.note_tape(router.new_tape(), 0)
         guard.note_entry(call, model, 0)
         assert guard.is_alert == is_crowded
 

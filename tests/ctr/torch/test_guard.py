@@ -15,7 +15,7 @@ from torch import nn
 import ctr.torch
 from tests.ctr.torch import models
 from tests.ctr.torch.blocks import WIDTH, Wide, seed, stack
-from tests.ctr.torch.training import assert_same_state, checkpoint_by_hand, flops_of, long_peak_of, step_peak
+from tests.ctr.torch.training import assert_same_state, checkpoint_by_hand, flops_of, long_peak_of, peak_of, step_peak
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::ctr.torch.BudgetWarning")]
 
@@ -242,3 +242,22 @@ def test_when_nothing_fits_a_step_runs_lean_and_warns_once_with_its_need(budget,
     (warning,) = [entry for entry in caught if entry.category is ctr.torch.BudgetWarning]
     assert plan.budget < peak <= step_peak(reference, step_on(reference, x), x)
     assert int(re.search(r"\((\d+) bytes\)", str(warning.message))[1]) == pytest.approx(peak, rel=0.05)
+
+
+@pytest.mark.parametrize("name", ["gpt2", "llama", "resnet"])
+def test_a_larger_batch_fits_the_least_budget_that_planning_for_it_would_find(name):
+    """That is well below what checkpointing every block needs, so calls inside recomputed blocks must be joint too."""
+    larger, larger_step = models.build(name, batch=12)
+    budget = int(1.05 * ctr.torch.plan(larger, larger_step, "min", costs="analytic").budget)
+    ctr.torch.plan(*models.build(name, batch=3), budget, costs="analytic").apply(larger)
+    assert peak_of(larger, larger_step) + larger_step.batch_bytes <= budget
+
+
+def test_an_optimizer_that_outgrows_the_budget_with_the_weights_is_warned_of():
+    model, x = build(), torch.randn(2, WIDTH)
+    optimizer = torch.optim.Adam(model.parameters(), foreach=True)
+    plan = ctr.torch.plan(model, step_on(model, x), "180%", optimizer=optimizer)
+    plan.apply(model)
+    with pytest.warns(ctr.torch.BudgetWarning):
+        peak = peak_of(model.double(), lambda: (step_on(model, x.double())(), optimizer.step()))
+    assert peak > plan.budget

@@ -1,0 +1,56 @@
+"""Tell a step that needs more than the planned one from one that does not."""
+
+from torch import nn
+
+from ctr.torch import compat
+from ctr.torch.runtime.calls import Call
+from ctr.torch.runtime.objects import bytes_of
+from ctr.torch.runtime.schedule import Baseline
+
+SCALARS = 1024
+"""Bytes that make no step a larger one, such as the last step's loss."""
+
+
+class Drift:
+    """Compares one round with the baseline, call by call. Without a baseline, every round counts as larger.
+
+    Half of what the planned step left free may go to more tensors being in use, and half to larger ones.
+    """
+
+    def __init__(self, baseline: Baseline | None, budget: int, trainable: int) -> None:
+        self.usage = baseline.usage if baseline else {}
+        self.has_grown = True
+        """Whether a call was larger than planned."""
+        self.is_crowded = False
+        """Whether more was in use than planned when last looked. That can pass, as the last step's output does."""
+        self.weights = 1.0
+        """The size of what is trained, relative to the planned one's, if that is more."""
+        if baseline is not None:
+            free = (budget - baseline.peak) / 2
+            lasting = baseline.unseen + min((usage.before for usage in self.usage.values()), default=0)
+            self._slack, self._growth = free + SCALARS, 1 + free / max(baseline.peak - lasting, 1)
+            self.weights = max(trainable / max(baseline.trainable, 1), 1)
+            self.has_grown = self.weights > self._growth
+
+    def note_entry(self, call: Call, module: nn.Module, given: int, in_use: int) -> None:
+        usage = self.usage.get(call.id)
+        if usage is None:
+            self.has_grown = True
+            return
+        call.missed_forward, call.missed_backward = usage.missed_forward, usage.missed_backward
+        if usage.given and given != usage.given:
+            # A miss grows with the batch, except as far as copies of the weights or their gradients explain it.
+            weights = 2 * bytes_of([tensor for tensor in compat.own_tensors(module) if tensor is not None])
+            growth = given / usage.given - 1
+            call.missed_forward += int(growth * max(call.missed_forward - weights, min(call.missed_forward, 0)))
+            call.missed_backward += int(growth * max(call.missed_backward - weights, min(call.missed_backward, 0)))
+        if not self.has_grown:
+            self.has_grown = given > self._growth * usage.given
+            self.is_crowded = in_use > usage.before + self._slack
+
+    def note_exit(self, call: Call, in_use: int) -> None:
+        if not self.has_grown:
+            usage = self.usage[call.id]
+            is_larger = call.saved > self._growth * usage.saved or call.allocated > self._growth * usage.allocated
+            self.has_grown = is_larger and not call.is_compiled  # Its own code takes in that of its callees.
+            self.is_crowded = in_use > usage.after + self._slack

@@ -106,8 +106,6 @@ def test_recomputation_at_each_peers_peak(benchmark, name, shape):
     benchmark.extra_info |= (rows := benchmark.pedantic(compare, rounds=1))
     row = rows["gradient_checkpointing_enable()"]
     assert row["plan_extra"] <= row["extra"]
-    if shape != "wide" and row["plan_extra"] > 0.8 * row["extra"]:
-        pytest.xfail("less than a fifth is saved where the peak leaves little room beside one layer or the logits")
     assert row["plan_extra"] <= 0.8 * row["extra"]
 
 
@@ -134,8 +132,6 @@ def test_cost_models_against_real_steps(benchmark, name):
     print(f"\n{name}\n{validation}")
     benchmark.extra_info |= {costs: vars(score) for costs, score in validation.scores.items()}
     assert validation.scores["profile"].peak_error < 0.05
-    if name == "unrolled" and validation.scores["profile"].time_error >= 0.1:
-        pytest.xfail("the times of a loop of small operators are off by more than a tenth")
     assert validation.scores["profile"].time_error < 0.1
 
 
@@ -172,6 +168,4 @@ def test_planning_costs_ten_steps_and_two_seconds(benchmark, name, sizes, pytest
     planning, step = json.loads(benchmark.pedantic(run, rounds=1).stdout)
     print(f"\n{name} {sizes}: a step {step:.3f} s, planning {planning:.2f} s = 2 s + {(planning - 2) / step:.1f} steps")
     benchmark.extra_info |= {"step_seconds": step, "planning_seconds": planning}
-    if name == "unrolled" and planning > 10 * step + 2:
-        pytest.xfail("following thousands of tiny operators takes longer than running them")
     assert planning <= 10 * step + 2

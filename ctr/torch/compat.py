@@ -6,8 +6,9 @@ what only planning needs.
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import reduce
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -142,6 +143,7 @@ def set_version(tensor: Tensor, version: int) -> None:
 without_modes = _function("torch._C._DisableTorchDispatch")
 without_autocast = _function("torch._C._DisableAutocast")
 mode_depth = _function("torch._C._len_torch_dispatch_stack")
+_MODES_ALLOW_COMPILING = hasattr(TorchDispatchMode, "ignore_compile_internals")
 
 
 class Mode(TorchDispatchMode):
@@ -154,8 +156,32 @@ class Mode(TorchDispatchMode):
         return True
 
     @classmethod
+    def is_infra_mode(cls) -> bool:
+        return not _MODES_ALLOW_COMPILING  # In torch 2.8, any other mode turns compiled code into eager code for good.
+
+    @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # That would import the compiler, for a second or more, and slow each operator.
+
+
+@contextmanager
+def compiling_under_modes() -> Iterator[None]:
+    """Torch 2.8 makes the guards of compiled code without the modes in place, so that under one they never hold."""
+    if _MODES_ALLOW_COMPILING or not has_compiled():
+        yield
+        return
+    compiler, keys = vars(sys.modules["torch._dynamo.convert_frame"]), _find("torch._C.DispatchKey")
+    original, include = compiler["CheckFunctionManager"], _find("torch._C._IncludeDispatchKeyGuard")
+
+    def make_guards(*args: Any, **kwargs: Any) -> Any:
+        with include(keys.Python), include(keys.PythonTLSSnapshot):
+            return original(*args, **kwargs)
+
+    compiler["CheckFunctionManager"] = make_guards
+    try:
+        yield
+    finally:
+        compiler["CheckFunctionManager"] = original
 
 
 def never_compiled(function: Function) -> Function:
@@ -167,6 +193,14 @@ def never_compiled(function: Function) -> Function:
     except AttributeError:
         return torch.compiler.disable(function)
     return function
+
+
+def without_mode_keys(argument: Any) -> Any:
+    """The Function of a `torch.library` operator is told where to dispatch to, which had the log in it at first."""
+    if type(argument).__module__ != "torch._library.autograd" or not hasattr(argument, "keyset"):
+        return argument
+    keys = _find("torch._C.DispatchKey")
+    return replace(argument, keyset=argument.keyset.remove(keys.Python).remove(keys.PythonTLSSnapshot))
 
 
 def arguments_of(operator: Any) -> list[Any] | None:
@@ -192,6 +226,10 @@ def is_compiled(function: object) -> bool:
 def inside_compile(module: nn.Module) -> nn.Module | None:
     """The module that this result of `torch.compile` wraps."""
     return module._modules.get("_orig_mod")
+
+
+def own_modules(module: nn.Module) -> Iterable[nn.Module | None]:
+    return module._modules.values()
 
 
 def own_tensors(module: nn.Module) -> list[Tensor | None]:

@@ -68,6 +68,7 @@ class FunctionOperation(Operation):
 
     def repeat(self, args: Any, kwargs: Any) -> Any:
         saved: list[Tensor] = []
+        args = [*args[:-1], *map(compat.without_mode_keys, args[-1:])]
         with ExitStack() as stack:
             for kind, dtype, enabled in self.autocast:
                 stack.enter_context(torch.autocast(kind, dtype, enabled, cache_enabled=False))

@@ -208,8 +208,9 @@ class Log(compat.Mode):
         written = [tensor for place in traits.written for tensor in flat_tensors(argument(place, args, kwargs))]
         statistics = []
         for position, _ in updated_statistics(traits, args, kwargs):
-            statistics += flat_tensors(args[position])
-            logged[position] = None
+            if args[position] is not None:  # A replay updates scratch memory. With none, it would round differently.
+                statistics.append(args[position])
+                logged[position] = View(None, args[position])
         if traits.reads_shape_only and compat.is_plain(args[0]):
             logged[0], keywords["device"] = View(None, args[0]), kwargs.get("device") or args[0].device
             logged[0].device = _META

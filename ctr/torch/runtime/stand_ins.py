@@ -70,10 +70,14 @@ class _Train(_Replacement):
 def intercept(modules: dict[str, nn.Module], router: Router) -> set[str]:
     """Give each module a stand-in unless it has one, and return the compiled blocks, which count as one call each."""
     compiled: list[str] = []
+    wrappers = _later_wrappers(modules)
     for path, module in modules.items():
         if compiled and path.startswith(f"{compiled[-1]}."):
             _restore(module, "forward")  # The compiler would compile each block anew for its own stand-ins.
             continue
+        if module in wrappers and _is_block(path, modules):
+            _restore(module, "forward")
+            module = wrappers[module]
         attributes, attribute = vars(module), "forward"
         is_in_place = attributes.get(compat.COMPILED_CALL) is not None
         if (is_in_place or _is_compiled(attributes.get("forward"))) and _is_block(path, modules):
@@ -87,6 +91,15 @@ def intercept(modules: dict[str, nn.Module], router: Router) -> set[str]:
     if model is not None and not isinstance(vars(model).get("train"), _Train):
         vars(model)["train"] = _Train(model, "train", router)
     return set(compiled)
+
+
+def _later_wrappers(modules: dict[str, nn.Module]) -> dict[nn.Module, nn.Module]:
+    """The modules that have been replaced by what `torch.compile` made of them since the plan was applied."""
+    if not compat.has_compiled():
+        return {}
+    known = set(modules.values())
+    unknown = (child for module in known for child in compat.own_modules(module) if child is not None and child not in known)
+    return {inner: child for child in unknown if (inner := compat.inside_compile(child)) is not None}
 
 
 def _is_compiled(forward: Any) -> bool:

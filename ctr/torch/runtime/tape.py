@@ -68,6 +68,7 @@ class Tape:
 
     def start_log(self) -> None:
         self._logging.enter_context(self.log)
+        self._logging.enter_context(compat.compiling_under_modes())
         self._logging.enter_context(watching_functions(self.log))
         self.is_logging = True
 

@@ -256,6 +256,10 @@ def applying(function):
 
 KINDS = {
     "BatchNorm": (Normalised, twice),
+    "BatchNorm without weights": (
+        inside(lambda self, hidden: self.norm(hidden).sin(), norm=lambda: nn.BatchNorm1d(HIDDEN, affine=False)),
+        positionally,
+    ),
     "InstanceNorm": (
         inside(
             lambda self, hidden: self.norm(hidden.view(-1, 8, WIDTH)).view(hidden.shape),

@@ -93,7 +93,7 @@ def with_hooks(hooks):
 
 
 def quantised(tensor):
-    scale = tensor.abs().max() / 127
+    scale = tensor.abs().max() / 127 if tensor.numel() else 1.0
     return (tensor / scale).to(torch.int8), scale
 
 

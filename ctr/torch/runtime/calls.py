@@ -24,7 +24,9 @@ class Call:
         self.holds: list[weakref.ref[Hold]] = []
         """What it saved itself, and the inputs of its joint callees."""
         self.frame: Callable[[], Frame | None] = gone
-        self.is_joint = self.is_compiled = False
+        self.is_joint = False
+        self.hides_callees = False
+        """Whether some of its callees count as its own code: those that are compiled, or taken on trust."""
         self.saved = self.allocated = 0
         """Bytes, without callees."""
         self.weight = 0

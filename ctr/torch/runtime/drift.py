@@ -52,5 +52,5 @@ class Drift:
         if not self.has_grown:
             usage = self.usage[call.id]
             is_larger = call.saved > self._growth * usage.saved or call.allocated > self._growth * usage.allocated
-            self.has_grown = is_larger and not call.is_compiled  # Its own code takes in that of its callees.
+            self.has_grown = is_larger and not call.hides_callees
             self.is_crowded = in_use > usage.after + self._slack

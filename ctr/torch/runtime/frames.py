@@ -5,7 +5,6 @@ from __future__ import annotations
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
 from itertools import accumulate
 
 import torch
@@ -53,10 +52,13 @@ def holds_of(calls: Iterable[Call]) -> list[Hold]:
     return [hold for call in calls for reference in call.holds if (hold := reference()) is not None]
 
 
-def drop(call: Call, subtree: Sequence[Call], operations: Sequence[Operation], only_for_gain: bool = False) -> bool:
+def drop(
+    call: Call, subtree: Sequence[Call], operations: Sequence[Operation], only_for_gain: bool, checks_all: bool
+) -> bool:
     """Make a finished call joint, as far as the log can make its saved tensors again. Return whether any was dropped.
 
-    This also works within a joint call that has not been replayed yet, whose replay then gets leaner.
+    This also works within a joint call that has not been replayed yet, whose replay then gets leaner. Unless it
+    `checks_all`, a tensor gets no checksum if another one is computed from it by PyTorch's own operators.
     """
     outer = [frame for caller in call.outwards() if caller is not call and (frame := caller.frame()) is not None]
     repeatable: set[Operation] = set()
@@ -98,8 +100,10 @@ def drop(call: Call, subtree: Sequence[Call], operations: Sequence[Operation], o
             source.adopt(hold)
         if call.caller is not None and not value.is_parameter:
             call.caller.holds.append(weakref.ref(hold))
+    passed_on = set() if checks_all else {value for operation in needed for value in operation.reads}
     for hold, value in targets.items():
-        if hold.data is not None and value.checksum is None and value.maker and value.maker.is_checked(value.slot):
+        is_checked = value.maker is not None and value.maker.is_checked(value.slot, value in passed_on)
+        if is_checked and hold.data is not None and value.checksum is None:
             value.checksum = checksums.checksum(hold.data, value.dtype)
         hold.release()
     for hold in holds:
@@ -181,7 +185,7 @@ class Replay:
 
     def run(self, ledger: Ledger) -> None:
         made = {hold.value: self._checked_input(hold) for hold in self.inputs}
-        with compat.without_autocast():
+        with compat.without_autocast(), torch.no_grad():
             for operation in self.operations:
                 try:
                     self._repeat(operation, made)
@@ -191,7 +195,7 @@ class Replay:
                     raise ReplayError(self.frame.call.id, f"recomputing it raises {error!r}") from error
         tolerance = self._tolerance(ledger.device)
         for value, holds in self.targets.items():
-            data = made[value]
+            data = _storage(made[value])
             if data.nbytes() != value.size or not _is_as_first_made(value, data, tolerance):
                 raise ReplayError(self.frame.call.id, DIFFERENT)
             ledger.add(data)
@@ -222,25 +226,34 @@ class Replay:
             if view.value is None:
                 found[None] = UntypedStorage(view.size, device=view.device)
             elif view.value in made or view.value in self.frame.inputs:
-                found[view.value] = found[view.value].clone()
-        rewound = nullcontext() if operation.random is None else operation.random.rewound()
-        with rewound, torch.set_grad_enabled(operation.grad_enabled):
-            args, kwargs = (filled(part, found, operation.tensor) for part in (operation.args, operation.kwargs))
+                found[view.value] = _storage(found[view.value]).clone()
+        if torch.is_grad_enabled() != operation.grad_enabled:  # Some kernels keep more for a backward pass.
+            torch.set_grad_enabled(operation.grad_enabled)
+        args = filled(operation.args, found, operation.tensor)
+        kwargs = filled(operation.kwargs, found, operation.tensor) if operation.kwargs else {}
+        if operation.random is None:
             returned = flat_tensors(operation.repeat(args, kwargs))
+        else:
+            with operation.random.rewound():
+                returned = flat_tensors(operation.repeat(args, kwargs))
         results = [found[view.value] for view in operation.written] + returned
         for value in self._results[operation]:
             if value.slot >= len(results):
                 raise ReplayError(self.frame.call.id, DIFFERENT)
-            result = results[value.slot]
-            made[value] = result.untyped_storage() if isinstance(result, Tensor) else result
+            made[value] = results[value.slot]
 
     def _tolerance(self, device: torch.device) -> float:
         """PyTorch's kernels on CPU repeat themselves. Others may round differently, in the coarsest type in use."""
         if device.type == "cpu" and not any(isinstance(entry, FunctionOperation) for entry in self.operations):
-            return checksums.ROUNDING
+            adds_in_threads = any("index_put" in entry.function.name() for entry in self.operations)
+            return checksums.ROUNDING * adds_in_threads
         types = {value.dtype for value in (*self._uses, *self.targets)}
         halves = [torch.finfo(dtype).eps for dtype in types if dtype.is_floating_point and dtype.itemsize == 2]
         return max([checksums.ROUNDING, *halves])
+
+
+def _storage(made: Tensor | UntypedStorage) -> UntypedStorage:
+    return made.untyped_storage() if isinstance(made, Tensor) else made
 
 
 def _is_as_first_made(value: Value, data: UntypedStorage, tolerance: float) -> bool:

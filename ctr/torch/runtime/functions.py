@@ -23,7 +23,7 @@ from ctr.torch.runtime.log import Log
 from ctr.torch.runtime.objects import flat_tensors
 from ctr.torch.runtime.operators import Traits
 from ctr.torch.runtime.randomness import GENERATORS, GLOBAL_SOURCES, RandomState, device_source, source_of
-from ctr.torch.runtime.values import Data, Operation, Value, View
+from ctr.torch.runtime.values import Data, Operation, Value, View, Whole
 
 
 @dataclass
@@ -44,21 +44,20 @@ _lock = threading.Lock()
 class FunctionOperation(Operation):
     """Its results are the storages that it wrote, then the tensors that it returned, then those that it saved."""
 
-    __slots__ = ("autocast",)
-
     def __init__(self, function: type, device: torch.device) -> None:
         super().__init__(function)
         kinds = filter(torch.amp.is_autocast_available, {"cpu", device.type})
         self.autocast = [(kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)) for kind in kinds]
 
-    def is_checked(self, slot: int) -> bool:
+    def is_checked(self, slot: int, is_passed_on: bool) -> bool:
         return True
 
     def first_call(self, args: Any, kwargs: Any) -> Any:
         return compat.apply_function(self.function, args, kwargs)
 
     def tensor(self, view: View, data: Data) -> Tensor:
-        tensor, value = view.on(data), view.value
+        is_view = isinstance(data, Tensor) and not isinstance(view, Whole)  # Autograd restricts writes to a view.
+        tensor, value = view.on(data.untyped_storage() if is_view else data), view.value
         original = value.witness() if value and value.is_parameter and value.witness else None
         if original is not None and compat.is_plain(original) and original.is_set_to(tensor):
             return original  # Libraries keep attributes on their parameters.
@@ -165,7 +164,7 @@ class Application:
         for argument in self._arguments.values():
             if (value := self._version_after(argument)) is not argument.value:
                 made[value] = len(operation.written)
-                operation.written.append(argument.view)
+                operation.written = [*operation.written, argument.view]
         for slot, tensor in enumerate(flat_tensors(result) + self.saved, len(operation.written)):
             if compat.is_plain(tensor) and id(data := tensor.untyped_storage()) not in self._arguments:
                 value = log.value_of(tensor, data)

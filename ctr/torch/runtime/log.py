@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
 from ctr.torch import compat
 from ctr.torch.runtime.ledger import Ledger
@@ -17,6 +17,7 @@ from ctr.torch.runtime.operators import Traits, argument, traits_of, updated_sta
 from ctr.torch.runtime.randomness import RandomState, device_source, source_of
 from ctr.torch.runtime.values import Data, Operation, Value, View, Whole, detached, empty, gone, is_weight
 
+_NUMBERS = {int, float, bool, type(None)}
 _META = torch.device("meta")
 
 
@@ -38,6 +39,7 @@ class Log(compat.Mode):
         self.operations: list[Operation] = []
         self.allocated = 0
         self.is_paused = False
+        self.fills_ledger = True
         self.is_steady = True
         """False once a shape has depended on data, or a later write has reached what a finished call relies on."""
         self.pins: list[tuple[int, dict[Value, Data]]] = []
@@ -67,6 +69,13 @@ class Log(compat.Mode):
                     value.witness = _constant(witness)
         self._values.clear()
 
+    def catch_up(self) -> None:
+        """Show the ledger what is alive, and from now on all that is made."""
+        self.fills_ledger = True
+        for value in self._values.values():
+            if isinstance(data := value.data(), UntypedStorage):
+                self.ledger.add(data)
+
     def known(self, data: Data) -> Value | None:
         value = self._values.get(id(data))
         return value if value is not None and value.data() is data else None
@@ -77,7 +86,7 @@ class Log(compat.Mode):
             value = self._values[id(data)] = Value(data, tensor.dtype)
             value.is_parameter = is_weight(tensor)
             self._set_witness(value, tensor)
-            if data is not tensor:
+            if self.fills_ledger and data is not tensor:
                 self.ledger.add(data)
         elif data is not tensor and not self.observers and _was_touched(value, data):
             value = self.overwrite(value, data, is_too_late=True)
@@ -95,7 +104,9 @@ class Log(compat.Mode):
         if isinstance(item, Tensor):
             return self._view(item, operation)
         if type(item) in (list, tuple):
-            return type(item)([self.refer(member, operation) for member in item])
+            return type(item)(
+                [member if type(member) in _NUMBERS else self.refer(member, operation) for member in item]
+            )
         if type(item) is dict:
             return {key: self.refer(member, operation) for key, member in item.items()}
         return item
@@ -111,6 +122,7 @@ class Log(compat.Mode):
             data, value = tensor, self.value_of(tensor, tensor)
             view = Whole(value, tensor)
         operation.inputs.append(view)
+        operation.reads.append(value)
         if self.pins and operation.is_repeatable and not value.is_parameter:
             first, pins = self.pins[-1]
             is_replaced = self.observers and any(observer.is_foreign for observer in self.observers)
@@ -143,7 +155,7 @@ class Log(compat.Mode):
             self.is_steady &= hold.tensor is not None and hold.frame is None
             if hold.tensor is not None:  # As in plain autograd, a saved tensor sees later writes.
                 hold.value, hold.data, hold.frame = new, data, None
-                new.holds.append(weakref.ref(hold))
+                new.add(hold)
             elif hold.data is not None:
                 hold.data = copy
         return new
@@ -185,12 +197,13 @@ class Log(compat.Mode):
             if (data := value.data()) is not None and not isinstance(data, Tensor):
                 value.size = data.nbytes()  # An `out` argument is resized.
                 operation.size += self.ledger.add(data)
-        for slot, tensor in enumerate(flat_tensors(result), len(operation.written)):
+        returned = (result,) if type(result) is Tensor else flat_tensors(result)
+        for slot, tensor in enumerate(returned, len(operation.written)):
             if compat.is_plain(tensor) and self.known(data := tensor.untyped_storage()) is None:
                 value = self._values[id(data)] = Value(data, tensor.dtype, operation.number)
                 value.slot = slot
                 made.append(value)
-                operation.size += self.ledger.add(data)
+                operation.size += self.ledger.add(data) if self.fills_ledger else value.size
         if operation.is_repeatable:
             for value in made:
                 value.maker = None if value.is_current else operation
@@ -219,7 +232,7 @@ class Log(compat.Mode):
         operation.is_repeatable &= all(map(compat.is_plain, written))
         operation.args, operation.kwargs = self.refer(logged, operation), self.refer(keywords, operation)
 
-        made = {}
+        made, operation.written = {}, (views := list[View]())
         for number, tensor in enumerate(written + statistics):
             data = tensor.untyped_storage() if compat.has_storage(tensor) else tensor
             if id(data) not in made:
@@ -228,8 +241,8 @@ class Log(compat.Mode):
                 if number < len(written):
                     is_blank = traits.overwrites and isinstance(logged[0], View)
                     view = View if compat.is_plain(tensor) else Whole
-                    operation.written.append(logged[0] if is_blank else view(old, tensor))
-        return list(made.values())[: len(operation.written)]
+                    views.append(logged[0] if is_blank else view(old, tensor))
+        return list(made.values())[: len(views)]
 
     @staticmethod
     def _keep_generator(operation: Operation, args: Any, kwargs: dict[str, Any]) -> None:

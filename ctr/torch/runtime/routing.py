@@ -62,7 +62,7 @@ class Router:
             if compat.backward_pass() < 0 and compat.can_intercept():
                 return self._call_outermost(stand_in, args, kwargs)
         elif self._is_inner_call(stand_in):
-            if self.tape.is_logging or self.tape.expected is None or stand_in.path in self._always_followed:
+            if self.tape.expected is None or stand_in.path in self._always_followed:
                 return self._call(self.tape, stand_in, args, kwargs)
             self.counts[stand_in.path] = self.counts.get(stand_in.path, 0) + 1
         return stand_in.original(*args, **kwargs)
@@ -120,6 +120,7 @@ class Router:
         tape = self.new_tape()
         tape.expected = self.precedents.find(key)
         self._is_on_trust = has_precedent = tape.expected is not None
+        tape.log.fills_ledger = not has_precedent
         if guard is not None:
             self._show(given)
             guard.note_tape(tape, bytes_of(given))
@@ -159,7 +160,7 @@ class Router:
         if path in self.schedule.without_cache and self._may_skip_cache(stand_in, args, kwargs):
             kwargs = self.turn_cache_off(path, kwargs)
         call = tape.enter(self._next_id(path), path)
-        call.is_compiled = path in self._compiled
+        call.hides_callees = path in self._compiled or tape.expected is not None
         call.is_joint = self._is_joint(call)
         if guard is not None:
             guard.note_entry(call, stand_in.module, bytes_of(tensors_in((args, kwargs))))
@@ -215,7 +216,7 @@ class Router:
             self.guard.note_exit(tape, call)
 
     def _is_joint(self, call: Call) -> bool:
-        if call.is_compiled:
+        if call.path in self._compiled:
             return call.path in self._around_joint
         if self._sharded:
             # A replay finds only the parameters of the unit that the backward pass is in.

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 from torch.autograd.graph import saved_tensors_hooks
 
 from ctr.errors import InputError
@@ -111,7 +111,7 @@ class Tape:
 
     def drop(self, call: Call, only_for_gain: bool = False) -> bool:
         with self.log.paused():
-            return frames.drop(call, self.subtree(call), self.log.operations, only_for_gain)
+            return frames.drop(call, self.subtree(call), self.log.operations, only_for_gain, self.expected is None)
 
     def keep_inputs(self, call: Call, pins: dict[Value, Data]) -> None:
         """Let a split call stay able to become joint, if that takes little beside what it would free."""
@@ -129,6 +129,11 @@ class Tape:
 
     def show_unlogged(self) -> None:
         """Bring the ledger up to date, which a step that goes as expected can do without."""
+        if not self.log.fills_ledger:
+            self.log.catch_up()
+            for hold in frames.holds_of(self.calls):
+                if isinstance(hold.data, UntypedStorage):
+                    self.ledger.add(hold.data)
         if len(self._unlogged) > self._shown:
             for hold in self._unlogged_holds():
                 self.ledger.add(hold.data.untyped_storage())
@@ -192,7 +197,10 @@ class Tape:
 
     def hold(self, tensor: Tensor) -> Hold:
         """Keep a saved tensor. A detached one stands for it, since an output would close a cycle with its node."""
-        self._count(tensor)
+        totals, expected = self.totals, self.expected
+        totals.append(totals[-1] + tensor.numel())
+        if expected is not None and (len(totals) > len(expected) or totals[-1] > expected[len(totals) - 1]):
+            self.expected = None
         if not self.is_logging:
             alias = tensor if is_weight(tensor) else tensor.detach()
             hold = Hold(None, alias, alias)
@@ -206,19 +214,15 @@ class Tape:
         else:
             storage = tensor.untyped_storage()
             is_logged = not self.log.is_paused and storage.device == self.ledger.device
-            hold = Hold(self.log.value_of(tensor, storage) if is_logged else None, storage, detached(tensor))
+            value = self.log.value_of(tensor, storage) if is_logged else None
+            is_first = value is not None and not value.holds
+            hold = Hold(value, storage, detached(tensor))
             if (call := self.current) is not None:
                 call.saved += tensor.nbytes
-                call.weight += self._new_bytes(storage)
+                call.weight += storage.nbytes() * is_first
                 call.holds.append(weakref.ref(hold))
         hold.position = self._position()
         return hold
-
-    def _count(self, tensor: Tensor) -> None:
-        totals, expected = self.totals, self.expected
-        totals.append(totals[-1] + tensor.numel())
-        if expected is not None and (len(totals) > len(expected) or totals[-1] > expected[len(totals) - 1]):
-            self.expected = None
 
     def _new_bytes(self, storage: Data) -> int:
         if storage in self._counted:

@@ -28,31 +28,35 @@ OUTSIDE = -1
 
 
 class Value:
-    __slots__ = (
-        *("born", "checksum", "data", "dtype", "holds", "is_current", "is_parameter", "maker", "resizable", "size"),
-        *("slot", "version", "witness"),
-    )
+    # Defaults stand on the class, since a value is made for each operator and most are never looked at again.
+    maker: Operation | None = None
+    """The operation that can make the value again, as its result number `slot`."""
+    slot = 0
+    holds: tuple[weakref.ref[Hold], ...] | list[weakref.ref[Hold]] = ()
+    is_parameter = False
+    is_current = False
+    """Whether writes only put back what was there, as FSDP's do when it gathers a parameter."""
+    witness: Callable[[], Tensor | None] | None = None
+    """A tensor whose version counter shows the writes that happen while the log is not looking."""
+    version: int | None = None
+    checksum: Any = None
+    size = 0
+    resizable = False
 
     def __init__(self, data: Data, dtype: torch.dtype, born: int = OUTSIDE) -> None:
         self.data: Callable[[], Data] = weakref.ref(data)
         """Gives None once the storage is freed or overwritten."""
         self.dtype = dtype
-        is_storage = not isinstance(data, Tensor)
-        self.size = data.nbytes() if is_storage else 0
-        self.resizable = is_storage and data.resizable()
         self.born = born
         """The number of the operation that allocated the storage."""
-        self.maker: Operation | None = None
-        """The operation that can make the value again, as its result number `slot`."""
-        self.slot = 0
-        self.holds: list[weakref.ref[Hold]] = []
-        self.is_parameter = False
-        self.is_current = False
-        """Whether writes only put back what was there, as FSDP's do when it gathers a parameter."""
-        self.witness: Callable[[], Tensor | None] | None = None
-        """A tensor whose version counter shows the writes that happen while the log is not looking."""
-        self.version: int | None = None
-        self.checksum: Any = None
+        if type(data) is UntypedStorage:
+            self.size, self.resizable = data.nbytes(), data.resizable()
+
+    def add(self, hold: Hold) -> None:
+        if isinstance(self.holds, list):
+            self.holds.append(weakref.ref(hold))
+        else:
+            self.holds = [weakref.ref(hold)]
 
     def live_holds(self) -> list[Hold]:
         return [hold for reference in self.holds if (hold := reference()) is not None and hold.value is self]
@@ -80,11 +84,15 @@ class View:
     def size(self) -> int:
         return self.shape.numel() * self.dtype.itemsize
 
-    def on(self, storage: UntypedStorage | None) -> Tensor:
-        if storage is None:
+    def on(self, data: UntypedStorage | Tensor | None) -> Tensor:
+        """A tensor stands for its storage, and is quicker to make a view of."""
+        if data is None:
             return torch.empty_strided(self.shape, self.stride, dtype=self.dtype, device=self.device)
-        empty = torch.empty(0, dtype=self.dtype, device=self.device)
-        return empty.set_(storage, self.offset, self.shape, self.stride)
+        if isinstance(data, Tensor):
+            if data.dtype is self.dtype:
+                return data.as_strided(self.shape, self.stride, self.offset)
+            data = data.untyped_storage()
+        return torch.empty(0, dtype=self.dtype, device=self.device).set_(data, self.offset, self.shape, self.stride)
 
 
 class Whole(View):
@@ -96,8 +104,11 @@ class Whole(View):
         self.value, self.dtype, self.device, self.requires_grad = value, tensor.dtype, tensor.device, False
         self.shape = torch.Size()
 
-    def on(self, storage: Any) -> Tensor:
-        return storage
+    def on(self, data: Any) -> Tensor:
+        return data
+
+
+_NESTED = {View, Whole, list, tuple, dict}
 
 
 def filled(template: Any, found: Mapping[Any, Data], make: Callable[[View, Data], Tensor]) -> Any:
@@ -105,7 +116,7 @@ def filled(template: Any, found: Mapping[Any, Data], make: Callable[[View, Data]
     if isinstance(template, View):
         return make(template, found.get(template.value))
     if type(template) in (list, tuple):
-        return type(template)([filled(item, found, make) for item in template])
+        return type(template)([filled(item, found, make) if type(item) in _NESTED else item for item in template])
     if type(template) is dict:
         return {key: filled(item, found, make) for key, item in template.items()}
     return template
@@ -114,37 +125,31 @@ def filled(template: Any, found: Mapping[Any, Data], make: Callable[[View, Data]
 class Operation:
     """One call of an ATen operator. Its results are the storages that it wrote, and then all that it returned."""
 
-    __slots__ = (
-        *("args", "function", "grad_enabled", "inputs", "is_repeatable", "kwargs", "node", "number", "random", "size"),
-        "written",
-    )
+    number = 0
+    args: Any = ()
+    kwargs: Any = None
+    written: Sequence[View] = ()
+    size = 0
+    """The bytes that it allocated for its results."""
+    is_repeatable = True
+    random: RandomState | None = None
 
     def __init__(self, function: Any) -> None:
         self.function = function
-        self.number = 0
-        self.args: Any = ()
-        self.kwargs: Any = {}
         self.inputs: list[View] = []
-        self.written: list[View] = []
-        self.size = 0
-        """The bytes that it allocated for its results."""
-        self.is_repeatable = True
-        self.random: RandomState | None = None
+        self.reads: list[Value] = []
+        """The values of those."""
         self.grad_enabled = torch.is_grad_enabled()
         self.node = compat.next_node_number()
         """The same for all that happens on behalf of one node of the autograd graph."""
 
     @property
-    def reads(self) -> list[Value]:
-        return [view.value for view in self.inputs if view.value is not None]
-
-    @property
     def is_differentiable(self) -> bool:
         return self.grad_enabled and any(view.requires_grad for view in self.inputs)
 
-    def is_checked(self, slot: int) -> bool:
+    def is_checked(self, slot: int, is_passed_on: bool) -> bool:
         """An operator's later results are by-products, parts of which may never be written."""
-        return slot <= len(self.written)
+        return slot <= len(self.written) and not is_passed_on
 
     def tensor(self, view: View, data: Data) -> Tensor:
         return view.on(data)
@@ -179,7 +184,7 @@ class Hold:
         self.tensor = tensor
         """What was saved. Once dropped it is empty, but still shares the original's version counter."""
         if value is not None:
-            value.holds.append(weakref.ref(self))
+            value.add(self)
 
     def release(self) -> None:
         if self.tensor is not None and self.view is None:
@@ -215,4 +220,4 @@ def detached(tensor: Tensor) -> Tensor:
 
 def is_weight(tensor: Tensor) -> bool:
     """Whether it is a parameter or a view of one. Those are no node's saved output, and are there anyway."""
-    return nn.Parameter in type(compat.base_of(tensor)).__mro__
+    return issubclass(type(compat.base_of(tensor)), nn.Parameter)

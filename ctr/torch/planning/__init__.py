@@ -1,6 +1,5 @@
 """From a surveyed step to a confirmed plan.
 
-costs, empirical, modelling     the three cost models, and the call trees that they give
-search                          solve and confirm, in turns
-planner, validation             `plan`, `profile` and `validate`
+`modelling` applies the `costs`, measured or `empirical`, to give call trees. `search` solves and confirms in turns.
+`planner` has `plan` and `profile`, and `validation` has `validate`.
 """

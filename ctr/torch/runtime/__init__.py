@@ -1,6 +1,8 @@
 """All that a model needs to follow a plan. Nothing here profiles or solves.
 
-stand_ins -> routing -> tape -> log        the forward pass: calls, their saved tensors, their operators
-                        tape -> frames     a joint call lets go of its saved tensors, and makes them again
-             guard, forecast               more calls become joint when a step needs more than the planned one
+The forward pass: `stand_ins` catch module calls, `routing` names them, `tape` takes what they save, and `log` notes
+their operators, as `values`. A joint call's `frames` let go of what it saved, and make that again in the backward pass.
+
+The budget: `drift` tells a larger step from the planned one, `forecast` estimates its needs, and `guard` makes more of
+the `candidates` joint.
 """

@@ -104,9 +104,7 @@ class Log(compat.Mode):
         if isinstance(item, Tensor):
             return self._view(item, operation)
         if type(item) in (list, tuple):
-            return type(item)(
-                [member if type(member) in _NUMBERS else self.refer(member, operation) for member in item]
-            )
+            return type(item)([part if type(part) in _NUMBERS else self.refer(part, operation) for part in item])
         if type(item) is dict:
             return {key: self.refer(member, operation) for key, member in item.items()}
         return item
@@ -168,7 +166,7 @@ class Log(compat.Mode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         traits = traits_of(func)
         if traits is None or self.is_paused:
-            return func(*args, **(kwargs or {}))
+            return func(*args, **kwargs) if kwargs else func(*args)
         if types and any(map(compat.has_own_dispatch, types)):
             return NotImplemented  # The subclass goes first, and its operators on plain tensors come back here.
         return self._record(func, traits, args, kwargs or {})

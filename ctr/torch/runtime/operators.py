@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import torch
@@ -50,9 +49,19 @@ def argument(place: Place, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return args[place[0]] if place[0] < len(args) else kwargs.get(place[1])
 
 
-@cache
+_known: dict[int, tuple[Any, Traits | None]] = {}
+"""By id, since an operator's own hash is slow. Each is kept alive, so that its id stays its own."""
+
+
 def traits_of(operator: Any) -> Traits | None:
     """None for an operator that neither makes nor changes a value, such as a view."""
+    entry = _known.get(id(operator))
+    if entry is None:
+        entry = _known[id(operator)] = operator, _read_traits(operator)
+    return entry[1]
+
+
+def _read_traits(operator: Any) -> Traits | None:
     arguments = compat.arguments_of(operator)
     if arguments is None:
         return Traits(operator.name())

@@ -98,10 +98,8 @@ def _later_wrappers(modules: dict[str, nn.Module]) -> dict[nn.Module, nn.Module]
     if not compat.has_compiled():
         return {}
     known = set(modules.values())
-    unknown = (
-        child for module in known for child in compat.own_modules(module) if child is not None and child not in known
-    )
-    return {inner: child for child in unknown if (inner := compat.inside_compile(child)) is not None}
+    children = {child for module in known for child in compat.own_modules(module) if child is not None}
+    return {inner: child for child in children - known if (inner := compat.inside_compile(child)) is not None}
 
 
 def _is_compiled(forward: Any) -> bool:

@@ -250,8 +250,8 @@ class Tape:
                 "one of the variables needed for gradient computation has been modified by an inplace operation: "
                 f"a tensor of {hold.tensor.dtype} is at version {version}; expected version {hold.version} instead"
             )
-        if hold.view is None and hold.data is not None and (self.guard is None or not self.guard.watches(self)):
-            return hold.tensor
+        if hold.data is not None and (self.guard is None or not self.guard.watches(self)):
+            return hold.tensor if hold.view is None else hold.view.on(hold.take())
         return self.take(hold)
 
     @compat.never_compiled

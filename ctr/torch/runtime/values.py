@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -206,10 +207,16 @@ class Hold:
         return data
 
 
+@cache
+def _nothing(dtype: torch.dtype, device: torch.device) -> Tensor:
+    with compat.without_modes(), torch.inference_mode(False):
+        return torch.empty(0, dtype=dtype, device=device)
+
+
 def empty(alias: Tensor) -> Tensor:
     """Take the memory from a detached tensor, and leave it its version counter."""
     with compat.without_modes():
-        alias.data = torch.empty(0, dtype=alias.dtype, device=alias.device)
+        alias.data = _nothing(alias.dtype, alias.device)
     return alias
 
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce, wraps
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -50,6 +50,7 @@ retains_graph = _function("torch._C._autograd._get_current_graph_task_keep_graph
 next_node_number = _function("torch._C._autograd._get_sequence_nr")
 _top_hooks = _function("torch._C._autograd._top_saved_tensors_default_hooks")
 _hooks_are_allowed = _function("torch._C._autograd._saved_tensors_hooks_is_enabled")
+_is_forward_mode_enabled = _function("torch._C._is_fwd_grad_enabled")
 is_transforming = _function("torch._C._are_functorch_transforms_active")
 
 
@@ -82,20 +83,39 @@ def around_backward(run: Callable[..., Any]) -> Iterator[None]:
         vars(torch.autograd)["_engine_run_backward"] = engine
 
 
-def route_functions(apply: Callable[..., Any] | None) -> None:
-    """Send every custom Function through `apply(cls, *args)`, or no longer.
+def route_functions(run: Callable[..., Any] | None) -> None:
+    """Send each custom Function's forward pass through `run(function, forward, context, args, kwargs)`, or no longer.
 
-    It is set on the class below `Function`, where an alias such as `swish = Swish.apply` passes too.
+    `apply` cannot be replaced for that, since an alias such as `swish = Swish.apply` holds on to the original. But it
+    looks `forward` up each time, and is alone in doing so with forward-mode differentiation turned off.
     """
-    base = _find("torch.autograd.function._SingleLevelFunction")
-    if apply is not None:
-        base.apply = classmethod(apply)
-    elif "apply" in vars(base):
-        del base.apply
+    meta = type(torch.autograd.Function)
+    if run is None:
+        del meta.__getattribute__
+        return
+
+    @never_compiled
+    def look_up(function: type, name: str) -> Any:
+        found = type.__getattribute__(function, name)
+        if name != "forward" or _is_forward_mode_enabled():
+            return found
+
+        @never_compiled
+        @wraps(found)
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            if args and type(args[0]) is function._backward_cls:  # type: ignore[attr-defined]
+                return run(function, partial(found, args[0]), args[0], args[1:], kwargs)
+            if function.setup_context is torch.autograd.Function.setup_context:  # type: ignore[attr-defined]
+                return found(*args, **kwargs)  # Another Function has called it by hand.
+            return run(function, found, None, args, kwargs)
+
+        return forward
+
+    meta.__getattribute__ = look_up  # type: ignore[assignment, method-assign]
 
 
 def apply_function(function: type, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Apply a custom Function past `route_functions`."""
+    """Apply a custom Function to the very arguments that its `forward` got."""
     return vars(_find("torch._C._FunctionBase"))["apply"].__get__(None, function)(*args, **kwargs)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -44,8 +44,9 @@ _lock = threading.Lock()
 class FunctionOperation(Operation):
     """Its results are the storages that it wrote, then the tensors that it returned, then those that it saved."""
 
-    def __init__(self, function: type, device: torch.device) -> None:
+    def __init__(self, function: type, forward: Callable[..., Any], device: torch.device) -> None:
         super().__init__(function)
+        self.forward: Callable[..., Any] | None = forward
         kinds = filter(torch.amp.is_autocast_available, {"cpu", device.type})
         self.autocast = [(kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)) for kind in kinds]
 
@@ -53,7 +54,9 @@ class FunctionOperation(Operation):
         return True
 
     def first_call(self, args: Any, kwargs: Any) -> Any:
-        return compat.apply_function(self.function, args, kwargs)
+        forward, self.forward = self.forward, None  # It refers to the graph's node, which refers to this.
+        assert forward is not None
+        return forward(*args, **kwargs)
 
     def tensor(self, view: View, data: Data) -> Tensor:
         is_view = isinstance(data, Tensor) and not isinstance(view, Whole)  # Autograd restricts writes to a view.
@@ -72,7 +75,7 @@ class FunctionOperation(Operation):
             for kind, dtype, enabled in self.autocast:
                 stack.enter_context(torch.autocast(kind, dtype, enabled, cache_enabled=False))
             stack.enter_context(saved_tensors_hooks(lambda tensor: saved.append(tensor.detach()), lambda none: none))
-            results = flat_tensors(self.first_call(args, kwargs))
+            results = flat_tensors(compat.apply_function(self.function, args, kwargs))
         results = [tensor.detach() for tensor in results] + saved
         saved.clear()  # The graph refers to this list, and may outlive the replay.
         return results
@@ -91,26 +94,23 @@ class _Argument(NamedTuple):
     view: View
     value: Value
     data: Data
-    version: int | None
     tensor: Tensor
 
 
 class Application:
     """Watches one Function as it runs, and then tells the log what it did."""
 
-    def __init__(self, log: Log, function: type, args: Any, kwargs: dict[str, Any]) -> None:
-        self.log = log
+    def __init__(self, log: Log, operation: FunctionOperation, args: Any, kwargs: dict[str, Any]) -> None:
+        self.log, self.operation, function = log, operation, operation.function
         self.is_first = function not in _habits
         self.habits = _habits.get(function) or _Habits()
         self.is_foreign = self.habits.is_foreign
-        self.saved: list[Tensor] = []
         self._checksums: dict[Value, list[float]] = {}
         self._changed: set[Value] = set()
         self._written_elsewhere: list[Value] = []
         """Storages that are no arguments, and that the log did not see allocated."""
         self._copies: dict[Value, Data] = {}
 
-        operation = self.operation = FunctionOperation(function, log.ledger.device)
         operation.args, operation.kwargs = log.refer(args, operation), log.refer(kwargs, operation)
         log.append(operation)
         self._pins = log.pins[-1][1] if log.pins else {}
@@ -118,9 +118,8 @@ class Application:
         self._arguments: dict[int, _Argument] = {}
         for position, (view, tensor) in enumerate(zip(operation.inputs, _tensors((args, kwargs)), strict=True)):
             if view.value is not None and compat.is_plain(tensor):
-                version = None if tensor.is_inference() else compat.version_of(tensor)
                 data = tensor.untyped_storage()
-                self._arguments.setdefault(id(data), _Argument(position, view, view.value, data, version, tensor))
+                self._arguments.setdefault(id(data), _Argument(position, view, view.value, data, tensor))
         given = [source_of(item) for item in (*args, *kwargs.values()) if isinstance(item, GENERATORS)]
         self._random = RandomState(filter(None, [*GLOBAL_SOURCES, device_source(log.ledger.device), *given]))
         self._inner_random: list[RandomState] = []
@@ -158,14 +157,14 @@ class Application:
             if self.is_first and value.maker is not None:
                 self._checksums[value] = exact_checksum(data)
 
-    def finish(self, result: Any) -> None:
+    def finish(self, result: Any, saved: list[Tensor], dirty: list[Tensor]) -> None:
         operation, log = self.operation, self.log
         made: dict[Value, int] = {}
         for argument in self._arguments.values():
-            if (value := self._version_after(argument)) is not argument.value:
+            if (value := self._version_after(argument, dirty)) is not argument.value:
                 made[value] = len(operation.written)
                 operation.written = [*operation.written, argument.view]
-        for slot, tensor in enumerate(flat_tensors(result) + self.saved, len(operation.written)):
+        for slot, tensor in enumerate(flat_tensors(result) + saved, len(operation.written)):
             if compat.is_plain(tensor) and id(data := tensor.untyped_storage()) not in self._arguments:
                 value = log.value_of(tensor, data)
                 if value.is_parameter or 0 <= value.born < operation.number:
@@ -181,10 +180,10 @@ class Application:
         if not operation.is_repeatable:
             operation.args = operation.kwargs = ()  # They may hold anything.
 
-    def _version_after(self, argument: _Argument) -> Value:
+    def _version_after(self, argument: _Argument, dirty: list[Tensor]) -> Value:
         """The value that an argument's storage has now."""
         value = self.log.value_of(argument.tensor, argument.data)
-        is_marked = argument.version is not None and compat.version_of(argument.tensor) != argument.version
+        is_marked = any(tensor is argument.tensor for tensor in dirty)
         if value in self._changed or (value is argument.value and is_marked):
             self.habits.written.add(argument.position)
             self.is_foreign = True
@@ -212,19 +211,23 @@ def _tensors(item: Any) -> list[Tensor]:
     return [item] if isinstance(item, Tensor) else []
 
 
-@compat.never_compiled
-def _apply(function: type, *args: Any, **kwargs: Any) -> Any:
+def _run(function: type, forward: Callable[..., Any], context: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """A Function with `setup_context` gets no context, and saves nothing but its arguments and results here."""
     logs = _logs.get(threading.get_ident())
     if not logs or logs[-1].is_paused or compat.is_transforming() or torch.compiler.is_compiling():
-        return compat.apply_function(function, args, kwargs)
+        return forward(*args, **kwargs)
     log = logs[-1]
+    operation = FunctionOperation(function, forward, log.ledger.device)
+    operation.grad_enabled = not log.observers and (context is None or any(context.needs_input_grad))
     with log.paused():
-        application = Application(log, function, args, kwargs)
+        application = Application(log, operation, args, kwargs)
     log.observers.append(application)
     try:
-        result = log.run(application.operation, args, kwargs)
+        result = log.run(operation, args, kwargs)
+        is_saving = context is not None and operation.grad_enabled
+        saved, dirty = is_saving and context.to_save, context is not None and context.dirty_tensors
         with log.paused():
-            application.finish(result)
+            application.finish(result, flat_tensors(saved), flat_tensors(dirty))
     finally:
         log.observers.pop()
     return result
@@ -234,8 +237,9 @@ def _apply(function: type, *args: Any, **kwargs: Any) -> Any:
 def watching_functions(log: Log) -> Iterator[None]:
     thread = threading.get_ident()
     with _lock:
+        if not _logs:
+            compat.route_functions(_run)
         _logs.setdefault(thread, []).append(log)
-        compat.route_functions(_apply)
     try:
         yield
     finally:

@@ -24,8 +24,6 @@ _META = torch.device("meta")
 class Observer(Protocol):
     """Follows the log through one custom Function."""
 
-    operation: Any
-    saved: list[Tensor]
     is_foreign: bool
 
     def note_read(self, value: Value, data: Data) -> None: ...

@@ -174,16 +174,12 @@ class Tape:
 
     @compat.never_compiled
     def _pack(self, tensor: Tensor) -> Hold:
-        if self.log.observers:
-            self.log.observers[-1].saved.append(tensor)
         hold = self.hold(tensor)
         hold.version = compat.version_of(tensor)  # With hooks in place, autograd no longer checks it.
         return hold
 
     @compat.never_compiled
     def _pack_through(self, pack: Callable[[Tensor], Any], unpack: Callable[[Any], Tensor], tensor: Tensor) -> _Packed:
-        if self.log.observers:
-            self.log.observers[-1].saved.append(tensor)
         if compat.is_checkpoint_hook(pack):
             return _Packed(pack(tensor), unpack, self._position(), self._count_recomputed(pack, tensor))
         return _Packed(opened(pack(tensor), self.hold), unpack, self._position(), 0)
@@ -235,10 +231,7 @@ class Tape:
         if not self.is_logging:
             return None
         operations = self.log.operations
-        if self.log.observers:
-            position = self.log.observers[0].operation.number
-        else:
-            position = len(operations) - (bool(operations) and operations[-1].node == compat.next_node_number())
+        position = len(operations) - (bool(operations) and operations[-1].node == compat.next_node_number())
         self.saving.add(position)
         return position
 

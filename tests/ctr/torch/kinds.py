@@ -108,6 +108,20 @@ class Square(torch.autograd.Function):
         return gradient * ctx.saved_tensors[0] * (ctx.ones + 1)
 
 
+class ForeignExponential(torch.autograd.Function):
+    @staticmethod
+    def forward(x):
+        return torch.from_numpy(np.exp(memory_of(x)).reshape(x.shape))
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        ctx.save_for_backward(output)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * ctx.saved_tensors[0]
+
+
 class Rereading(Square):
     @staticmethod
     def backward(ctx, gradient):
@@ -311,6 +325,7 @@ KINDS = {
     "a Function that unpacks twice": (applying(Rereading.apply), positionally),
     "a custom operator": (applying(jitter), positionally),
     "a foreign kernel": (applying(foreign_sine(torch.empty_like, memory_of)), positionally),
+    "a foreign kernel with setup_context": (applying(ForeignExponential.apply), positionally),
     "a foreign kernel on zeros": (applying(foreign_sine(torch.zeros_like, memory_of)), positionally),
     "a foreign kernel through NumPy": (applying(foreign_sine(torch.zeros_like, torch.Tensor.numpy)), positionally),
     "a foreign kernel in place": (applying(foreign_halving(marks=True)), positionally),

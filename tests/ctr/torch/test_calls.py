@@ -51,6 +51,7 @@ def assert_trains_alike(make, model, step):
         "a custom Function",
         "a custom operator",
         "a foreign kernel",
+        "a foreign kernel with setup_context",
         "a foreign kernel through NumPy",
         "a foreign kernel in place",
     ],

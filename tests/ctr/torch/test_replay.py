@@ -229,7 +229,7 @@ def test_a_forward_pass_that_fails_leaves_nothing_behind():
     with pytest.raises(ZeroDivisionError):
         forward()
     assert torch._C._len_torch_dispatch_stack() == 0
-    assert "apply" not in vars(torch.autograd.function._SingleLevelFunction)
+    assert "__getattribute__" not in vars(type(torch.autograd.Function))
     model.blocks[0].divisor = 1
     with counting_replays() as replays:
         forward().backward()

@@ -14,11 +14,12 @@ from pathlib import Path
 
 import ctr
 from benchmarks.make_tree import family
-from ctr.solvers import BASELINES, baselines, warm_up
-from ctr.solvers.clock import Clock
-from ctr.solvers.problem import Problem
+from ctr._base.clock import Clock
+from ctr.api.warming import warm_up
+from ctr.model.problem import Problem
+from ctr.model.ties import group_calls
+from ctr.solvers import BASELINES, baselines
 from ctr.solvers.search import Search
-from ctr.ties import group_calls
 
 TIGHTNESS = (0.99, 0.9, 0.5, 0.1)
 WIDE, DEEP = ("random", "bytes", "fork"), ("chain", "deep")
@@ -51,7 +52,7 @@ def trees(kinds, calls):
             path.write_text(json.dumps(family(kind, calls)))
             tree = ctr.load(path)
             problem = Problem(tree, group_calls(tree))
-            most, least = problem.all_split_peak, problem.leanest.of_call[0]
+            most, least = problem.all_split_peak, problem.leanest.peak
             yield f"{kind} {calls:,}", path, problem, {t: int(most - t * (most - least)) for t in TIGHTNESS}
 
 

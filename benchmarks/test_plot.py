@@ -10,8 +10,8 @@ import pytest
 
 import ctr
 from benchmarks.make_tree import family
+from ctr.api.warming import warm_up
 from ctr.plot import display
-from ctr.solvers import warm_up
 
 
 def processor_seconds():

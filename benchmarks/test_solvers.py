@@ -6,7 +6,8 @@ import pytest
 
 import ctr
 from benchmarks.make_tree import family
-from ctr.solvers import BASELINES, solvers_for, warm_up
+from ctr.api.warming import warm_up
+from ctr.solvers import BASELINES, solvers_for
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -1,45 +1,67 @@
 """Call tree reversal: the cheapest way to run an adjoint within a memory bound, with proof."""
 
-import importlib
-from types import ModuleType
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from ctr.errors import InputError
-from ctr.formats.files import load, load_scheme, save, save_scheme
-from ctr.reversal import Action, Replay, actions, replay
-from ctr.scheme import Scheme
-from ctr.solution import Progress, Solution
-from ctr.solving import bound_at, integer_program, least_memory, solve
-from ctr.tradeoff import Frontier, Point, frontier
-from ctr.tree import Tree
+from ctr._base import notebook
 
-__all__ = [
-    "Action",
-    "Frontier",
-    "InputError",
-    "Point",
-    "Progress",
-    "Replay",
-    "Scheme",
-    "Solution",
-    "Tree",
-    "actions",
-    "bound_at",
-    "frontier",
-    "integer_program",
-    "least_memory",
-    "load",
-    "load_scheme",
-    "replay",
-    "save",
-    "save_scheme",
-    "solve",
-]
+if TYPE_CHECKING:
+    from ctr._base.errors import InputError as InputError
+    from ctr.api.replaying import actions as actions
+    from ctr.api.replaying import replay as replay
+    from ctr.api.solution import Solution as Solution
+    from ctr.api.solving import bound_at as bound_at
+    from ctr.api.solving import integer_program as integer_program
+    from ctr.api.solving import least_memory as least_memory
+    from ctr.api.solving import solve as solve
+    from ctr.api.tradeoff import Frontier as Frontier
+    from ctr.api.tradeoff import Point as Point
+    from ctr.api.tradeoff import frontier as frontier
+    from ctr.api.tree import Tree as Tree
+    from ctr.api.tree import load as load
+    from ctr.api.tree import save as save
+    from ctr.formats.files import load_scheme as load_scheme
+    from ctr.formats.files import save_scheme as save_scheme
+    from ctr.model.actions import Action as Action
+    from ctr.model.reversal import Replay as Replay
+    from ctr.model.scheme import Scheme as Scheme
+    from ctr.solvers import Progress as Progress
 
-_LOADED_ON_USE = ("export", "plot", "scaling", "sweep", "torch")
-"""They bring in large libraries, which a plain solve does not need."""
+# Names are imported on first use, so that `--help` and the packages that share `ctr._base` need no NumPy.
+_NAMES = {
+    "_base.errors": ("InputError",),
+    "model.actions": ("Action",),
+    "model.reversal": ("Replay",),
+    "model.scheme": ("Scheme",),
+    "formats.files": ("load_scheme", "save_scheme"),
+    "solvers": ("Progress",),
+    "api.replaying": ("actions", "replay"),
+    "api.solution": ("Solution",),
+    "api.solving": ("bound_at", "integer_program", "least_memory", "solve"),
+    "api.tradeoff": ("Frontier", "Point", "frontier"),
+    "api.tree": ("Tree", "load", "save"),
+}
+_HOMES = {name: home for home, names in _NAMES.items() for name in names}
+_MODULES = ("export", "plot", "scaling", "solvers", "sweep", "torch")
+__all__ = sorted(_HOMES)
 
 
-def __getattr__(name: str) -> ModuleType:
-    if name not in _LOADED_ON_USE:
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"ctr.{name}")
+    if name not in _HOMES:
         raise AttributeError(f"module 'ctr' has no attribute {name!r}")
-    return importlib.import_module(f"ctr.{name}")
+    return globals().setdefault(name, getattr(import_module(f"ctr.{_HOMES[name]}"), name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})
+
+
+def _as_html(shown: Any) -> str:
+    from ctr.plot.display import as_html
+
+    return as_html(shown)
+
+
+notebook.render = _as_html

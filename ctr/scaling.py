@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ctr.errors import InputError, located, unknown
-from ctr.extras import require_own
-from ctr.formats.document import MAX_CALLS
-from ctr.solvers import BASELINES, auto, problem
+from ctr._base.errors import InputError, located, unknown
+from ctr._base.extras import require_own
+from ctr.model.terms import MAX_CALLS
+from ctr.solvers import abilities
 from ctr.sweep.results import read_results
 from ctr.sweep.settings import split_solver
 
@@ -30,7 +30,6 @@ FAR = 10
 Row = dict[str, Any]
 
 _SETTINGS = ("solver", "tightness", "requested_bound")
-_PROVERS = ("auto", "ip", "dp")
 _GAVE_UP = "gave up without a proof"
 _FAILURES = {"crashed": "crashed", "out_of_memory": "ran out of memory", "out_of_time": "had no tree in time"}
 
@@ -152,7 +151,7 @@ def study(
         name = " ".join([settings["solver"], *(f"{axis}={settings[axis]}" for axis in named)])
         try:
             found.series.append(_fit(name, settings, groups[values], pooled, budget, hold_out_above))
-        except fitting.InputError as error:
+        except InputError as error:
             found.unfitted[name] = str(error)
     return found
 
@@ -176,7 +175,7 @@ def _left_out_because(row: Row) -> str | None:
         return None
     if row["status"] == "infeasible":
         return "had a bound that nothing fits"
-    if row["status"] in ("feasible", "unknown") and split_solver(row["solver"])[0] in _PROVERS:
+    if row["status"] in ("feasible", "unknown") and abilities(split_solver(row["solver"])[0]).proves:
         return _GAVE_UP
     return _FAILURES.get(row["status"])
 
@@ -196,9 +195,9 @@ def _fit(name: str, settings: Row, rows: list[Row], pooled: list[str], budget: f
         training = later
     try:
         model = fitting.fit(training.sizes, training.times, timed_out=training.timed_out)
-    except fitting.InputError as error:
+    except InputError as error:
         held = [f"Held out: {len(held_out)} of {len(rows)} runs."] if len(held_out) else []
-        raise fitting.InputError(" ".join([f"{error}.", *held, *remarks])) from None
+        raise InputError(" ".join([f"{error}.", *held, *remarks])) from None
 
     validation = None
     if len(held_out):
@@ -233,16 +232,10 @@ def _differences(rows: list[Row], pooled: list[str]) -> list[str]:
 
 
 def _switch(row: Row) -> int:
-    if row["solver"] in BASELINES:
-        from ctr.solvers.baselines import MAX_UNCOMPILED_CALLS
-
-        return MAX_UNCOMPILED_CALLS
-    return auto.SMALL_TREE if row["solver"] == "auto" and not row["tie"] else 0
+    return 0 if row["tie"] else abilities(split_solver(row["solver"])[0]).changes_method_above
 
 
 def _reach(row: Row) -> float:
     """With ties only distinct calls count, and a sweep does not record how many there are."""
     solver, results = split_solver(row["solver"])
-    if row["tie"] or not (solver == "ip" or (solver == "auto" and results)):
-        return math.inf
-    return problem.MOST_MODELLED // (5 if results else 1)
+    return math.inf if row["tie"] else abilities(solver).reach(results)

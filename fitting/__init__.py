@@ -8,11 +8,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ctr._base.errors import InputError as InputError
+
 if TYPE_CHECKING:
     from fitting.analysis import Analysis as Analysis
     from fitting.annealer import Schedule as Schedule
     from fitting.curve import Curve as Curve
-    from fitting.errors import InputError as InputError
     from fitting.families import FAMILIES as FAMILIES
     from fitting.family import Belief as Belief
     from fitting.family import Family as Family
@@ -21,11 +22,11 @@ if TYPE_CHECKING:
     from fitting.metrics import METRICS as METRICS
     from fitting.metrics import Metric as Metric
     from fitting.model import Model as Model
+    from fitting.model import from_dict as from_dict
+    from fitting.model import load as load
     from fitting.readers import read as read
     from fitting.report import write_report as write_report
     from fitting.series import Series as Series
-    from fitting.storage import from_dict as from_dict
-    from fitting.storage import load as load
     from fitting.validation import Validation as Validation
     from fitting.validation import validate as validate
 
@@ -37,7 +38,6 @@ _HOMES = {
     "Belief": "family",
     "Curve": "curve",
     "Family": "family",
-    "InputError": "errors",
     "Metric": "metrics",
     "Model": "model",
     "Parameter": "family",
@@ -45,13 +45,13 @@ _HOMES = {
     "Series": "series",
     "Validation": "validation",
     "fit": "fitter",
-    "from_dict": "storage",
-    "load": "storage",
+    "from_dict": "model",
+    "load": "model",
     "read": "readers",
     "validate": "validation",
     "write_report": "report",
 }
-__all__ = list(_HOMES)
+__all__ = ["InputError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fitting.display import Table, aligned, candidate_table, listed, metric_table, percent, printable, size_text
+from ctr._base.text import printable
+from fitting.display import Table, aligned, candidate_table, listed, metric_table, percent, size_text
 from fitting.model import Model
 from fitting.notation import from_logarithm, number
 from fitting.storage import finite

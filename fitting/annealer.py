@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fitting.errors import InputError
+from ctr._base.errors import InputError
 from fitting.series import Floats
 
 

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 import fitting
-from fitting.display import printable
-from fitting.errors import InputError
+from ctr._base.atomic import check_output
+from ctr._base.errors import InputError
+from ctr._base.text import printable
 
 if TYPE_CHECKING:
     from fitting.analysis import Analysis
@@ -48,6 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(options: argparse.Namespace) -> None:
     if options.report and Path(options.report).exists() and Path(options.report).samefile(options.file):
         raise InputError(f"cannot write {options.report}: it is the input file")
+    if options.report:
+        check_output(options.report)
     groups = fitting.read(
         options.file, size=options.size, time=options.time, group=options.group, timed_out=options.timed_out
     )

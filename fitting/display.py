@@ -2,22 +2,14 @@
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
+from fitting.estimate import Estimate
 from fitting.notation import number
-
-if TYPE_CHECKING:
-    from fitting.model import Model
 
 Table = list[list[str]]
 
 _METRIC_TITLES = {"rss": "RSS", "nrss": "nRSS", "anrss": "anRSS", "r2": "R^2", "rmse": "RMSE", "mape": "MAPE"}
 _MOST_LISTED = 8
-
-
-def printable(text: str) -> str:
-    """Control characters are escaped, so that a name from a file cannot drive a terminal."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def size_text(size: float) -> str:
@@ -34,7 +26,7 @@ def listed(values: Iterable[float]) -> str:
     return ", ".join(map(size_text, distinct[:_MOST_LISTED])) + more
 
 
-def notes(model: "Model") -> list[str]:
+def notes(model: Estimate) -> list[str]:
     runs, found = model.runs, []
     fate = "kept in this plain fit" if model.settings.plain else "set aside"
     if model.start_up.any():
@@ -51,12 +43,12 @@ def notes(model: "Model") -> list[str]:
     return found
 
 
-def candidate_table(model: "Model") -> Table:
+def candidate_table(model: Estimate) -> Table:
     rows = [[entry.family, f"{100 * entry.probability:.1f} %", entry.curve.text()] for entry in model.candidates]
     return [["family", "probability", "formula"], *rows]
 
 
-def metric_table(model: "Model", columns: dict[str, dict[str, float]]) -> Table:
+def metric_table(model: Estimate, columns: dict[str, dict[str, float]]) -> Table:
     """One row for each of the paper's metrics and the minimised one, and a column for each set of values."""
     titles = {model.settings.metric.name: model.settings.metric.name} | _METRIC_TITLES
     rows = [
@@ -71,10 +63,10 @@ def aligned(table: Table) -> list[str]:
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in table]
 
 
-def markdown(model: "Model") -> str:
+def markdown(model: Estimate) -> str:
     rows = [f"| {entry.family} | {entry.probability:.1%} | ${entry.curve.latex()}$ |" for entry in model.candidates]
     runs = model.used.finished
     quality = f"MAPE {percent(model.metrics['mape'])} over {len(runs)} runs"
     span = f"from p = {size_text(runs.sizes.min())} to {size_text(runs.sizes.max())}."
     table = "\n".join(["| family | probability | formula |", "| --- | ---: | --- |", *rows])
-    return "\n\n".join([f"$$t(p) = {model.latex()}$$", " ".join([quality, span, *model.notes]), table])
+    return "\n\n".join([f"$$t(p) = {model.latex()}$$", " ".join([quality, span, *notes(model)]), table])

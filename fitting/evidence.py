@@ -6,7 +6,19 @@ A hypothesis is a form, a level of drift and a level of noise. It says that
 
 Drift stands for what no formula captures, such as caches and lower-order terms: the slope on log-log axes takes a
 random walk away from the formula's, on both sides of the largest size measured. Once the form is linearised at its best
-fit, every hypothesis is a Gaussian linear model, whose evidence and posterior have a closed form.
+fit, every hypothesis is a Gaussian linear model, whose evidence and posterior have a closed form:
+
+    y = X b + e,    b ~ N(0, I),    e ~ N(0, v I)
+
+y is what the form's prior mean leaves of each point's log time. The columns of X are the form's slopes in its own
+coefficients, each scaled by its prior spread, and the drift's effect at each knot. v is the noise's variance, and each
+row is scaled by its point's weight. With X = U S V' and a = U' y, over n points and k columns:
+
+    -2 ln evidence = sum(a^2 / (S^2 + v) + ln(S^2 + v)) + |y - U a|^2 / v + (n - k) ln v + a constant
+    b given y ~ N(V S a / (S^2 + v),  V v / (S^2 + v) V')
+
+So one decomposition for each form and drift serves every level of noise. In the code U, S and V' are `_left`,
+`_singular` and `_right`; a is `_along`, and y - U a is `_across`. A hypothesis weighs its prior times its evidence.
 """
 
 import numpy as np
@@ -20,6 +32,7 @@ from fitting.series import Floats
 # By what fraction the slope wanders while the size grows by a factor of e, and how often each level is met
 DRIFTS = np.array([0.0, 0.025, 0.075, 0.25])
 _DRIFT_PRIOR = np.array([0.3, 0.3, 0.28, 0.12])
+# The random walk is cut into this many straight parts over the measured range, which is about one for every two sizes.
 _KNOTS = 5
 
 # Most timings scatter by a few percent, those of randomised algorithms by tens. Counts and computed values hardly do.

@@ -6,7 +6,7 @@ from math import log
 import numpy as np
 from scipy.special import gammaln
 
-from fitting.errors import InputError
+from ctr._base.errors import InputError
 from fitting.family import Belief, Family, Parameter
 from fitting.notation import latex_number, latex_power, latex_product, number, power, product
 from fitting.series import Floats

@@ -5,13 +5,14 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ctr._base.errors import InputError
 from fitting.annealer import Schedule
-from fitting.errors import InputError
+from fitting.estimate import Candidate, Settings
 from fitting.families import AUTOMATIC, LinLog, find_families
 from fitting.family import Family
 from fitting.forecast import Forecast
 from fitting.metrics import Metric, find_metric
-from fitting.model import Candidate, Model, Settings
+from fitting.model import Model
 from fitting.objective import Objective, Ranges, check_ranges
 from fitting.points import Points
 from fitting.screening import screen

@@ -1,4 +1,17 @@
-"""What all the hypotheses together, each weighted by its evidence, say about a run at any size."""
+"""What all the hypotheses together, each weighted by its evidence, say about a run at any size.
+
+Under one hypothesis (see `evidence`), the log time of a run at size p is normal:
+
+    mean     = the form's log time at p + x(p) . m
+    variance = |x(p) R|^2 + noise^2 + the variance between runs
+
+m and R R' are the posterior mean and covariance of the coefficients. x(p) holds the form's slopes, the drift at the
+knots, and one more term for the drift beyond the measured range, which grows with the distance from that range.
+The forecast is the mixture of these distributions by the hypotheses' weights; its quantiles are found by bisection.
+
+A run that timed out says only that the time is above a bound. It multiplies each weight by the probability of that,
+and moves m and R to the moments of the distribution cut off there.
+"""
 
 from typing import NamedTuple
 
@@ -10,8 +23,11 @@ from fitting.family import Family
 from fitting.points import Points, normal_hazard
 from fitting.series import Flags, Floats, Series
 
+# The likeliest hypotheses that are worked out, and the even draws from them by weight that stand for the mixture.
+# With 300 draws, the 5 % tail of an interval still rests on 15.
 _KEPT = 2000
 _SAMPLED = 300
+# This keeps the arrays of hypotheses x sizes x coefficients to a few megabytes.
 _SIZES_AT_ONCE = 256
 # Drift that sets in only beyond the measurements, such as the next cache level, leaves no trace in them.
 _UNSEEN_DRIFT = 0.06
@@ -82,12 +98,12 @@ class Forecast:
         noise = self._noise**2 + points.run_variance
         last = points.log_times[-1]
         growth = np.where(sizes > points.sizes[-1], fitted, means) - last
-        stretch = np.hypot(_LINEAR_GROWTH, growth)
-        spreads = np.sqrt(np.square(loads).sum(axis=-1) + noise[:, None]) / stretch
-        means = np.arcsinh(growth / _LINEAR_GROWTH) + (means - last - growth) / stretch
+        scale = np.hypot(_LINEAR_GROWTH, growth)
+        spreads = np.sqrt(np.square(loads).sum(axis=-1) + noise[:, None]) / scale
+        means = np.arcsinh(growth / _LINEAR_GROWTH) + (means - last - growth) / scale
         each = means + ndtri(probability) * spreads
         low, high, weights = each.min(axis=0), each.max(axis=0), np.exp(self._log_weights)
-        for _ in range(44):
+        for _ in range(44):  # This narrows the bracket to 1e-13 of its width.
             middle = (low + high) / 2
             below = weights @ ndtr((middle - means) / spreads) < probability
             low, high = np.where(below, middle, low), np.where(below, high, middle)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fitting.errors import InputError
+from ctr._base.errors import InputError
 from fitting.series import Floats
 
 

@@ -1,148 +1,27 @@
-"""A fitted model: its formula, its predictions and their intervals."""
+"""The fitted model that users hold."""
 
-import math
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable
+from dataclasses import fields
 from os import PathLike
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from numpy.typing import ArrayLike
-
-from fitting import display
-from fitting.annealer import Schedule
-from fitting.curve import Curve
-from fitting.errors import InputError
+from ctr._base.errors import located
+from ctr._base.reading import parse_json, read_text
+from fitting import display, storage
+from fitting.estimate import Estimate
 from fitting.family import Family
-from fitting.forecast import Forecast
-from fitting.metrics import Metric, evaluate
-from fitting.series import Flags, Floats, Series, positive
+from fitting.metrics import Metric
+from fitting.series import Series
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_LARGEST_SIZE = 1e18
 
-
-@dataclass(frozen=True)
-class Settings:
-    """How a model was fitted. A `plain` fit minimises the metric over all the runs and heeds nothing else."""
-
-    families: tuple[Family, ...]
-    metric: Metric
-    plain: bool
-    seed: int
-    ranges: dict[str, tuple[float, float]]
-    schedule: Schedule
-
-
-class Candidate(NamedTuple):
-    probability: float
-    curve: Curve
-
-    @property
-    def family(self) -> str:
-        return self.curve.family.name
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Model:
-    curve: Curve
-    candidates: tuple[Candidate, ...]
-    """The chosen family, then the runners-up."""
-    runs: Series
-    outliers: Flags
-    """One flag for each of `runs`, as in `start_up`. Unless the fit is plain, flagged runs were set aside."""
-    start_up: Flags
-    last_size_departs: bool
-    history: Floats
-    """The cost of each chain (column) at the start and after each temperature (row)."""
-    settings: Settings
-
-    @property
-    def family(self) -> str:
-        return self.curve.family.name
-
-    @property
-    def coefficients(self) -> dict[str, float]:
-        return self.curve.coefficients
-
-    @property
-    def used(self) -> Series:
-        """The runs that the fit rests on."""
-        return self.runs if self.settings.plain else self.runs.where(~self.outliers & ~self.start_up)
-
-    @property
-    def metrics(self) -> dict[str, float]:
-        """Every metric over the finished runs that the fit rests on."""
-        runs = self.used.finished
-        return self.score(runs.sizes, runs.times)
-
+class Model(Estimate):
     @property
     def notes(self) -> list[str]:
         """What a user should know about the runs, in sentences."""
         return display.notes(self)
-
-    def score(self, sizes: ArrayLike, times: ArrayLike) -> dict[str, float]:
-        """Every metric over other measurements."""
-        runs = Series.of(sizes, times)
-        return evaluate(runs.times, self.predict(runs.sizes), [self.settings.metric])
-
-    def predict(self, sizes: ArrayLike) -> Floats:
-        """The time of a typical run at each size: the formula's value."""
-        return self.curve(sizes)
-
-    def interval(self, sizes: ArrayLike, level: float = 0.9) -> tuple[Floats, Floats]:
-        """The times between which a single run lies with probability `level`.
-
-        This covers noise, and doubt about the coefficients, about the family, and whether any formula keeps holding.
-        """
-        if not 0 < level < 1:
-            raise InputError(f"the level must lie between 0 and 1, such as 0.9, not {level:g}")
-        checked = positive(sizes, "size")
-        with np.errstate(over="ignore"):
-            low, high = (
-                np.exp(self._forecast.log_quantile(checked.ravel(), probability)).reshape(checked.shape)
-                for probability in ((1 - level) / 2, (1 + level) / 2)
-            )
-        predicted = self.predict(checked)
-        return np.minimum(low, predicted), np.maximum(high, predicted)
-
-    def largest_size(self, budget: float, level: float | None = None) -> float:
-        """The size at which the predicted time first rises above `budget`; 0 if no size fits, inf if it never does.
-
-        With a `level`, the same for the upper end of that interval. Round the result down for a whole size.
-        """
-        budget = positive(budget, "budget").item()
-
-        def fits(sizes: Floats) -> Flags:
-            return (self.predict(sizes) if level is None else self.interval(sizes, level)[1]) <= budget
-
-        # Formulas such as p^2 / log2(p) turn round at small sizes, so the search goes outwards from the measurements.
-        smallest = self.used.sizes.min()
-        sizes = np.r_[np.unique(self.used.sizes), np.geomspace(self.used.sizes.max(), _LARGEST_SIZE, 200)[1:]]
-        inside = fits(sizes)
-        if not inside.any():
-            sizes = np.geomspace(min(1.0, smallest), smallest, 50)
-            inside = fits(sizes)
-            if not inside.any():
-                return 0.0
-        rises = np.flatnonzero(inside[:-1] & ~inside[1:])
-        if not rises.size:
-            return math.inf
-        low, high = sizes[rises[0]], sizes[rises[0] + 1]
-        for _ in range(12):
-            sizes = np.linspace(low, high, 17)
-            last = np.flatnonzero(np.r_[True, fits(sizes[1:-1])])[-1]
-            low, high = sizes[last], sizes[last + 1]
-        # Rounding must not turn an answer of 100 into 99.999999, and then into 99.
-        return float(f"{high:.10g}")
-
-    def text(self) -> str:
-        return self.curve.text()
-
-    def latex(self) -> str:
-        return self.curve.latex()
 
     def plot(
         self, axes: "Axes | None" = None, held_out: Series | None = None, until: float | None = None, level: float = 0.9
@@ -153,14 +32,10 @@ class Model:
         return plot_model(self, axes, held_out, until, level)
 
     def to_dict(self) -> dict[str, Any]:
-        from fitting.storage import to_dict
-
-        return to_dict(self)
+        return storage.to_dict(self)
 
     def save(self, path: str | PathLike[str]) -> None:
-        from fitting.storage import save
-
-        save(self, path)
+        storage.save(self, path)
 
     def __str__(self) -> str:
         return self.text()
@@ -174,7 +49,14 @@ class Model:
     def _repr_markdown_(self) -> str:
         return display.markdown(self)
 
-    @cached_property
-    def _forecast(self) -> Forecast:
-        with np.errstate(all="ignore"):
-            return Forecast(self.settings.families, self.used)
+
+def from_dict(document: Any, extensions: Iterable[Family | Metric] = ()) -> Model:
+    """The model of `Model.to_dict`. `extensions` are your own families and metric, if it was fitted with any."""
+    estimate = storage.from_dict(document, list(extensions))
+    return Model(**{field.name: getattr(estimate, field.name) for field in fields(estimate)})
+
+
+def load(path: str | PathLike[str], extensions: Iterable[Family | Metric] = ()) -> Model:
+    """The model that `Model.save` wrote. `extensions` are your own families and metric, if it was fitted with any."""
+    with located(path):
+        return from_dict(parse_json(read_text(path), fraction=float), extensions)

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from ctr._base.errors import InputError
 from fitting.curve import Curve
-from fitting.errors import InputError
 from fitting.family import Family
 from fitting.lines import best_line
 from fitting.metrics import Metric

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from fitting.curve import Curve
 from fitting.display import percent
-from fitting.model import Model
+from fitting.estimate import Estimate
 from fitting.series import Floats, Series
 
 MODEL_COLOUR, HELD_OUT_COLOUR, ASIDE_COLOUR, OTHER_COLOUR = "#0072b2", "#009e73", "#d55e00", "#777777"
@@ -17,7 +17,7 @@ _SHOWN = (1e-150, 1e150)
 _LEAST_SHOWN_PROBABILITY = 0.01
 
 
-def plot_model(model: Model, axes: Axes | None, held_out: Series | None, until: float | None, level: float) -> Axes:
+def plot_model(model: Estimate, axes: Axes | None, held_out: Series | None, until: float | None, level: float) -> Axes:
     if axes is None:
         from matplotlib import pyplot
 
@@ -54,7 +54,7 @@ def plot_curve(axes: Axes, curve: Curve, sizes: Floats, **style: Any) -> None:
     axes.plot(sizes, np.clip(curve(sizes), *_DRAWABLE), linewidth=1, **style)
 
 
-def plot_history(model: Model, axes: Axes) -> None:
+def plot_history(model: Estimate, axes: Axes) -> None:
     costs = np.clip(model.history, 1e-32, _DRAWABLE[1])
     steps = np.arange(len(costs)) * model.settings.schedule.steps_per_temperature
     axes.set(yscale="log", xlabel="step", ylabel=f"cost ({model.settings.metric.name})")

@@ -12,9 +12,9 @@ from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
+from ctr._base.atomic import replacing
+from ctr._base.text import printable
 from fitting.analysis import Analysis
-from fitting.display import printable
-from fitting.files import replacing
 from fitting.model import Model
 from fitting.plots import HELD_OUT_COLOUR, plot_curve, plot_history
 

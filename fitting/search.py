@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import minimize
 
+from ctr._base.errors import InputError
 from fitting.annealer import Schedule, anneal
 from fitting.curve import Curve
-from fitting.errors import InputError
 from fitting.forecast import Hint
 from fitting.objective import WORST, Objective
 from fitting.series import Flags, Floats

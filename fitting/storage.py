@@ -2,24 +2,62 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import asdict
 from os import PathLike
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta, Struct
+from msgspec.structs import astuple
 
+from ctr._base.atomic import replacing
+from ctr._base.errors import InputError, located
+from ctr._base.records import read_record
 from fitting.annealer import Schedule
 from fitting.curve import Curve
-from fitting.errors import InputError
+from fitting.estimate import Candidate, Estimate, Settings
 from fitting.families import FAMILIES
 from fitting.family import Family
-from fitting.files import read_text, replacing
 from fitting.metrics import METRICS, Metric
-from fitting.model import Candidate, Model, Settings
 from fitting.series import Series
 
 FORMAT = "fitting-model/1"
+
+
+class _StoredCandidate(Struct):
+    family: str
+    probability: float
+    formula: str
+    c0: float
+    log_c1: float | None
+    shape: dict[str, float]
+
+
+class _StoredSettings(Struct):
+    families: Annotated[list[str], Meta(min_length=1)]
+    metric: str
+    plain: bool
+    seed: int
+    ranges: dict[str, tuple[float | None, float | None]]
+    schedule: Schedule
+
+
+class _StoredRuns(Struct):
+    sizes: list[float]
+    times: list[float]
+    timed_out: list[bool]
+    outliers: list[bool]
+    start_up: list[bool]
+
+
+class _StoredModel(Struct):
+    format: str
+    candidates: Annotated[list[_StoredCandidate], Meta(min_length=1)]
+    settings: _StoredSettings
+    runs: _StoredRuns
+    last_size_departs: bool
+    history: list[list[float]]
 
 
 def finite(value: float) -> float | None:
@@ -27,18 +65,18 @@ def finite(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
-def to_dict(model: Model) -> dict[str, Any]:
+def to_dict(model: Estimate) -> dict[str, Any]:
     settings = model.settings
     return {
         "format": FORMAT,
         "candidates": [
             {
                 "family": curve.family.name,
-                "probability": probability,
+                "probability": float(probability),
                 "formula": curve.text(),
-                "c0": curve.c0,
+                "c0": float(curve.c0),
                 "log_c1": finite(curve.log_c1),
-                "shape": curve.shape,
+                "shape": {name: float(value) for name, value in curve.shape.items()},
             }
             for probability, curve in model.candidates
         ],
@@ -46,9 +84,9 @@ def to_dict(model: Model) -> dict[str, Any]:
             "families": [family.name for family in settings.families],
             "metric": settings.metric.name,
             "plain": settings.plain,
-            "seed": settings.seed,
+            "seed": int(settings.seed),
             "ranges": {name: [finite(low), finite(high)] for name, (low, high) in settings.ranges.items()},
-            "schedule": asdict(settings.schedule),
+            "schedule": {name: np.asarray(value).item() for name, value in asdict(settings.schedule).items()},
         },
         "runs": {
             "sizes": model.runs.sizes.tolist(),
@@ -57,88 +95,58 @@ def to_dict(model: Model) -> dict[str, Any]:
             "outliers": model.outliers.tolist(),
             "start_up": model.start_up.tolist(),
         },
-        "last_size_departs": model.last_size_departs,
+        "last_size_departs": bool(model.last_size_departs),
         "history": model.history.tolist(),
     }
 
 
-def from_dict(document: Any, extensions: Iterable[Family | Metric] = ()) -> Model:
-    """The model of `Model.to_dict`. `extensions` are your own families and metric, if it was fitted with any."""
+def save(model: Estimate, path: str | PathLike[str]) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(json.dumps(to_dict(model), allow_nan=False) + "\n", encoding="utf-8")
+
+
+def from_dict(document: Any, extensions: list[Family | Metric]) -> Estimate:
     found = document.get("format") if isinstance(document, dict) else None
     if found != FORMAT:
         if str(found).startswith("fitting-model/"):
             raise InputError(f"the format is {found!r}, and this version reads only {FORMAT!r}; upgrade to open it")
         raise InputError(f'not a saved model: it lacks "format": "{FORMAT}"')
-    try:
-        return _model(document, list(extensions))
-    except InputError:
-        raise
-    except KeyError as error:
-        raise InputError(f"the saved model lacks the field {error}") from None
-    except (TypeError, ValueError, AttributeError, IndexError) as error:
-        raise InputError(f"the saved model is damaged: {error}") from None
-
-
-def save(model: Model, path: str | PathLike[str]) -> None:
-    with replacing(path) as temporary:
-        temporary.write_text(json.dumps(to_dict(model), allow_nan=False) + "\n", encoding="utf-8")
-
-
-def load(path: str | PathLike[str], extensions: Iterable[Family | Metric] = ()) -> Model:
-    """The model that `Model.save` wrote. `extensions` are your own families and metric, if it was fitted with any."""
-    text = read_text(path)
-    try:
-        return from_dict(json.loads(text), extensions)
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise InputError(f"{path}: not JSON: {error}") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-
-
-def _model(document: dict[str, Any], extensions: list[Family | Metric]) -> Model:
+    with located("the saved model is damaged"):
+        stored = read_record(document, _StoredModel)
     families = FAMILIES | {entry.name: entry for entry in extensions if isinstance(entry, Family)}
     metrics = METRICS | {entry.name: entry for entry in extensions if isinstance(entry, Metric)}
-    stored, runs = document["settings"], document["runs"]
-    missing = [name for name in stored["families"] if name not in families]
-    missing += [name for name in [stored["metric"]] if name not in metrics]
+    named = [*stored.settings.families, *(entry.family for entry in stored.candidates)]
+    missing = [name for name in named if name not in families]
+    missing += [name for name in [stored.settings.metric] if name not in metrics]
     if missing:
         raise InputError(f"the model was fitted with {missing[0]!r}, which is not built in; pass it in `extensions`")
+    with located("the saved model is damaged"):
+        return _estimate(stored, families, metrics[stored.settings.metric])
 
-    settings = Settings(
-        families=tuple(families[name] for name in stored["families"]),
-        metric=metrics[stored["metric"]],
-        plain=bool(stored["plain"]),
-        seed=int(stored["seed"]),
-        ranges={name: (_number(low, -1), _number(high, 1)) for name, (low, high) in stored["ranges"].items()},
-        schedule=Schedule(**stored["schedule"]),
-    )
-    candidates = tuple(
-        Candidate(
-            float(entry["probability"]),
-            Curve(
-                families[entry["family"]],
-                float(entry["c0"]),
-                _number(entry["log_c1"], -1),
-                {name: float(value) for name, value in entry["shape"].items()},
-            ),
-        )
-        for entry in document["candidates"]
-    )
-    series = Series.of(runs["sizes"], runs["times"], runs["timed_out"])
-    model = Model(
+
+def _estimate(stored: _StoredModel, families: Mapping[str, Family], metric: Metric) -> Estimate:
+    settings, runs, candidates = stored.settings, stored.runs, []
+    for entry in stored.candidates:
+        family = families[entry.family]
+        if entry.shape.keys() != {parameter.name for parameter in family.parameters}:
+            raise InputError(f"the shape of {entry.family!r} does not have that family's coefficients")
+        candidates.append(Candidate(entry.probability, Curve(family, entry.c0, _number(entry.log_c1, -1), entry.shape)))
+    if len(set(map(len, astuple(runs)))) > 1 or len(set(map(len, stored.history))) > 1:
+        raise InputError("the lists of 'runs', or those of 'history', differ in length")
+    ranges = {name: (_number(low, -1), _number(high, 1)) for name, (low, high) in settings.ranges.items()}
+    chosen = tuple(families[name] for name in settings.families)
+    estimate = Estimate(
         curve=candidates[0].curve,
-        candidates=candidates,
-        runs=series,
-        outliers=np.array(runs["outliers"], dtype=bool).reshape(len(series)),
-        start_up=np.array(runs["start_up"], dtype=bool).reshape(len(series)),
-        last_size_departs=bool(document["last_size_departs"]),
-        history=np.array(document["history"], dtype=float),
-        settings=settings,
+        candidates=tuple(candidates),
+        runs=Series.of(runs.sizes, runs.times, runs.timed_out),
+        outliers=np.array(runs.outliers, dtype=bool),
+        start_up=np.array(runs.start_up, dtype=bool),
+        last_size_departs=stored.last_size_departs,
+        history=np.array(stored.history, dtype=float),
+        settings=Settings(chosen, metric, settings.plain, settings.seed, ranges, settings.schedule),
     )
-    # Damage should show now, not at the first prediction.
-    model.used.check_enough_sizes()
-    model.predict(series.sizes)
-    return model
+    estimate.used.check_enough_sizes()  # Damage should show now, not at the first prediction.
+    return estimate
 
 
 def _number(value: float | None, sign_if_infinite: int) -> float:

@@ -14,17 +14,14 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import networkx as nx
 import numpy as np
 
+from ctr._base.bulk import paused_gc
+from ctr._base.records import mismatch
 from generators import builtin
 from generators.constructors import Constructor
 from generators.errors import GeneratorError, unknown
-from generators.unfold import as_graph, collector_paused, list_calls
+from generators.unfold import as_graph, list_calls
 
-_KINDS: dict[type, tuple[tuple[type, ...], str]] = {
-    int: ((int, np.integer), "a whole number"),
-    float: ((int, float, np.integer, np.floating), "a number"),
-    bool: ((bool,), "true or false"),
-    str: ((str,), "text"),
-}
+_CHECKED_KINDS = (int, float, bool, str)
 
 
 class Family:
@@ -48,7 +45,7 @@ class Family:
         self.parameters: Mapping[str, inspect.Parameter] = named
 
     def __call__(self, /, seed: int = 0, **parameters: Any) -> nx.DiGraph:
-        with collector_paused():
+        with paused_gc():
             document = self.document(seed, **parameters)
             graph = as_graph(document["calls"])
         graph.graph["description"] = document["description"]
@@ -59,7 +56,7 @@ class Family:
         self.check({name: [value] for name, value in parameters.items()})
         rng = np.random.default_rng(seed)
         supplied = {name: rng if name == "rng" else seed for name in self._supplied}
-        with collector_paused(), _explaining_errors(self._file) if self._file else nullcontext():
+        with paused_gc(), _explaining_errors(self._file) if self._file else nullcontext():
             calls = list_calls(self.function(**parameters, **supplied), rng)
         settings = [f"{name}={value}" for name, value in (parameters | {"seed": seed}).items()]
         return {"description": f"{self.name}({', '.join(settings)})", "calls": calls}
@@ -87,10 +84,10 @@ def _mismatch(value: object, annotation: Any) -> str | None:
     if get_origin(annotation) is Literal:
         return None if value in get_args(annotation) else f"one of {', '.join(map(str, get_args(annotation)))}"
     kind, *notes = get_args(annotation) if get_origin(annotation) is Annotated else (annotation,)
-    if isinstance(kind, type) and kind in _KINDS:
-        accepted, expected = _KINDS[kind]
-        if not isinstance(value, accepted) or (isinstance(value, bool) and kind is not bool):
-            return expected
+    if kind in _CHECKED_KINDS and (
+        expected := mismatch(value.item() if isinstance(value, np.generic) else value, kind)
+    ):
+        return expected
     for note in notes:
         if isinstance(note, range) and value not in note:
             return f"from {note[0]:,} to {note[-1]:,}"

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import networkx as nx
 import numpy as np
 
+from ctr._base.bulk import paused_gc
 from generators.blueprint import Blueprint, draw_up, whole
 from generators.constructors import Constructor
 from generators.errors import GeneratorError
@@ -38,7 +36,7 @@ def generate(root: Constructor, seed: int | np.random.Generator = 0, *, max_call
 
     Calls are numbered by name in call order (`step1`, `step2`, ...), the unnamed ones as `s1`, `s2`, ...
     """
-    with collector_paused():
+    with paused_gc():
         return as_graph(list_calls(root, seed, max_calls))
 
 
@@ -58,18 +56,6 @@ def as_graph(entries: list[dict[str, Any]]) -> nx.DiGraph:
         del fields["id"]
         fields.pop("parent", None)
     return graph
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Millions of small objects, none of them garbage, would keep the collector busy for half of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _unfold(root: Blueprint, max_calls: int) -> list[_Call]:

@@ -9,15 +9,17 @@ import pkgutil
 import sys
 import threading
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
-from ctr.errors import InputError
-from ctr.extras import MissingExtraError
-from ctr.shortage import is_out_of_memory, require_room_to_load, spare_address_space
-from ctr.solvers.clock import STRAGGLER
-from ctr.text import printable
+from ctr._base.clock import STRAGGLER
+from ctr._base.errors import InputError
+from ctr._base.extras import MissingExtraError
+from ctr._base.shortage import is_out_of_memory, require_room_to_load, spare_address_space
+from ctr._base.text import printable
 
 BAD_INPUT, FAULT = 2, 3
 INTERRUPTED, CLOSED_PIPE = 130, 141
@@ -39,32 +41,42 @@ class Commands(click.Group):
             return None
         return getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _exit_codes():  # `--help` and `--version` print from here.
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        """Left to themselves, click and Python would end every kind of trouble with 1, which says that nothing fits."""
+        with _exit_codes():
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _exit_codes() -> Iterator[None]:
+    """Left to themselves, click and Python would end every kind of trouble with 1, which says that nothing fits."""
+    try:
         try:
-            try:
-                return super().invoke(ctx)
-            finally:
-                click.echo(nl=False)  # This flushes, so that a closed pipe shows here and not as Python exits.
-        except click.ClickException as error:
-            error.message = printable(error.message)  # type: ignore[misc]
-            raise
-        except BrokenPipeError:
+            yield
+        finally:
+            click.echo(nl=False)  # This flushes, so that a closed pipe shows here and not as Python exits.
+    except click.exceptions.NoArgsIsHelpError:
+        raise
+    except click.ClickException as error:
+        error.message = printable(error.message)  # type: ignore[misc]
+        raise
+    except BrokenPipeError:
+        _discard_output()
+        raise SystemExit(CLOSED_PIPE) from None
+    except KeyboardInterrupt:
+        raise Failure("interrupted", INTERRUPTED) from None
+    except Exception as error:
+        if isinstance(error, InputError | MissingExtraError):
+            raise Failure(str(error), BAD_INPUT) from None
+        if is_out_of_memory(error):
+            raise Failure("out of memory; raise the process's limit, or use a smaller tree", FAULT) from None
+        if isinstance(error, OSError):
             _discard_output()
-            raise SystemExit(CLOSED_PIPE) from None
-        except KeyboardInterrupt:
-            raise Failure("interrupted", INTERRUPTED) from None
-        except Exception as error:
-            if isinstance(error, InputError | MissingExtraError):
-                raise Failure(str(error), BAD_INPUT) from None
-            if is_out_of_memory(error):
-                raise Failure("out of memory; raise the process's limit, or use a smaller tree", FAULT) from None
-            if isinstance(error, OSError):
-                _discard_output()
-                raise Failure(
-                    f"{error.filename}: {error.strerror}" if error.filename else str(error), BAD_INPUT
-                ) from None
-            raise
+            raise Failure(f"{error.filename}: {error.strerror}" if error.filename else str(error), BAD_INPUT) from None
+        raise
 
 
 def _discard_output() -> None:

@@ -1,16 +1,31 @@
 """Arguments and options that several commands share."""
 
+from __future__ import annotations
+
+import os
+import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from ctr.atomic import check_output
-from ctr.errors import InputError, located
-from ctr.formats.files import load, load_scheme
-from ctr.scheme import Choice
-from ctr.ties import TIE_FIELDS, group_calls
-from ctr.tree import Tree
+from ctr._base.atomic import check_output
+from ctr._base.errors import InputError, located
+from ctr.model.terms import TIE_FIELDS
+
+if TYPE_CHECKING:
+    from ctr.api.tree import Tree
+    from ctr.model.scheme import Choice
+
+
+def _reserve_output(_context: click.Context, _parameter: click.Parameter, as_json: bool) -> bool:
+    """HiGHS prints some failures straight to the process's standard output, which then leads to standard error."""
+    if as_json and sys.stdout is sys.__stdout__ and sys.stdout and sys.stderr:
+        sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors)
+        os.dup2(2, 1)
+    return as_json
+
 
 PATH = click.Path(path_type=Path)
 BOUND_HELP = "A number in the tree's unit, a size such as 1.5GiB, a share of the all-split peak such as 40%, or min."
@@ -30,11 +45,14 @@ gap = click.option(
     help="Stop once the extra cost is proven within this share of the least.",
 )
 seed = click.option("--seed", type=int, default=0, show_default=True, metavar="N", help="Of the annealer and HiGHS.")
-as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+as_json = click.option("--json", "as_json", is_flag=True, callback=_reserve_output, help="Print JSON instead of text.")
 
 
 def load_tree(path: Path, tie: str | None) -> Tree:
     """Ties are checked here, where a fault can be reported with the file's name."""
+    from ctr.api.tree import load
+    from ctr.model.ties import group_calls
+
     loaded = load(path)
     if tie:
         with located(path):
@@ -60,6 +78,8 @@ def check_outputs(inputs: Iterable[Path | None], *outputs: tuple[Path | None, It
 
 
 def load_choice(path: Path, of_tree: Tree) -> Choice:
+    from ctr.formats.files import load_scheme
+
     loaded = load_scheme(path)
     with located(path):
         return loaded.to_choice(of_tree)

@@ -7,15 +7,18 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from ctr import summary
-from ctr.exact import dumps
-from ctr.solution import Progress
-from ctr.text import printable
-from ctr.tree import Tree
+from ctr._base.exact import dumps
+from ctr._base.text import printable
+from ctr.solvers import Progress
+
+if TYPE_CHECKING:
+    from ctr.api import summary
+    from ctr.api.tree import Tree
+
 
 QUIET_SECONDS = 2
 """A solve that is done by then shows no progress."""
@@ -43,6 +46,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int 
 @contextmanager
 def showing_progress(tree: Tree, title: str = "") -> Iterator[Callable[[Progress], None]]:
     """Keep the incumbent, bound and gap on standard error: as one line on a terminal, and now and then in a log."""
+    from ctr.api import summary
+
     latest, started, done = Progress(None, None, None), time.monotonic(), threading.Event()
     on_terminal = sys.stderr.isatty()
     erase = "\r\033[K" if on_terminal else ""

@@ -7,14 +7,9 @@ from typing import Any
 import click
 
 import ctr
-from ctr import summary
-from ctr.bounds import Bounds, as_number
+from ctr._base.exact import to_ticks
 from ctr.cli import _options as options
 from ctr.cli._output import print_json, print_rows
-from ctr.exact import to_ticks
-from ctr.reversal import measure, stored_results
-from ctr.solvers.problem import Problem
-from ctr.ties import group_calls
 
 
 @click.command()
@@ -27,21 +22,29 @@ def check(tree_file: Path, scheme_file: Path, bound: str | None, as_json: bool) 
 
     With --bound, exits with 1 if the scheme does not fit.
     """
+    from ctr.api import summary
+    from ctr.model.bounds import Bounds, as_number
+    from ctr.model.problem import Problem
+    from ctr.model.results import stored_results
+    from ctr.model.reversal import measure
+    from ctr.model.scheme import labels_of
+    from ctr.model.ties import group_calls
+
     tree = ctr.load(tree_file)
     choice = options.load_choice(scheme_file, tree)
     peak, extra = measure(tree, choice)
     replay = ctr.Replay.from_ticks(tree, peak, extra)
-    scheme = ctr.Scheme.from_choice(tree, choice._replace(results=stored_results(tree, choice)))
-    document: dict[str, Any] = {**asdict(replay), "joint": list(scheme.joint), "results": list(scheme.results)}
+    joint, results = labels_of(tree, choice.joint), labels_of(tree, stored_results(tree, choice))
+    document: dict[str, Any] = {**asdict(replay), "joint": joint, "results": results}
     rows = [
         ("peak", summary.memory(tree, replay.peak, exact=True)),
         ("cost", summary.describe_cost(tree, replay.cost, replay.extra_cost)),
-        ("joint", summary.labels(tree, scheme.joint)),
+        ("joint", summary.labels(tree, joint)),
     ]
     if choice.results:
-        unused = len(choice.results) - len(scheme.results)
+        unused = len(choice.results) - len(results)
         note = f"; {unused:,} more would never be restored, and are not stored" if unused else ""
-        rows.append(("results", summary.labels(tree, scheme.results) + note))
+        rows.append(("results", summary.labels(tree, results) + note))
     if bound is not None:
         limit = Bounds(Problem(tree, group_calls(tree))).read(bound)
         over = peak - to_ticks(limit, tree.memory_places)

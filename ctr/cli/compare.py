@@ -6,17 +6,15 @@ from typing import Any
 import click
 
 import ctr
-from ctr import summary
 from ctr.cli import _options as options
 from ctr.cli._output import print_json, print_table, showing_progress
-from ctr.solution import DIRECT
-from ctr.solvers import SOLVERS, solvers_for
+from ctr.solvers import DIRECT, NAMES, check_options, solvers_for
 
 
 @click.command()
 @options.tree
 @options.bound
-@click.option("--solver", "chosen", multiple=True, type=click.Choice(SOLVERS), help="Only this one; may be repeated.")
+@click.option("--solver", "chosen", multiple=True, type=click.Choice(NAMES), help="Only this one; may be repeated.")
 @options.result_checkpoints
 @options.tie
 @options.time_limit
@@ -28,9 +26,11 @@ def compare(tree_file: Path, bound: str, chosen: tuple[str, ...], as_json: bool,
 
     Each gets the whole time limit. Those that cannot handle result checkpoints or ties are left out.
     """
+    from ctr.api import summary
+
     variant = settings["result_checkpoints"], settings["tie"]
     for solver in chosen:
-        ctr.solvers.check_options(solver, *variant)
+        check_options(solver, *variant)
     tree = options.load_tree(tree_file, settings["tie"])
     solvers, solutions = chosen or solvers_for(*variant), []
     for solver in solvers:
@@ -55,6 +55,8 @@ def compare(tree_file: Path, bound: str, chosen: tuple[str, ...], as_json: bool,
 
 
 def _row(solver: str, solution: ctr.Solution, best: float) -> list[str]:
+    from ctr.api import summary
+
     tree, figures = solution.tree, ["-"] * 6
     if solution.peak is not None and solution.cost is not None and solution.extra_cost is not None:
         figures = [

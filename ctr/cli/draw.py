@@ -7,11 +7,9 @@ from pathlib import Path
 import click
 
 import ctr
-from ctr import summary
-from ctr.atomic import replacing
+from ctr._base.atomic import replacing
 from ctr.cli import _options as options
 from ctr.cli._output import print_rows, showing_progress
-from ctr.solving import read_time_limit
 
 KINDS = ("tree", "reversal", "memory", "frontier")
 PICTURES = (".svg", ".png", ".pdf")
@@ -51,6 +49,8 @@ def draw(
     Without --scheme or --bound, all calls are split. A reversal is listed as indented text if FILE is a .txt or is
     left out. Exits with 1, and draws nothing, if no scheme was found within the bound.
     """
+    from ctr.api.options import read_time_limit
+
     if scheme_file and bound is not None:
         raise click.UsageError("give --scheme or --bound, not both")
     if bound is None and (result_checkpoints or tie):
@@ -100,6 +100,8 @@ def _solve(
 
 def _print(solution: ctr.Solution, quiet: bool) -> None:
     """With `quiet`, standard output is kept for the listing."""
+    from ctr.api import summary
+
     if not quiet or solution.status != "optimal":
         with redirect_stdout(sys.stderr if quiet else sys.stdout):
             print_rows(summary.describe_solution(solution))

@@ -5,11 +5,10 @@ from pathlib import Path
 import click
 
 import ctr
-from ctr.atomic import replacing
+from ctr._base.atomic import replacing
+from ctr._base.errors import located
+from ctr._base.text import printable
 from ctr.cli import _options as options
-from ctr.errors import located
-from ctr.export import split_groups, tapenade_option
-from ctr.text import printable
 
 
 @click.command()
@@ -30,6 +29,8 @@ def export(tree_file: Path, scheme_file: Path, form: str, output: Path | None) -
     Prints the -nocheckpoint option with the split routines, or the split call sites, one a line, each of which
     needs a NOCHECKPOINT directive. All other calls stay joint, which is Tapenade's default.
     """
+    from ctr.export import split_groups, tapenade_option
+
     options.check_outputs([tree_file, scheme_file], (output, [".txt"]))
     tree, scheme = options.load_tree(tree_file, "name" if form == "tapenade" else "site"), ctr.load_scheme(scheme_file)
     with located(scheme_file):

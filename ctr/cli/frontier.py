@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 import ctr
-from ctr import summary
 from ctr.cli import _options as options
 from ctr.cli._output import print_json, print_table
 
@@ -20,6 +19,8 @@ def frontier(tree_file: Path, time_limit: float, gap: float, as_json: bool) -> N
 
     It is exact where time allows, and otherwise a set of schemes above a proven lower curve.
     """
+    from ctr.api import summary
+
     found = ctr.frontier(ctr.load(tree_file), time_limit, gap)
     if as_json:
         print_json(found.to_dict())

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import click
 
 import ctr
+from ctr._base.bulk import paused_gc
+from ctr._base.errors import InputError, quoted
+from ctr._base.extras import require_own
+from ctr._base.text import printable
 from ctr.cli import _options as options
-from ctr.errors import InputError, quoted
-from ctr.extras import require_own
-from ctr.formats.files import TREE_SUFFIXES, write_json
-from ctr.text import printable
 
 if TYPE_CHECKING:
     from generators import Family
@@ -28,9 +28,11 @@ if TYPE_CHECKING:
 @click.option("--list", "listing", is_flag=True, help="Show the families, or just FAMILY, with their parameters.")
 def generate(family: str | None, settings: tuple[str, ...], seed: int, output: Path | None, listing: bool) -> None:
     """Make a call tree of a built-in FAMILY, or of your own as FILE.py:FUNCTION."""
+    from ctr.formats.files import TREE_SUFFIXES
+    from ctr.formats.tree_json import write_json
+
     require_own("generators")
     from generators import FAMILIES, GeneratorError, find_family
-    from generators.unfold import collector_paused
 
     source = (family or "").rpartition(":")[0]
     options.check_outputs([Path(source) if source else None], (output, TREE_SUFFIXES))
@@ -47,7 +49,7 @@ def generate(family: str | None, settings: tuple[str, ...], seed: int, output: P
             document = found.document(seed, **parameters)
     except GeneratorError as error:
         raise InputError(str(error)) from None
-    with collector_paused():
+    with paused_gc():
         tree = ctr.Tree.from_dict(document)
         del document
     if output:

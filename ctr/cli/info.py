@@ -6,7 +6,6 @@ from pathlib import Path
 import click
 
 import ctr
-from ctr import summary
 from ctr.cli import _options as options
 from ctr.cli._output import print_json, print_rows
 
@@ -18,10 +17,12 @@ from ctr.cli._output import print_json, print_rows
 @options.as_json
 def info(tree_file: Path, tie: str | None, time_limit: float, as_json: bool) -> None:
     """Show a tree's size and its range of memory."""
+    from ctr.api import summary
+
     tree = options.load_tree(tree_file, tie)
     least = ctr.least_memory(tree, tie, time_limit)
     if as_json:
-        size = {"calls": len(tree), "depth": max(tree.depth), "cost": tree.as_cost(tree.total_cost[0])}
+        size = {"calls": len(tree), "depth": tree.height, "cost": tree.as_cost(tree.one_run)}
         ends = {name: asdict(replay) for name, replay in summary.extremes(tree, tie).items()}
         print_json({**size, "units": dict(tree.units), "least_memory": least, **ends})
     else:

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from ctr.text import printable
+from ctr._base.text import printable
 
 
 @click.command()

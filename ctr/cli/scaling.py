@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ctr._base.errors import InputError
+from ctr._base.extras import require_own
+from ctr._base.text import printable
 from ctr.cli import _options
 from ctr.cli._output import print_json, print_table
-from ctr.errors import InputError
-from ctr.extras import require_own
-from ctr.text import printable
 
 if TYPE_CHECKING:
     from ctr.scaling import Scaling, Study
@@ -45,10 +45,7 @@ def scaling(
         name, cause = next(iter(found.unfitted.items()))
         raise InputError(f"{database}: no solver can be fitted; {name}: {cause}")
     if report:
-        try:
-            fitting.write_report(found.series, report)
-        except fitting.InputError as error:
-            raise InputError(str(error)) from None
+        fitting.write_report(found.series, report)
     if as_json:
         print_json(found.to_dict())
     else:

@@ -7,13 +7,11 @@ import click
 from click.core import ParameterSource
 
 import ctr
-from ctr import summary
+from ctr._base.clock import OutOfTimeError
+from ctr._base.errors import InputError
 from ctr.cli import _options as options
 from ctr.cli._output import print_json, print_rows, showing_progress
-from ctr.errors import InputError
-from ctr.solvers import SOLVERS, check_options
-from ctr.solvers.clock import OutOfTimeError
-from ctr.solving import read_clock
+from ctr.solvers import NAMES, check_options
 
 
 def _read_settings(_context: click.Context, _parameter: click.Parameter, settings: tuple[str, ...]) -> dict[str, str]:
@@ -25,7 +23,7 @@ def _read_settings(_context: click.Context, _parameter: click.Parameter, setting
 @click.command()
 @options.tree
 @options.bound
-@click.option("--solver", type=click.Choice(SOLVERS), default="auto", show_default=True)
+@click.option("--solver", type=click.Choice(NAMES), default="auto", show_default=True)
 @options.result_checkpoints
 @options.tie
 @options.time_limit
@@ -58,6 +56,9 @@ def solve(
 
     Exits with 0 if a scheme fits, and with 1 if none was found. Ctrl-C returns the best scheme so far.
     """
+    from ctr.api import summary
+    from ctr.api.options import read_clock
+
     check_options(settings["solver"], settings["result_checkpoints"], settings["tie"])
     options.check_outputs([tree_file], (output, [".json"]), (write_model, [".lp", ".mps"]), (report, [".html", ".htm"]))
     tree = options.load_tree(tree_file, settings["tie"])
@@ -65,7 +66,7 @@ def solve(
     with clock.running(), showing_progress(tree) as progress:
         try:
             if write_model:
-                from ctr.solvers.ip.program import Program
+                from ctr.api.program import Program
 
                 Program(tree, bound, settings["result_checkpoints"], settings["tie"], clock).write(write_model, clock)
         except OutOfTimeError:
@@ -77,9 +78,11 @@ def solve(
         if output and solution.scheme:
             ctr.save_scheme(solution.scheme, output)
         if report:
+            from ctr import plot
+
             source = click.get_current_context().get_parameter_source("time_limit")
             seconds = 0 if clock.interrupted else None if source == ParameterSource.DEFAULT else time_limit
-            ctr.plot.report(solution, report, f"Reversal of {tree_file.name}", seconds)
+            plot.report(solution, report, f"Reversal of {tree_file.name}", seconds)
     finally:
         if as_json:
             print_json(solution.to_dict())

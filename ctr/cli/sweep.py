@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ctr.text import printable
+from ctr._base.text import printable
 
 if TYPE_CHECKING:
     from ctr.sweep import Summary

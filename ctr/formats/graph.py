@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import networkx as nx
-
-from ctr.bulk import paused_gc
-from ctr.errors import InputError, quoted
+from ctr._base.bulk import paused_gc
+from ctr._base.errors import InputError, quoted
 from ctr.formats.document import call_entries, check_size, read_document, top_fields
-from ctr.tree import Tree
+from ctr.model.tree import CallTree
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+def as_call_tree(source: CallTree | nx.DiGraph) -> CallTree:
+    return source if isinstance(source, CallTree) else read_graph(source)
 
 
 @paused_gc()
-def read_graph(graph: nx.DiGraph) -> Tree:
+def read_graph(graph: nx.DiGraph) -> CallTree:
+    import networkx as nx
+
     if not isinstance(graph, nx.DiGraph):
         raise InputError(f"expected a ctr.Tree (see ctr.load) or a networkx DiGraph, not {type(graph).__name__}")
     check_size(len(graph))
@@ -30,7 +37,9 @@ def read_graph(graph: nx.DiGraph) -> Tree:
     return read_document({**top, "calls": calls})
 
 
-def write_graph(tree: Tree) -> nx.DiGraph:
+def write_graph(tree: CallTree) -> nx.DiGraph:
+    import networkx as nx
+
     graph = nx.DiGraph(**top_fields(tree))
     for entry in call_entries(tree):
         label, caller = entry.pop("id"), entry.pop("parent", None)

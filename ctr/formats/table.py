@@ -3,39 +3,40 @@
 from __future__ import annotations
 
 import csv
-import io
 import re
-from collections.abc import Iterator
 from decimal import Decimal
-from itertools import islice
 from typing import Any, TextIO
 
-from ctr.errors import InputError, located, quoted, unknown
+from ctr._base.errors import InputError, located, quoted, unknown
+from ctr._base.table import MAX_TITLE_LINES, DecimalMarks, Row, column_name, find_table
+from ctr._base.text import plain_text, spreadsheet_text
 from ctr.formats.document import CALL_FIELDS, call_entries, check_size, read_document
-from ctr.text import plain_text, spreadsheet_text
-from ctr.tree import Tree
+from ctr.model.tree import CallTree
 
 # The fields of the whole tree are columns too, filled in on any one row.
 TOP_COLUMNS = ("hold_checkpoints", "memory_unit", "cost_unit", "description", "format")
 LIST_COLUMNS = ("tape", "overhead")
 NUMBER_COLUMNS = ("checkpoint", "result", "cost")
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-MAX_TITLE_LINES = 50
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,9})?|[+-]?(nan|inf|infinity)", re.IGNORECASE)
-_MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_Place = tuple[int, str | None, str]
+"""The line, the call and the field."""
 
 
-def read_table(text: str) -> Tree:
+def read_table(text: str) -> CallTree:
+    if not text or text.isspace():
+        raise InputError("the file is empty")
     check_size(text.count("\n") - MAX_TITLE_LINES)
-    csv.field_size_limit(2**31 - 1)  # the tape of a long loop is one cell
-    lines = io.StringIO(text)
-    title_lines, delimiter, header = _find_header(lines)
-    numbers = _Numbers(delimiter)
+    table = find_table(text, lambda cells: len(set(map(column_name, cells)).intersection(CALL_FIELDS)) > 1)
+    if not table:
+        raise InputError("found no header line such as 'id,parent,tape,checkpoint,cost'")
+    header, marks = _column_names(table.header), DecimalMarks(table.delimiter, _error_at)
+    unfinished_line = text.count("\n") + 1
     top: dict[str, str] = {}
     calls = []
-    for line, cells in _rows(lines, delimiter, title_lines + 1):
-        if len(cells) < len(header) and lines.tell() == len(text) and not text.endswith("\n"):
+    for line, cells in table.rows:
+        if len(cells) < len(header) and line == unfinished_line:
             raise InputError(f"line {line}: it ends after {len(cells)} of {len(header)} cells; is the file cut off?")
         row = _named_cells(header, cells, line)
         for name in row.keys() & TOP_COLUMNS:
@@ -43,14 +44,14 @@ def read_table(text: str) -> Tree:
             if top.setdefault(name, value) != value:
                 raise InputError(f"line {line}, field {name!r}: it differs from an earlier line's")
         if row:
-            calls.append(_read_call(row, numbers, line))
-    numbers.check_unambiguous()
+            calls.append(_read_call(row, marks, line))
+    marks.check_unambiguous()
     if not calls:
         raise InputError("there are no calls below the header line")
     return read_document({**_read_top(top), "calls": calls})
 
 
-def write_table(tree: Tree, file: TextIO, delimiter: str) -> None:
+def write_table(tree: CallTree, file: TextIO, delimiter: str) -> None:
     top = {
         "hold_checkpoints": "true" if tree.hold_checkpoints else "",
         "memory_unit": tree.units.get("memory", ""),
@@ -74,34 +75,15 @@ def _cell(value: object) -> str:
     return spreadsheet_text(value)
 
 
-def _find_header(lines: io.StringIO) -> tuple[int, str, list[str]]:
-    """Read past the header line; return the number of lines above it, its delimiter and its column names."""
-    columns = (*CALL_FIELDS, *TOP_COLUMNS)
-    for above, line in enumerate(islice(lines, MAX_TITLE_LINES)):
-        for delimiter in ",;\t":
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            header = [re.sub(r"[ -]", "_", cell.strip().lower()) for cell in cells]
-            if len(set(header).intersection(CALL_FIELDS)) < 2:
-                continue
-            with located(f"line {above + 1}"):
-                for name in filter(None, header):
-                    if name not in columns:
-                        raise unknown("field", name, columns)
-                    if header.count(name) > 1:
-                        raise InputError(f"field {name!r} has two columns")
-            return above, delimiter, header
-    raise InputError("found no header line such as 'id,parent,tape,checkpoint,cost'")
-
-
-def _rows(lines: io.StringIO, delimiter: str, lines_read: int) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    try:
-        for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            if any(cells):
-                yield lines_read + reader.line_num, cells
-    except csv.Error as error:
-        raise InputError(f"line {lines_read + reader.line_num}: {error}; check the quotation marks") from None
+def _column_names(header: Row) -> list[str]:
+    columns, names = (*CALL_FIELDS, *TOP_COLUMNS), list(map(column_name, header.cells))
+    with located(f"line {header.line}"):
+        for name in filter(None, names):
+            if name not in columns:
+                raise unknown("field", name, columns)
+            if names.count(name) > 1:
+                raise InputError(f"field {name!r} has two columns")
+    return names
 
 
 def _named_cells(header: list[str], cells: list[str], line: int) -> dict[str, str]:
@@ -114,14 +96,14 @@ def _named_cells(header: list[str], cells: list[str], line: int) -> dict[str, st
     return {name: cell for name, cell in zip(header, cells, strict=False) if cell}
 
 
-def _read_call(row: dict[str, str], numbers: _Numbers, line: int) -> dict[str, Any]:
+def _read_call(row: dict[str, str], marks: DecimalMarks[_Place], line: int) -> dict[str, Any]:
     call: dict[str, Any] = {}
     for name, cell in row.items():
         place = (line, row.get("id"), name)
         if name in LIST_COLUMNS:
-            call[name] = [numbers.read(word, place) for word in cell.split(" ") if word]
+            call[name] = [_read_number(word, marks, place) for word in cell.split(" ") if word]
         elif name in NUMBER_COLUMNS:
-            call[name] = numbers.read(cell, place)
+            call[name] = _read_number(cell, marks, place)
         else:
             call[name] = cell.lower() if name == "fixed" else plain_text(cell)
     return call
@@ -134,39 +116,15 @@ def _read_top(cells: dict[str, str]) -> dict[str, Any]:
     return top
 
 
-_Place = tuple[int, str | None, str]
+def _read_number(word: str, marks: DecimalMarks[_Place], place: _Place) -> int | Decimal:
+    if word.isdecimal() and len(word) < 20:
+        return int(word)
+    if _NUMBER.fullmatch(word) and not word.endswith(",") and "," not in (plain := marks.with_point(word, place)):
+        return Decimal(plain)
+    hint = "write it with a decimal point and no unit or thousands separator, with spaces between numbers"
+    raise _error_at(place, f"{quoted(word)} is not a plain number; {hint}")
 
 
-class _Numbers:
-    """Reads numbers with a decimal point or comma, and refuses marks that might group thousands instead."""
-
-    def __init__(self, delimiter: str) -> None:
-        self.delimiter = delimiter
-        self.mark: str | None = None
-        self.mark_is_decimal = False
-        self.first_marked: tuple[str, _Place] | None = None
-
-    def read(self, word: str, place: _Place) -> int | Decimal:
-        if word.isdecimal() and len(word) < 20:
-            return int(word)
-        if not _NUMBER.fullmatch(word) or word.endswith(",") or ("," in word and self.delimiter == ","):
-            hint = "write it with a decimal point and no unit or thousands separator, with spaces between numbers"
-            raise self._error(place, f"{quoted(word)} is not a plain number; {hint}")
-        for mark in {".", ","}.intersection(word):
-            if self.first_marked and mark != self.mark:
-                raise self._error(place, f"{word!r} and {self.first_marked[0]!r} have different decimal marks")
-            self.mark, self.first_marked = mark, self.first_marked or (word, place)
-            usual = (mark == ",") == (self.delimiter == ";")
-            self.mark_is_decimal |= usual or not _MAYBE_THOUSANDS.fullmatch(word)
-        return Decimal(word.replace(",", "."))
-
-    def check_unambiguous(self) -> None:
-        if self.first_marked and not self.mark_is_decimal:
-            word, place = self.first_marked
-            hint = f"drop a thousands separator, or write a decimal as {word}0"
-            raise self._error(place, f"{word!r} could be a decimal or a whole number; {hint}")
-
-    @staticmethod
-    def _error(place: _Place, problem: str) -> InputError:
-        line, label, name = place
-        return InputError(f"line {line}, call {quoted(label)}, field {name!r}: {problem}")
+def _error_at(place: _Place, problem: str) -> InputError:
+    line, label, name = place
+    return InputError(f"line {line}, call {quoted(label)}, field {name!r}: {problem}")

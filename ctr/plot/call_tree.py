@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from ctr import summary
+from ctr.api import summary
+from ctr.api.tree import Tree
+from ctr.model.results import stored_results
+from ctr.model.reversal import measure
+from ctr.model.scheme import Choice
 from ctr.plot import diagram, folding, lettering
 from ctr.plot.canvas import Canvas, Key, Symbol, swatch
 from ctr.plot.outline import Outline
 from ctr.plot.picture import CHECKPOINT, INK, JOINT_FILL, MUTED, RESULT, SPLIT_FILL, TAPE, Picture, styled
 from ctr.plot.subject import Chosen, Source, counted, describe_scheme, resolve, solution_in
-from ctr.reversal import measure, stored_results
-from ctr.scheme import Choice
-from ctr.tree import Tree
 
 TITLE = "Call tree"
 HEIGHT, LEVEL = 30, 68
@@ -28,7 +29,7 @@ def tree(source: Source, scheme: Chosen = None, rows: int = folding.ROWS) -> Pic
     caption = f"{counted(len(drawn), 'call')}, depth {max(drawn.depth):,}; one run costs {one_run}."
     if scheme or solution_in(source):
         caption += f" {describe_scheme(drawn, choice, *measure(drawn, choice))}"
-    choice = Choice(set(choice.joint), stored_results(drawn, choice))
+    choice = Choice(choice.joint, set(stored_results(drawn, choice)))
     small = diagram.is_small(drawn, folding.read_rows(rows))
     return (small and _diagram(drawn, choice, caption)) or _outline(drawn, choice, caption, rows)
 
@@ -83,7 +84,7 @@ def _diagram(tree: Tree, choice: Choice, caption: str) -> Picture | None:
         (choice.results, swatch(RESULT, RESULT), "stored result"),
     ):
         legend += [(symbol, meaning)] if shown else []
-    return canvas.finish(TITLE, caption, width, LEVEL * max(tree.depth) + HEIGHT + 16, legend)
+    return canvas.finish(TITLE, caption, width, LEVEL * tree.height + HEIGHT + 16, legend)
 
 
 def _tag_width(text: str) -> float:

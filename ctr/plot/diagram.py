@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ctr.api.tree import Tree
 from ctr.plot.canvas import Canvas
-from ctr.tree import Tree
 
 MOST_CALLS, MOST_LEVELS, MOST_WIDTH = 40, 12, 1000
 """Beyond these a diagram no longer fits a screen, and an outline takes its place."""
@@ -13,7 +13,7 @@ NAME_ROOM = 120
 
 
 def is_small(tree: Tree, rows: int) -> bool:
-    return len(tree) <= min(rows, MOST_CALLS) and max(tree.depth) < MOST_LEVELS
+    return len(tree) <= min(rows, MOST_CALLS) and tree.height < MOST_LEVELS
 
 
 def spread(children: Sequence[Sequence[int]], reach: Sequence[float]) -> tuple[list[float], float]:

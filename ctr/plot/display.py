@@ -7,14 +7,14 @@ import html
 import io
 from collections.abc import Iterable, Sequence
 
-from ctr import summary
+from ctr._base.text import printable
+from ctr.api import summary
+from ctr.api.solution import Solution
+from ctr.api.solving import least_memory
+from ctr.api.tradeoff import Frontier
+from ctr.api.tree import Tree
 from ctr.plot import call_tree, memory_chart, trade_off
 from ctr.plot.picture import FORMATS, Picture
-from ctr.solution import Solution
-from ctr.solving import least_memory
-from ctr.text import printable
-from ctr.tradeoff import Frontier
-from ctr.tree import Tree
 
 MOST_DRAWN = 20_000
 """A larger tree is neither replayed nor drawn unless the user asks."""
@@ -25,10 +25,16 @@ _CELL = "padding:3px 16px 3px 0;vertical-align:top;"
 _NO_MATH = "tex2jax_ignore mathjax_ignore"
 
 
+def as_html(shown: Tree | Solution | Frontier) -> str:
+    if isinstance(shown, Tree):
+        return tree_html(shown)
+    return solution_html(shown) if isinstance(shown, Solution) else frontier_html(shown)
+
+
 def tree_html(tree: Tree) -> str:
     if len(tree) > MOST_DRAWN:
         rows = [("description", tree.description)] if tree.description else []
-        rows += [("calls", f"{len(tree):,}, depth {max(tree.depth):,}"), ("root", tree.ids[0])]
+        rows += [("calls", f"{len(tree):,}, depth {tree.height:,}"), ("root", tree.ids[0])]
         return _block(facts([*rows, ("picture", "ctr.plot.tree(tree)")]))
     return _block(facts(summary.describe_tree(tree, least_memory(tree))), image(call_tree.tree(tree)))
 

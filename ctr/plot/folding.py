@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from itertools import chain, count
 from numbers import Integral
 
-from ctr.errors import InputError, quoted
+from ctr._base.errors import InputError, quoted
+from ctr.api.tree import Tree
 from ctr.plot.subject import counted
-from ctr.tree import Tree
 
 ROWS = 40
 MOST_ROWS = 400

@@ -8,7 +8,7 @@ from functools import cache
 from matplotlib.font_manager import findfont, fontManager, get_font
 from matplotlib.ft2font import FT2Font
 
-from ctr.text import printable
+from ctr._base.text import printable
 
 FONT = "DejaVu Sans"
 """It comes with matplotlib, so widths are the same on every machine."""

@@ -9,8 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from ctr import summary
-from ctr.bounds import Bound, Bounds, as_number
+from ctr.api import summary
+from ctr.model.bounds import Bound, Bounds, as_number
+from ctr.model.problem import Problem
+from ctr.model.reversal import Kind
+from ctr.model.scheme import Choice
+from ctr.model.ties import group_calls
+from ctr.model.timeline import PARTS, Timeline
 from ctr.plot import lettering
 from ctr.plot.picture import (
     BOUND,
@@ -31,11 +36,6 @@ from ctr.plot.picture import (
     styled,
 )
 from ctr.plot.subject import Chosen, Source, describe_scheme, resolve, solution_in
-from ctr.reversal import Kind
-from ctr.scheme import Choice
-from ctr.solvers.problem import Problem
-from ctr.ties import group_calls
-from ctr.timeline import PARTS, Timeline
 
 COLORS = dict(zip(PARTS, (TAPE, CHECKPOINT, RESULT, OVERHEAD), strict=True))
 STACKING = ("checkpoints", "results", "tape", "overhead")

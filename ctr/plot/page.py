@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 
-from ctr import summary
-from ctr.atomic import check_output, replacing
+from ctr._base.atomic import check_output, replacing
+from ctr.api import summary
+from ctr.api.solution import Solution
+from ctr.model.timeline import PARTS, Holder, Timeline
 from ctr.plot import call_tree, run_modes, trade_off
 from ctr.plot.display import escape, facts, image, table
 from ctr.plot.memory_chart import COLORS, draw_timeline
 from ctr.plot.picture import BOUND, FAINT, INK, MUTED, PAPER, RESULT
 from ctr.plot.subject import counted
-from ctr.solution import Solution
-from ctr.timeline import PARTS, Holder, Timeline
 
 MOST_ROUTINES = 15
 

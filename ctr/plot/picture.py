@@ -19,11 +19,11 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter
 
-from ctr.atomic import replacing
-from ctr.errors import InputError
+from ctr._base.atomic import replacing
+from ctr._base.errors import InputError
+from ctr._base.units import bytes_in, format_bytes
+from ctr.model.tree import CallTree
 from ctr.plot import lettering
-from ctr.tree import Tree
-from ctr.units import bytes_in, format_bytes
 
 INK, MUTED, FAINT, PAPER = "#1f2933", "#5f6b76", "#c9d0d6", "#f3f5f7"
 TAPE, CHECKPOINT, RESULT, OVERHEAD = "#3b7dbd", "#dd7e0e", "#1b9470", "#a3adb7"
@@ -112,7 +112,7 @@ class Picture(Figure):
         axes.set_position((left / width, bottom / height, (right - left) / width, (top - bottom) / height))
 
 
-def memory_scale(tree: Tree, largest: float) -> tuple[float, str]:
+def memory_scale(tree: CallTree, largest: float) -> tuple[float, str]:
     """What to divide the tree's sizes by for an axis that reaches `largest`, and that axis's unit in brackets."""
     unit = tree.units.get("memory")
     if factor := bytes_in(unit):

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from ctr import summary
+from ctr.api import summary
+from ctr.api.tree import Tree
+from ctr.model.actions import unfolded_steps
+from ctr.model.results import stored_results
+from ctr.model.reversal import Kind, measure
+from ctr.model.scheme import Choice
+from ctr.model.timeline import recomputed_by_call
 from ctr.plot import diagram, folding, lettering
 from ctr.plot.canvas import Canvas, Key, Symbol
 from ctr.plot.outline import Outline
 from ctr.plot.picture import CHECKPOINT, INK, INTERPRET, MUTED, RESULT, SPLIT_FILL, TAPE, Picture, styled
 from ctr.plot.subject import Chosen, Source, describe_scheme, resolve
-from ctr.reversal import Kind, measure, steps, stored_results
-from ctr.scheme import Choice
-from ctr.timeline import recomputed_by_call
-from ctr.tree import Tree
 
 TITLE = "Reversal"
 HEIGHT, LEVEL = 24, 60
@@ -61,7 +63,7 @@ def boxes(tree: Tree, choice: Choice) -> list[Box]:
     latest: dict[int, int] = {}
     recorded: dict[int, int] = {}
     announced = None
-    for kind, call, *_ in steps(tree, choice, fold_runs=False):
+    for kind, call, *_ in unfolded_steps(tree, choice):
         takes_arguments = kind in (Kind.STORE_ARGUMENTS, Kind.RESTORE_ARGUMENTS)
         starts = kind in (Kind.RECORD, Kind.RUN, Kind.RESTORE_RESULT)
         if takes_arguments or (starts and call != announced):
@@ -83,7 +85,7 @@ def boxes(tree: Tree, choice: Choice) -> list[Box]:
 
 def visits_before_recording(tree: Tree, choice: Choice) -> list[int]:
     """How often each call is run, or has its result restored. Spelling the runs out would take calls x depth steps."""
-    joint, stored = set(choice.joint), stored_results(tree, choice)
+    joint, stored = set(choice.joint), set(stored_results(tree, choice))
     visits = [0] * len(tree)
     for call in range(1, len(tree)):
         caller = tree.parent[call]
@@ -128,13 +130,13 @@ def _diagram(tree: Tree, choice: Choice, caption: str) -> Picture | None:
             top = y + (reach - 2 if Kind.REVERSE in box.modes else HEIGHT / 2)
             diagram.connect(canvas, x, top, y + reach + 7, [middles[i] for i in box.children], y + LEVEL - reach + 2)
     legend = _legend({mode for box in visits for mode in box.modes})
-    return canvas.finish(TITLE, caption, width, LEVEL * max(tree.depth) + 2 * reach, legend)
+    return canvas.finish(TITLE, caption, width, LEVEL * tree.height + 2 * reach, legend)
 
 
 def _outline(tree: Tree, choice: Choice, caption: str, most: int) -> Picture:
     rows = folding.fold(tree, most)
     outline = Outline(rows, pitch=31)
-    joint, stored, visits = set(choice.joint), stored_results(tree, choice), visits_before_recording(tree, choice)
+    joint, stored, visits = set(choice.joint), set(stored_results(tree, choice)), visits_before_recording(tree, choice)
 
     def fate(call: int) -> str:
         if call in stored:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, TypeAlias
 
-from ctr import summary
-from ctr.errors import InputError
-from ctr.scheme import Choice, Scheme
-from ctr.solution import Solution
-from ctr.ties import group_calls
-from ctr.tree import Tree, as_tree
+from ctr._base.errors import InputError
+from ctr.api import summary
+from ctr.api.solution import Solution
+from ctr.api.tree import Tree, as_tree
+from ctr.model.scheme import Choice, Scheme
+from ctr.model.ties import group_calls
+from ctr.model.tree import CallTree
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -30,14 +31,15 @@ def resolve(source: Source, scheme: Chosen) -> tuple[Tree, Choice]:
         if not scheme.fits:
             raise InputError(f"a solution that is {scheme.status} has no scheme to draw")
         scheme = scheme.scheme
-    return tree, scheme.to_choice(tree) if scheme else group_calls(tree).all_split()
+    joint, results = scheme.to_choice(tree) if scheme else group_calls(tree).all_split()
+    return tree, Choice(set(joint), set(results))  # The pictures ask of each call whether it is among them.
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def describe_scheme(tree: Tree, choice: Choice, peak: int, extra: int) -> str:
+def describe_scheme(tree: CallTree, choice: Choice, peak: int, extra: int) -> str:
     """From the replay's peak and extra cost, in ticks."""
     joint = f"{len(choice.joint):,} of {counted(len(tree), 'call')} joint" if choice.joint else "All calls split"
     recomputed = summary.recomputation(tree, tree.as_cost(extra))

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
+from ctr._base.text import printable
+from ctr.api.tree import Tree
+from ctr.model.actions import unfolded_steps
+from ctr.model.reversal import Kind, steps
+from ctr.model.scheme import Choice
 from ctr.plot.subject import Chosen, Source, resolve
-from ctr.reversal import Kind, steps
-from ctr.scheme import Choice
-from ctr.text import printable
-from ctr.tree import Tree
 
 MODES = {
     Kind.RECORD: "RECORD",
@@ -48,7 +49,7 @@ def _indent(level: int) -> str:
 def _lines(tree: Tree, choice: Choice, folded: bool) -> Iterator[Line]:
     labels = list(map(printable, tree.names if folded else tree.ids))
     running = 0
-    for kind, call, segment, _, _ in steps(tree, choice, fold_runs=folded):
+    for kind, call, segment, _, _ in (steps if folded else unfolded_steps)(tree, choice):
         if kind not in MODES or (kind is Kind.REVERSE and segment != len(tree.callees[call])):
             continue
         level, text = tree.depth[call], f"{labels[call]} ({MODES[kind]})"

@@ -6,14 +6,21 @@ import math
 import sys
 from bisect import bisect
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, cycle
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
-from ctr import summary, tradeoff
-from ctr.exact import read_number, to_ticks
+from ctr._base.pareto import undominated
+from ctr.api import summary, tradeoff
+from ctr.api.baseline_points import baseline_points
+from ctr.api.replaying import replay
+from ctr.api.solution import Solution
+from ctr.api.tradeoff import Frontier, Point
+from ctr.api.tree import Tree, as_tree
+from ctr.api.warming import warm_up
+from ctr.model.scheme import Scheme
 from ctr.plot.picture import (
     BOUND,
     BOUND_LINE,
@@ -33,21 +40,9 @@ from ctr.plot.picture import (
     styled,
 )
 from ctr.plot.subject import Chosen, Source, solution_in
-from ctr.reversal import Replay, replay
-from ctr.scheme import Scheme
-from ctr.solution import Solution
 from ctr.solvers import BASELINES
-from ctr.solvers.clock import Clock
-from ctr.solvers.problem import Problem
-from ctr.solvers.search import Search
-from ctr.ties import group_calls
-from ctr.tradeoff import Frontier, Point
-from ctr.tree import Tree, as_tree
 
-MARKERS = dict(zip(BASELINES, [("^", CHECKPOINT, 6.5), ("s", INTERPRET, 8), ("v", RESULT, 6.5)], strict=True))
-SHARES = (8, 2, 12, 4, 0, 6, 10, 14, 1, 3, 5, 7, 9, 11, 13, 15)
-"""The baselines' bounds, in sixteenths of the range of memory. Cut off anywhere, they still cover it evenly."""
-BASELINE_SECONDS = 2
+MARKERS = dict(zip(BASELINES, cycle([("^", CHECKPOINT, 6.5), ("s", INTERPRET, 8), ("v", RESULT, 6.5)])))
 MOST_POINTS = 1200
 MOST_MARKED = 60
 QUICK_SECONDS = 3
@@ -55,41 +50,13 @@ QUICK_SECONDS = 3
 
 def quick_frontier(tree: Tree, time_limit: float | None = None) -> Frontier:
     """As much of the frontier as a short wait gives. If that is not all of it, a line on standard error says so."""
-    from ctr.solvers import warm_up
-
     if time_limit is None:
-        warm_up("dp")  # the first use compiles, which would take all the time
+        warm_up("dp", len(tree))  # the first use compiles, which would take all the time
     found = tradeoff.frontier(tree, QUICK_SECONDS if time_limit is None else time_limit)
     if found.stopped:
         advice = " Raise --time-limit for a closer picture." if found.stopped == "time limit" else ""
         print(summary.describe_frontier(found) + advice, file=sys.stderr)
     return found
-
-
-def baseline_points(frontier: Frontier, first_bound: float | None, time_limit: float | None) -> dict[str, list[Point]]:
-    """The baselines' schemes at as many bounds across the frontier as BASELINE_SECONDS allow.
-
-    Only a time limit or Ctrl-C cuts short the first bound.
-    """
-    from ctr.solvers import baselines
-
-    tree, clock = frontier.tree, Clock(math.inf if time_limit is None else time_limit)
-    problem = Problem(tree, group_calls(tree))
-    low, high = (to_ticks(read_number(frontier.points[end].peak), tree.memory_places) for end in (0, -1))
-    bounds = [] if first_bound is None else [to_ticks(read_number(first_bound), tree.memory_places)]
-    found: dict[str, set[Point]] = {name: set() for name in BASELINES}
-    with clock.running():
-        for bound in dict.fromkeys([*bounds, *(low + (high - low) * share // 16 for share in SHARES)]):
-            round_started = clock.elapsed
-            for name in BASELINES:
-                search = Search(problem, bound, clock)
-                baselines.solve(search, name)
-                if search.best and not clock.expired:  # A baseline that was cut short has not reached its own scheme.
-                    outcome = Replay.from_ticks(tree, search.best.peak, search.best.extra)
-                    found[name].add(Point(outcome.peak, outcome.cost))
-            if 2 * clock.elapsed - round_started > BASELINE_SECONDS:
-                break
-    return {name: sorted(points) for name, points in found.items() if points}
 
 
 @styled()
@@ -112,13 +79,14 @@ def frontier(
     own = [Point(outcome.peak, outcome.cost)] if outcome else []
     stores_results = bool(scheme and scheme.results)
     greedy = baseline_points(found, bound, time_limit) if baselines else {}
-    best = _undominated([*found.points, *chain(*greedy.values()), *([] if stores_results else own)])
+    # Where the search was cut short, a baseline may well have found the best scheme known.
+    best = undominated([*found.points, *chain(*greedy.values()), *([] if stores_results else own)])
 
     marks = [low, high, *(point.peak for point in own), *([] if bound is None else [min(bound, 1.5 * high)])]
     pad = 0.06 * (max(max(marks) - min(marks), high / 100) or 1)
     left, right = max(-0.3 * pad, min(marks) - 1.2 * pad), max(marks) + pad
     scale, unit = memory_scale(tree, right)
-    one_run = tree.as_cost(tree.total_cost[0])
+    one_run = tree.as_cost(tree.one_run)
 
     def placed(points: Sequence[Point]) -> np.ndarray:
         return np.array([(peak / scale, 100 * (cost - one_run) / (one_run or 1)) for peak, cost in points]).T
@@ -151,15 +119,6 @@ def frontier(
     figure.frame("Recomputation against memory", caption, CHART_WIDTH, 330)
     figure.place(axes, 92 if axes.get_yscale() == "symlog" else 68, MARGIN + 28, CHART_WIDTH - MARGIN - 6, 308)
     return figure
-
-
-def _undominated(points: list[Point]) -> list[Point]:
-    """Where the search was cut short, a baseline may well have found the best scheme known."""
-    kept: list[Point] = []
-    for point in sorted(points):
-        if not kept or point.cost < kept[-1].cost:
-            kept.append(point)
-    return kept
 
 
 def _lower_curve(axes: Axes, upper: np.ndarray, lower: np.ndarray) -> None:

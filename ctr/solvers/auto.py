@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
-from ctr.shortage import require_room_to_load
-from ctr.solvers import BASELINES
+from ctr.solvers import anneal, dp, ip
+from ctr.solvers.catalog import AUTO, BASELINES, SOLVERS
+from ctr.solvers.declaration import Solver
+from ctr.solvers.dp.refinement import bound_results, holds_sizes_exactly
 from ctr.solvers.search import Search
 
-SMALL_TREE = 12
-"""Up to this many decisions the integer program is done before a kernel would be compiled."""
 FEW_GROUPS = 36
 """Up to this many, without result checkpoints, HiGHS needs no start from the annealer."""
 LARGE_TREE = 500
@@ -20,20 +20,14 @@ PLAIN_GAP, ROUGH_GAP = Fraction(1, 10_000), Fraction(1, 100)
 
 
 def run(search: Search, solver: str) -> None:
+    chosen = SOLVERS.get(solver)
     with search.within_memory():
-        if solver in BASELINES:
-            _run_baselines(search, solver)
-            return
-        search.offer_obvious()
-        if search.over:
-            return
-        require_room_to_load("numpy")
-        from ctr.solvers import anneal, dp
-
-        if solver == "dp":
-            dp.solve(search)
-        elif solver == "anneal":
-            anneal.solve(search)
+        if not (chosen and chosen.is_baseline):
+            search.offer_obvious()
+            if search.over:
+                return
+        if chosen and not chosen.wants_start:
+            chosen.run(search)
         elif search.results:
             _with_results(search, solver)
         else:
@@ -41,59 +35,62 @@ def run(search: Search, solver: str) -> None:
             _finish(search, solver)
 
 
-def _run_baselines(search: Search, *names: str) -> None:
-    from ctr.solvers import baselines
+def _run_baselines(search: Search) -> None:
+    for name in BASELINES:
+        SOLVERS[name].run(search)
 
-    baselines.solve(search, *names)
+
+def _prover(solver: str) -> Solver:
+    """`auto` leaves to the integer program what the dynamic program cannot do."""
+    return SOLVERS.get(solver, ip.SOLVER)
 
 
 def _suits_dp(search: Search, solver: str) -> bool:
     groups = search.problem.groups
-    return solver == "auto" and not search.results and not groups.tie and len(groups) > SMALL_TREE
+    return (
+        solver == "auto" and dp.SOLVER.handles(search.results, groups.tie) and len(groups) > AUTO.changes_method_above
+    )
 
 
 def _start(search: Search, solver: str) -> None:
     """Find a good scheme for the solver that proves to start from."""
-    from ctr.solvers import anneal, dp
-
     groups = search.problem.groups
     if not search.over and not groups.tie and not search.results:
-        _run_baselines(search, *BASELINES)
-    if search.over or _suits_dp(search, solver) or len(groups) <= (SMALL_TREE if search.results else FEW_GROUPS):
+        _run_baselines(search)
+    if (
+        search.over
+        or _suits_dp(search, solver)
+        or len(groups) <= (AUTO.changes_method_above if search.results else FEW_GROUPS)
+    ):
         return
     if search.results and not groups.tie:
-        dp.bound_results(search)
-    if not search.problem.suits_integer_program(search.results):
+        bound_results(search)
+    if not _prover(solver).reaches(search.problem, search.results):
         anneal.solve(search)
         return
     unlikely_to_be_proven = (search.results or groups.tie) and len(groups) > LARGE_TREE
+    # The annealer gets nearly all the time where its scheme will be the answer, and else leaves most to the proof.
     with search.clock.share(0.9 if unlikely_to_be_proven else 0.3):
         anneal.solve(search, patience=4 if unlikely_to_be_proven else 2)
 
 
 def _prove(search: Search, solver: str) -> None:
-    from ctr.solvers import dp
-
     if _suits_dp(search, solver):
         dp.solve(search)
-        if search.over or dp.holds_sizes_exactly(search.problem):
+        if search.over or holds_sizes_exactly(search.problem):
             return
-    if not search.over and search.problem.suits_integer_program(search.results):
-        from ctr.solvers import ip
-
-        ip.solve(search)
+    if not search.over and _prover(solver).reaches(search.problem, search.results):
+        _prover(solver).run(search)
 
 
 def _finish(search: Search, solver: str) -> None:
     """Prove. Where the integer program is out of reach, `auto` anneals for the rest of its time."""
-    from ctr.solvers import anneal, dp
-
     _prove(search, solver)
-    is_left_to_ip = not (_suits_dp(search, solver) and dp.holds_sizes_exactly(search.problem))
-    if is_left_to_ip and not search.problem.suits_integer_program(search.results):
+    is_left_to_ip = not (_suits_dp(search, solver) and holds_sizes_exactly(search.problem))
+    if is_left_to_ip and not _prover(solver).reaches(search.problem, search.results):
         if solver == "auto" and search.clock.remaining < math.inf:
             anneal.solve(search, patience=math.inf)
-        if solver == "ip" or not search.clock.expired:
+        if solver != "auto" or not search.clock.expired:
             search.obstacle = "size"
 
 
@@ -103,8 +100,6 @@ def _with_results(search: Search, solver: str) -> None:
     Its proof may never end, so results are tried briefly before the last of it. It then goes on until it is solved, or
     is proven to cost more than their scheme.
     """
-    from ctr.solvers import anneal, dp
-
     groups = search.problem.groups
     many_ties, is_large = groups.tie and len(groups) > FEW_GROUPS, len(groups) > LARGE_TREE
     # On all but large trees the start does not depend on the gap, so that a stricter one only adds to the search.
@@ -126,7 +121,7 @@ def _with_results(search: Search, solver: str) -> None:
     elif not plain.over:
         with search.clock.share(0.1):
             if not groups.tie:
-                dp.bound_results(search)
+                bound_results(search)
             anneal.solve(search, patience=2)
     plain.to_beat = search.best and search.best.extra
     if not search.over and not plain.over and not plain.obstacle:

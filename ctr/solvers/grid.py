@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ctr.solvers.problem import Problem
+import numpy as np
+
+from ctr.model.arrays import Ticks
+from ctr.model.problem import Problem
 
 LARGEST = 2**52
 """Sums up to this are exact both as int64 and as float64."""
@@ -23,25 +24,25 @@ class Grid:
     """No sum of the numbers is above this many units."""
 
     @staticmethod
-    def covering(values: Iterable[int], total: int, round_up: bool = False, largest: int = LARGEST) -> Grid:
-        divisor = math.gcd(*values) or 1
-        coarser = -(-total // (divisor * largest))
-        return Grid(divisor * max(1, coarser), coarser <= 1, round_up, largest)
+    def covering(step: int, total: int, round_up: bool = False, largest: int = LARGEST) -> Grid:
+        """For multiples of `step` that add up to at most `total`."""
+        coarser = -(-total // (step * largest))
+        return Grid(step * max(1, coarser), coarser <= 1, round_up, largest)
 
-    def __call__(self, values: Iterable[int]) -> list[int]:
-        if self.unit == 1:
-            return list(values)
-        pad = self.unit - 1 if self.round_up else 0
-        return [(value + pad) // self.unit for value in values]
+    def __call__(self, ticks: Ticks) -> Ticks:
+        """In units: as int64, unless the grid is too wide for that."""
+        if self.unit > 1:
+            ticks = -(-ticks // self.unit) if self.round_up else ticks // self.unit
+        return ticks.astype(np.int64 if self.largest <= LARGEST else object, copy=False)
 
     def limit(self, bound: int) -> int:
         return min(bound // self.unit, 2 * self.largest - 2)
 
 
 def memory_grid(problem: Problem, round_up: bool = False, largest: int = LARGEST) -> Grid:
-    return Grid.covering(problem.sizes, sum(problem.sizes), round_up, largest)
+    return Grid.covering(problem.size_step, problem.size_sum, round_up, largest)
 
 
 def cost_grid(problem: Problem, round_up: bool = False) -> Grid:
     """Covers the extra cost of making every call joint."""
-    return Grid.covering(problem.tree.cost, sum(problem.tree.total_cost), round_up)
+    return Grid.covering(problem.cost_step, int(problem.tree.costs.total.sum()), round_up)

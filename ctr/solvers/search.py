@@ -8,12 +8,15 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import NamedTuple
 
-from ctr.reversal import stored_results
-from ctr.scheme import Choice
-from ctr.shortage import is_out_of_memory
-from ctr.solution import DIRECT, Progress, Stop
-from ctr.solvers.clock import Clock
-from ctr.solvers.problem import Problem
+from ctr._base.clock import Clock, Stop
+from ctr._base.shortage import is_out_of_memory
+from ctr.model.problem import Problem
+from ctr.model.results import stored_results
+from ctr.model.scheme import Choice
+from ctr.solvers.progress import DIRECT, Progress
+
+QUICK_REPLAY = 50_000
+"""Up to this many calls, solvers can afford to have each improvement replayed as they go."""
 
 
 class Incumbent(NamedTuple):
@@ -58,7 +61,7 @@ class Search:
         peak, extra = self.problem.measure(choice)
         # A solver that has just finished the proof takes the credit for a scheme as good as the best.
         if peak <= self.bound and (self.best is None or extra < self.best.extra + self.solved):
-            self.best = Incumbent(Choice(choice.joint, list(stored_results(tree, choice))), peak, extra, self.running)
+            self.best = Incumbent(Choice(choice.joint, stored_results(tree, choice)), peak, extra, self.running)
             self._announce()
             if not extra:
                 self.prove(0)
@@ -112,8 +115,8 @@ class Search:
     def progress(self) -> Progress:
         tree, gap = self.problem.tree, self.proven_gap
         return Progress(
-            cost=None if self.best is None else tree.as_cost(tree.total_cost[0] + self.best.extra),
-            lower_bound=None if self.lower is None else tree.as_cost(tree.total_cost[0] + self.lower),
+            cost=None if self.best is None else tree.as_cost(tree.one_run + self.best.extra),
+            lower_bound=None if self.lower is None else tree.as_cost(tree.one_run + self.lower),
             gap=None if gap is None else float(gap),
         )
 

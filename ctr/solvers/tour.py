@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from itertools import chain
-
 import numpy as np
-from numpy.typing import NDArray
 
-from ctr.tree import Tree
+from ctr.model.arrays import Ticks
+from ctr.model.tree import CallTree
 
 
 class Tour:
     """The 2n events of entering and leaving the calls. One tape segment lies before each event but the first."""
 
-    def __init__(self, tree: Tree) -> None:
-        calls = np.arange(len(tree))
-        self.enter = 2 * calls - np.array(tree.depth)
-        self.leave = self.enter + 2 * (np.array(tree.end) - calls) - 1
+    def __init__(self, tree: CallTree) -> None:
+        shape, calls = tree.shape, np.arange(len(tree))
+        self.enter = 2 * calls - shape.depth
+        self.leave = self.enter + 2 * (shape.end - calls) - 1
         self.call = np.empty(2 * len(tree), np.int64)
         self.call[self.enter] = self.call[self.leave] = calls
-        owner = self.call.copy()
-        owner[self.enter] = tree.parent
-        self._segment = np.argsort(np.argsort(owner, kind="stable"))
+        self._segment = np.empty_like(self.call)
+        self._segment[self.enter], self._segment[self.leave] = shape.segment_after - 1, shape.first_segment[1:] - 1
 
-    def before_events(self, segments: Iterable[tuple[int, ...]]) -> NDArray[np.object_]:
+    def before_events(self, segments: Ticks) -> Ticks:
         """A tree's `tape` or `overhead` by event."""
-        return np.array([0, *chain.from_iterable(segments)], object)[self._segment]
+        by_event = segments[self._segment]
+        by_event[0] = 0
+        return by_event

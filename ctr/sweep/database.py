@@ -14,10 +14,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ctr.atomic import check_output, check_writable
-from ctr.errors import InputError, quoted
+from ctr._base.atomic import check_output, check_writable
+from ctr._base.errors import InputError, quoted
+from ctr._base.text import encodable
 from ctr.sweep.worker import Failure
-from ctr.text import encodable
 
 FORMAT = "ctr-sweep/1"
 SUFFIXES = (".sqlite", ".sqlite3", ".db")

@@ -10,9 +10,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TextIO
 
-from ctr.atomic import check_output, replacing
+from ctr._base.atomic import check_output, replacing
+from ctr._base.text import encodable, spreadsheet_text
 from ctr.sweep.results import Results, read_results
-from ctr.text import encodable, spreadsheet_text
 
 
 def export(database: str | PathLike[str], path: str | PathLike[str]) -> Results:

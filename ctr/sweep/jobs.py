@@ -15,12 +15,14 @@ from typing import Any, NamedTuple
 
 import ctr
 import ctr.solvers
-from ctr.bounds import Bounds, as_number
-from ctr.errors import InputError, located
-from ctr.exact import read_number, to_ticks
-from ctr.solvers.problem import Problem
+from ctr._base.errors import InputError, located
+from ctr._base.exact import read_number, to_ticks
+from ctr._base.kernels import MOST_INTERPRETED
+from ctr.api import warming
+from ctr.model.bounds import Bounds, as_number
+from ctr.model.problem import Problem
+from ctr.model.ties import group_calls
 from ctr.sweep.settings import split_solver
-from ctr.ties import group_calls
 
 _PACKAGES = ("call-tree-reversal", "highspy", "numba", "numpy", "pyomo", "scipy")
 
@@ -72,7 +74,6 @@ class BuildTree:
             return error
 
     def _survey(self, tree: ctr.Tree) -> BuiltTree:
-        # Packed before anything is cached on it, so that every solver starts from the same.
         packed = zlib.compress(pickle.dumps(tree), level=1)
         problem = Problem(tree, group_calls(tree, self.tie))
 
@@ -93,6 +94,7 @@ class SolveCell:
     """Gives the solver's part of a row of the database."""
 
     packed_tree: bytes
+    calls: int
     bound: float
     solver: str
     seed: int
@@ -107,7 +109,7 @@ class SolveCell:
         return 1.25 * self.time_limit + 5
 
     def prepare(self) -> None:
-        _warm_up(split_solver(self.solver)[0])
+        _warm_up(split_solver(self.solver)[0], self.calls > MOST_INTERPRETED)
 
     def run(self) -> dict[str, Any]:
         solver, result_checkpoints = split_solver(self.solver)
@@ -164,9 +166,9 @@ def _family(name: str) -> Any:
 
 
 @cache
-def _warm_up(solver: str) -> None:
+def _warm_up(solver: str, is_large: bool) -> None:
     _versions(solver)  # of the code as it is being loaded, should the files change later in the night
-    ctr.solvers.warm_up(solver)
+    warming.warm_up(solver, MOST_INTERPRETED + is_large)
 
 
 @cache

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import IO, Any
 
-from ctr.errors import InputError
-from ctr.extras import require_own
+from ctr._base.errors import InputError
+from ctr._base.extras import require_own
 from ctr.sweep.jobs import BuildTree, BuiltTree, Recipe, SolveCell, Source
 from ctr.sweep.pools import Pool
 from ctr.sweep.settings import Sweep
-from ctr.sweep.worker import Outcome
+from ctr.sweep.worker import JobResult
 
 
 class Trees:
@@ -40,13 +40,13 @@ class Trees:
 @dataclass(frozen=True, slots=True)
 class Cell:
     parameters: dict[str, Any]
-    tree: BuiltTree | Outcome
-    """An Outcome says why the tree could not be built."""
+    tree: BuiltTree | JobResult
+    """A JobResult says why the tree could not be built."""
     bound: float | None
 
     def key(self, sweep: Sweep) -> str | None:
         """A digest of all that can change the result, the solver's version aside."""
-        if isinstance(self.tree, Outcome):
+        if isinstance(self.tree, JobResult):
             return None
         limits = float(sweep.gap), float(sweep.time_limit), sweep.memory_limit
         parts = self.tree.fingerprint, self.bound, self.parameters["solver"], self.parameters["seed"], sweep.tie, limits
@@ -57,7 +57,17 @@ class Cell:
         assert self.bound is not None
         solver, seed = self.parameters["solver"], self.parameters["seed"]
         packed = trees.packed(self.tree.fingerprint)
-        return SolveCell(packed, self.bound, solver, seed, sweep.tie, sweep.gap, sweep.time_limit, sweep.memory_limit)
+        return SolveCell(
+            packed,
+            self.tree.calls,
+            self.bound,
+            solver,
+            seed,
+            sweep.tie,
+            sweep.gap,
+            sweep.time_limit,
+            sweep.memory_limit,
+        )
 
 
 def plan_cells(sweep: Sweep, pool: Pool, trees: Trees, progress: Callable[[int, int], None]) -> list[Cell]:
@@ -66,7 +76,7 @@ def plan_cells(sweep: Sweep, pool: Pool, trees: Trees, progress: Callable[[int, 
     Only the tree itself tells whether an old result still holds, so the trees are built on every run.
     """
     sources = list(_sources(sweep))
-    built: dict[Source, BuiltTree | Outcome] = {}
+    built: dict[Source, BuiltTree | JobResult] = {}
     distinct = dict.fromkeys(sources)
     limits = sweep.tree_time_limit, sweep.memory_limit
     jobs = ((source, BuildTree(source, sweep.tightness, sweep.bounds, sweep.tie, *limits)) for source in distinct)

@@ -10,10 +10,10 @@ from functools import cache
 from itertools import islice
 from typing import TypeVar
 
-from ctr.errors import InputError
-from ctr.extras import require
+from ctr._base.errors import InputError
+from ctr._base.extras import require
 from ctr.sweep.supervisor import Supervisor
-from ctr.sweep.worker import Failure, Job, Outcome
+from ctr.sweep.worker import Failure, Job, JobResult
 
 Tag = TypeVar("Tag")
 
@@ -24,14 +24,14 @@ _CONNECT_SECONDS = 10
 
 @dataclass(frozen=True)
 class Pool:
-    submit: Callable[[Job], Future[Outcome]]
+    submit: Callable[[Job], Future[JobResult]]
     workers: Callable[[], int]
-    outcome: Callable[[Future[Outcome]], Outcome] = Future.result
+    outcome: Callable[[Future[JobResult]], JobResult] = Future.result
 
-    def run(self, jobs: Iterable[tuple[Tag, Job]]) -> Iterator[list[tuple[Tag, Outcome]]]:
+    def run(self, jobs: Iterable[tuple[Tag, Job]]) -> Iterator[list[tuple[Tag, JobResult]]]:
         """The outcomes as they come in, in batches of those that finished since the last."""
         waiting = iter(jobs)
-        running: dict[Future[Outcome], Tag] = {}
+        running: dict[Future[JobResult], Tag] = {}
         while True:
             room = max(0, _QUEUED_PER_WORKER * self.workers() - len(running))
             running |= {self.submit(job): tag for tag, job in islice(waiting, room)}
@@ -60,11 +60,11 @@ def cluster_pool(address: str) -> Iterator[Pool]:
     def explained() -> Iterator[None]:
         try:
             yield
-        except (Exception, CancelledError) as error:  # never a job's own fault, which its Outcome would carry
+        except (Exception, CancelledError) as error:  # never a job's own fault, which its JobResult would carry
             hint = "; install this package on all its machines" if "No module named 'ctr" in repr(error) else ""
             raise InputError(f"the Dask cluster at {address}: {error or 'the connection was lost'}{hint}") from error
 
-    def submit(job: Job) -> Future[Outcome]:
+    def submit(job: Job) -> Future[JobResult]:
         with explained():
             return executor.submit(_run_on_cluster, job)
 
@@ -72,12 +72,12 @@ def cluster_pool(address: str) -> Iterator[Pool]:
         with explained():
             return max(1, sum(client.nthreads().values()))
 
-    def outcome(future: Future[Outcome]) -> Outcome:
+    def outcome(future: Future[JobResult]) -> JobResult:
         with explained():
             try:
                 return future.result()
             except distributed.KilledWorker:
-                return Outcome(failure=Failure.CRASHED, error="every Dask worker that took it died")
+                return JobResult(failure=Failure.CRASHED, error="every Dask worker that took it died")
 
     with explained():
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -86,7 +86,7 @@ def cluster_pool(address: str) -> Iterator[Pool]:
         yield Pool(submit, workers, outcome)
 
 
-def _run_on_cluster(job: Job) -> Outcome:
+def _run_on_cluster(job: Job) -> JobResult:
     return _cluster_supervisor().run(job)
 
 

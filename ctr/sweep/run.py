@@ -14,13 +14,13 @@ from os import PathLike
 from tempfile import TemporaryFile
 from typing import Any
 
-from ctr.errors import InputError
+from ctr._base.errors import InputError
 from ctr.sweep.database import Database, writing
 from ctr.sweep.jobs import BuiltTree, ReadVersions
 from ctr.sweep.plan import Cell, Trees, plan_cells
 from ctr.sweep.pools import Pool, cluster_pool, local_pool
 from ctr.sweep.settings import Sweep
-from ctr.sweep.worker import Failure, Outcome
+from ctr.sweep.worker import Failure, JobResult
 
 Versions = dict[str, dict[str, str]]  # for each solver, its columns `solver_version` and `packages`
 
@@ -103,13 +103,13 @@ def _start(
     with store.transaction():
         store.start_grid(sweep.axes, zip((cell.parameters for cell in cells), runs, strict=True))
         for position, cell in enumerate(cells):
-            if isinstance(cell.tree, Outcome):
-                unbuilt = Outcome(failure=cell.tree.failure, error=f"building the tree: {cell.tree.error}")
+            if isinstance(cell.tree, JobResult):
+                unbuilt = JobResult(failure=cell.tree.failure, error=f"building the tree: {cell.tree.error}")
                 store.add_run(_row(sweep, cell, unbuilt, versions), [position])
     return len(runs) - runs.count(None), list(missing.values())
 
 
-def _row(sweep: Sweep, cell: Cell, outcome: Outcome, versions: Versions) -> dict[str, Any]:
+def _row(sweep: Sweep, cell: Cell, outcome: JobResult, versions: Versions) -> dict[str, Any]:
     row = {
         "key": cell.key(sweep),
         "parameters": json.dumps(cell.parameters),

@@ -5,20 +5,19 @@ from __future__ import annotations
 import glob
 import math
 import tomllib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ctr.errors import InputError, located, quoted, unknown
-from ctr.exact import read_number
-from ctr.extras import require_own
-from ctr.ties import TIE_FIELDS
-from ctr.units import parse_bytes, split_quantity
+from ctr._base.errors import InputError, located, quoted, unknown
+from ctr._base.extras import require_own
+from ctr._base.reading import read_text
+from ctr.solvers import NAMES, SOLVERS, check_options
+from ctr.sweep.keys import MAX_CELLS, read_keys
 
-MAX_CELLS = 1_000_000
 RESULTS_SUFFIX = "+results"
 
 
@@ -45,12 +44,9 @@ class Sweep:
     def load(path: str | PathLike[str], **changes: Any) -> Sweep:
         """Read a sweep file. `changes` replace its keys, as in `Sweep.load(path, seeds=[0])`."""
         with located(path):
+            text = read_text(path)
             try:
-                document = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-            except OSError as error:
-                raise InputError(error.strerror) from None
-            except UnicodeDecodeError:
-                raise InputError("the file is not UTF-8 text; save it as UTF-8") from None
+                document = tomllib.loads(text)
             except (ValueError, RecursionError) as error:
                 raise InputError(f"not valid TOML: {error}") from None
             return Sweep.from_dict(document | changes, Path(path).parent)
@@ -83,27 +79,12 @@ def split_solver(name: str) -> tuple[str, bool]:
 
 
 def _read(document: Mapping[str, Any], folders: tuple[Path, Path]) -> Sweep:
-    readers: dict[str, Callable[[Any], Any]] = {
-        "generator": lambda name: _locate_generator(_text(name), folders),
-        "matrix": _matrix,
-        "trees": lambda patterns: _tree_files(_axis(patterns, _text), folders),
-        "seeds": _seeds,
-        "tightness": lambda values: _axis(values, _tightness),
-        "bounds": lambda values: _axis(values, _bound),
-        "solvers": lambda names: _axis(names, _text),
-        "tie": _tie,
-        "gap": _number,
-        "time_limit": _seconds,
-        "tree_time_limit": _seconds,
-        "memory_limit": _memory,
-        "description": _text,
-    }
-    values = {}
-    for key, value in document.items():
-        if key not in readers:
-            raise unknown("key", key, readers)
-        with located(f"key {key!r}"):
-            values[key] = readers[key](value)
+    values = read_keys(document)
+    if "generator" in values:
+        values["generator"] = _locate_generator(values["generator"], folders)
+    if "trees" in values:
+        with located("key 'trees'"):
+            values["trees"] = _tree_files(values["trees"], folders)
     sweep = Sweep(**values)
     _check_generator(sweep)
     for first, second in ("generator", "trees"), ("tightness", "bounds"):
@@ -135,13 +116,11 @@ def _check_generator(sweep: Sweep) -> None:
 
 
 def _check_solvers(sweep: Sweep) -> None:
-    from ctr.solvers import SOLVERS, check_options
-
     with located("key 'solvers'"):
         for name in sweep.solvers:
             solver, result_checkpoints = split_solver(name)
-            if solver not in SOLVERS:
-                raise unknown("solver", name, [*SOLVERS, *(f"{solver}{RESULTS_SUFFIX}" for solver in SOLVERS)])
+            if solver != "auto" and solver not in SOLVERS:
+                raise unknown("solver", name, [*NAMES, *(f"{solver}{RESULTS_SUFFIX}" for solver in NAMES)])
             check_options(solver, result_checkpoints=result_checkpoints, tie=sweep.tie)
 
 
@@ -163,90 +142,3 @@ def _tree_files(patterns: tuple[str, ...], folders: tuple[Path, Path]) -> dict[s
         else:
             raise InputError(f"no file matches {quoted(pattern)}")
     return files
-
-
-def _matrix(table: object) -> dict[str, tuple[Any, ...]]:
-    if not isinstance(table, Mapping):
-        raise InputError("it must be a table: [matrix], followed by lines such as depth = [4, 8]")
-    matrix = {}
-    for name, values in table.items():
-        with located(f"parameter {quoted(name)}"):
-            matrix[name] = _axis(values, _parameter)
-    return matrix
-
-
-def _axis(values: object, read: Callable[[Any], Any]) -> tuple[Any, ...]:
-    """A lone value counts as a list of one."""
-    if isinstance(values, range) and len(values) > MAX_CELLS:
-        raise InputError(f"it is past the limit of {MAX_CELLS:,} cells")
-    if hasattr(values, "tolist"):
-        values = values.tolist()
-    axis: dict[Any, None] = {}
-    for value in map(read, values if isinstance(values, list | tuple | range) else [values]):
-        if value in axis:
-            raise InputError(f"{quoted(value)} is listed twice")
-        axis[value] = None
-    if not axis:
-        raise InputError("the list is empty")
-    return tuple(axis)
-
-
-def _parameter(value: object) -> object:
-    if not isinstance(value, str | int | float) or (isinstance(value, float) and not math.isfinite(value)):
-        raise InputError(f"{quoted(value)} is neither a finite number, nor text, nor true or false")
-    return value
-
-
-def _seeds(values: object) -> tuple[int, ...]:
-    def seed(value: object) -> int:
-        if type(value) is not int or not 0 <= value < 2**31:
-            raise InputError(f"{quoted(value)} is not a whole number from 0 to {2**31 - 1}")
-        return value
-
-    if isinstance(values, int):  # it could as well mean that many seeds
-        raise InputError("it must be a list, such as [0, 1, 2]")
-    return _axis(values, seed)
-
-
-def _text(value: object) -> str:
-    if not isinstance(value, str):
-        raise InputError(f"{quoted(value)} is not text in quotes")
-    return value
-
-
-def _number(value: Any) -> float:
-    number = read_number(value)
-    return number if isinstance(number, int) else float(number)
-
-
-def _tightness(value: object) -> float:
-    if (tightness := _number(value)) > 1:
-        raise InputError(f"{tightness} is not between 0 (the all-split peak) and 1 (the least memory)")
-    return tightness
-
-
-def _bound(value: object) -> float | str:
-    if not isinstance(value, str):
-        return _number(value)
-    if value.strip().lower() != "min" and not split_quantity(value):
-        raise InputError(f'{quoted(value)} is not a bound such as 250, "1.5GiB", "40%" or "min"')
-    return value
-
-
-def _tie(value: object) -> str:
-    if value not in TIE_FIELDS:
-        raise unknown("field to tie by", value, TIE_FIELDS)
-    return str(value)
-
-
-def _seconds(value: object) -> float:
-    if not (seconds := _number(value)):
-        raise InputError("it must be more than 0 seconds")
-    return seconds
-
-
-def _memory(value: object) -> int:
-    size = parse_bytes(value) if isinstance(value, str) else int(_number(value))
-    if size < 2**20:
-        raise InputError(f'{quoted(value)} is less than 1 MiB; give a size such as "4GiB"')
-    return size

@@ -18,8 +18,8 @@ from typing import Any
 
 import psutil
 
-from ctr.sweep.worker import Failure, Job, Outcome, Prepared, Received, send
-from ctr.units import format_bytes
+from ctr._base.units import format_bytes
+from ctr.sweep.worker import Failure, Job, JobResult, Prepared, Received, send
 
 _POLL_SECONDS = 0.02
 _PREPARATION_SECONDS = 900
@@ -37,7 +37,7 @@ class Supervisor:
         self._busy: set[_Worker] = set()
         self._closed = False
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> JobResult:
         while True:
             with self._lock:
                 if self._closed:
@@ -88,7 +88,7 @@ class _Worker:
             while process.stdout:
                 self._messages.put(pickle.load(process.stdout))
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> JobResult:
         self.received = False
         assert self.process.stdin
         with suppress(OSError, ValueError):  # its end is noticed below
@@ -111,14 +111,14 @@ class _Worker:
                     self.stop()
                 return message
 
-    def _check(self, seconds: float, allowed: float, baseline: int | None, limit: int | None) -> Outcome | None:
+    def _check(self, seconds: float, allowed: float, baseline: int | None, limit: int | None) -> JobResult | None:
         if (code := self.process.poll()) is not None:
             how = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
-            return Outcome(failure=Failure.CRASHED, error=f"the worker {how}")
+            return JobResult(failure=Failure.CRASHED, error=f"the worker {how}")
         if seconds > allowed:
-            return Outcome(failure=Failure.OUT_OF_TIME, error=f"stopped after {allowed:g} s", seconds=seconds)
+            return JobResult(failure=Failure.OUT_OF_TIME, error=f"stopped after {allowed:g} s", seconds=seconds)
         if limit and self._growth(baseline) > limit:
-            return Outcome(failure=Failure.OUT_OF_MEMORY, error=f"stopped at more than {format_bytes(limit)}")
+            return JobResult(failure=Failure.OUT_OF_MEMORY, error=f"stopped at more than {format_bytes(limit)}")
         return None
 
     def _growth(self, baseline: int | None) -> int:

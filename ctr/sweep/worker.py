@@ -1,6 +1,6 @@
 """The process in which a job runs, so that a crash or an overrun takes nothing else with it.
 
-It reads pickled jobs from standard input and answers each with `Received`, `Prepared` and an `Outcome`.
+It reads pickled jobs from standard input and answers each with `Received`, `Prepared` and a `JobResult`.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ class Prepared:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobResult:
     value: Any = None
     failure: Failure | None = None
     error: str | None = None
@@ -104,9 +104,9 @@ def _answer(job: Job, replies: IO[bytes], process: psutil.Process) -> None:
     try:
         job.prepare()
         send(Prepared(process.memory_info().rss), replies)
-        outcome = Outcome(job.run())
+        outcome = JobResult(job.run())
     except BaseException as error:  # a user's generator may even call sys.exit
         failure = Failure.OUT_OF_MEMORY if isinstance(error, MemoryError) else Failure.CRASHED
-        outcome = Outcome(failure=failure, error=f"{type(error).__name__}: {error}".removesuffix(": "))
+        outcome = JobResult(failure=failure, error=f"{type(error).__name__}: {error}".removesuffix(": "))
     sys.stdout.flush()
     send(outcome, replies)

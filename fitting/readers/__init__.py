@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from os import PathLike
 
-from fitting.errors import InputError
-from fitting.files import read_text
+from ctr._base.errors import InputError, located
+from ctr._base.reading import read_text
 from fitting.readers.extrap import read_extrap_json_lines, read_extrap_text
 from fitting.readers.runs import Group
 from fitting.readers.simanmo import read_simanmo
@@ -30,14 +30,11 @@ def read(
 
     The keywords name columns of a CSV file. `group` may be several columns, or `[]` to pool all the rows.
     """
-    lines = read_text(path).split("\n")
     columns = Columns(size, time, [group] if isinstance(group, str) else group, timed_out)
-    try:
-        groups = _read_lines(lines, columns)
+    with located(path):
+        groups = _read_lines(read_text(path).split("\n"), columns)
         if not any(group.runs for group in groups.values()):
             raise InputError("no measurements found")
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     return groups
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitting.errors import InputError
+from ctr._base.errors import InputError
 from fitting.series import Series
 
 # Narrower than float(), which also takes "nan", "inf" and "1_0"

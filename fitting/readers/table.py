@@ -1,19 +1,17 @@
 """CSV with a header row, such as a sweep's export."""
 
-import csv
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fitting.errors import InputError
+from ctr._base.errors import InputError
+from ctr._base.table import DecimalMarks, Row, column_name, find_table
 from fitting.readers.runs import Group, at_line, is_number, new_groups, parse_run, positive_number, quoted
 
 _USUAL_NAMES = {"size": ("calls", "size", "p", "n"), "time": ("seconds", "time", "runtime", "t")}
 _FLAGS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0", ""), False)
 # However long such a run lasted, that is neither its runtime nor a bound on it.
 _FAILURES = ("crashed", "memory", "error", "failed", "timeout")
-
-Row = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
@@ -41,14 +39,10 @@ def read_table(lines: list[str], columns: Columns) -> dict[str, Group]:
     status, limit = names.find("status"), names.find("time_limit")
     group_names = ["solver"] * (names.find("solver") is not None) if columns.group is None else columns.group
     keys = [names.require(name) for name in group_names]
-    numeric = [column for column in (size, time, limit) if column is not None]
-    decimal_comma = delimiter == ";" and any("," in _cell(cells, column) for _, cells in rows for column in numeric)
+    marks = DecimalMarks(delimiter, at_line)
 
     def number(line: int, cells: list[str], column: int | None) -> str:
-        text = _cell(cells, column)
-        if decimal_comma and "." in text:
-            raise at_line(line, f"{quoted(text)} has a point, in a file with decimal commas; use one of them only")
-        return text.replace(",", ".") if decimal_comma else text
+        return marks.with_point(_cell(cells, column), line)
 
     groups, untimed = new_groups(), defaultdict(list)
     for line, cells in rows:
@@ -71,6 +65,7 @@ def read_table(lines: list[str], columns: Columns) -> dict[str, Group]:
             untimed[name].append((line, positive_number(size_text, "size", line)))
         else:
             group.runs.append(parse_run(line, size_text, time_text, timed_out))
+    marks.check_unambiguous()
     for name, places in untimed.items():
         groups[name].add_untimed_time_outs(places)
     return dict(groups)
@@ -82,31 +77,15 @@ def _cell(cells: list[str], column: int | None) -> str:
 
 def _rows(lines: list[str]) -> tuple[str, list[Row]]:
     """The delimiter, and the rows from the header on: the first with two cells, which a title above it lacks."""
-    found = {}
-    for delimiter in "\t;,":
-        for index, line in enumerate(lines):
-            if not line.lstrip().startswith("#") and sum(bool(cell.strip()) for cell in line.split(delimiter)) > 1:
-                found[delimiter] = index
-                break
-    if not found:
+    table = find_table("\n".join(lines), lambda cells: sum(map(bool, cells)) > 1, has_comments=True)
+    if not table:
         index = next(index for index, line in enumerate(lines) if line.partition("#")[0].strip())
         raise at_line(index + 1, f"expected ( p ; t ), a CSV header or Extra-P's input, found {quoted(lines[index])}")
-    delimiter = min(found, key=found.__getitem__)
-    start = found[delimiter]
-    reader = csv.reader((line + "\n" for line in lines[start:]), delimiter=delimiter, skipinitialspace=True)
-    rows = []
-    try:
-        for raw in reader:
-            cells = [cell.strip() for cell in raw]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells and not cells[0].startswith("#"):
-                rows.append((start + reader.line_num, cells))
-    except csv.Error as error:
-        raise at_line(start + reader.line_num, str(error)) from None
-    if not rows:
-        raise at_line(start + 1, "expected a CSV header")
-    return delimiter, rows
+    rows = [table.header, *table.rows]
+    for _, cells in rows:
+        while not cells[-1]:
+            cells.pop()
+    return table.delimiter, rows
 
 
 @dataclass(frozen=True)
@@ -115,7 +94,7 @@ class _Header:
     names: list[str]
 
     def find(self, name: str) -> int | None:
-        places = [place for place, own in enumerate(self.names) if _plain(own) == _plain(name)]
+        places = [place for place, own in enumerate(self.names) if column_name(own) == column_name(name)]
         if len(places) > 1:
             raise at_line(self.line, f"{len(places)} columns are named {quoted(name)}")
         return places[0] if places else None
@@ -139,7 +118,3 @@ class _Header:
 
     def _lacks(self, cause: str) -> InputError:
         return at_line(self.line, f"{cause}; the columns are {', '.join(map(quoted, self.names))}")
-
-
-def _plain(name: str) -> str:
-    return "_".join(name.lower().replace("-", " ").split())

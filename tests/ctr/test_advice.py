@@ -3,7 +3,7 @@
 import pytest
 
 import ctr
-from ctr import summary
+from ctr.api import summary
 from tests.support import document_of
 
 

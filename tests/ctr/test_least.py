@@ -1,7 +1,7 @@
 import pytest
 
 import ctr
-from ctr import least
+from ctr.model import least
 from tests.oracle import Oracle, exact, random_document
 from tests.support import DATA, instance, table
 

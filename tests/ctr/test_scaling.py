@@ -12,11 +12,9 @@ from click.testing import CliRunner
 import ctr
 from ctr.cli import main
 from ctr.scaling import study
-from ctr.solvers import problem
-from ctr.solvers.problem import Problem
+from ctr.solvers import ip
 from ctr.sweep import Sweep, load_table, run_sweep
 from ctr.sweep.database import writing
-from ctr.ties import group_calls
 from tests.support import ROOT
 
 SIZES = [100, 200, 400, 800, 1600, 3200]
@@ -178,14 +176,18 @@ def test_far_predictions_are_flagged(database):
 
 @pytest.mark.parametrize("solver", ["ip", "ip+results"])
 def test_the_reach_of_the_integer_program_is_its_real_one(database, monkeypatch, solver):
-    monkeypatch.setattr(problem, "MOST_MODELLED", 40)
+    monkeypatch.setattr(ip.SOLVER, "most_calls", 40)
+    monkeypatch.setattr(ip.SOLVER, "most_calls_with_results", 8)
     [entry] = study(database(square, solvers=[solver])).series
     assert entry.warnings == [f"The integer program is not built for more than {entry.reach} calls."]
 
     def is_built(calls):
         leaves = [{"id": i, "parent": 0, "tape": i, "cost": 1, "checkpoint": 1, "result": 1} for i in range(1, calls)]
         tree = ctr.Tree.from_dict({"calls": [{"id": 0, "tape": [1] * calls, "cost": 1}, *leaves]})
-        return Problem(tree, group_calls(tree)).suits_integer_program(results=solver != "ip")
+        try:
+            return bool(ctr.integer_program(tree, "50%", solver != "ip"))
+        except ctr.InputError:
+            return False
 
     assert is_built(entry.reach)
     assert not is_built(entry.reach + 1)

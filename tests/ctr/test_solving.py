@@ -7,7 +7,8 @@ import pytest
 
 import ctr
 from benchmarks.make_tree import family
-from ctr.solvers import BASELINES, SOLVERS, version, warm_up
+from ctr.api.warming import warm_up
+from ctr.solvers import BASELINES, NAMES, version
 from tests.oracle import Oracle, exact, random_document
 from tests.support import document_of, instance
 
@@ -77,7 +78,7 @@ def test_tied_calls_that_are_fixed_differently():
         ctr.solve(ctr.Tree.from_dict(document), 300, tie="name")
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("solver", NAMES)
 def test_every_solver_takes_a_single_call_and_a_huge_bound(solver):
     single = ctr.Tree.from_dict({"calls": [{"id": "f", "tape": 0, "cost": 0}]})
     assert (ctr.solve(single, 0, solver).gap, ctr.solve(instance("thesis"), 10**40, solver).cost) == (0, 300)

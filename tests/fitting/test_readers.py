@@ -34,6 +34,7 @@ def pairs(series):
     [
         "( 10 ; 0.5 )\n( 20 ; 2 )\n( 40 ; 8.25 )\n",
         "\ufeff#( 5 ; 1 )\r\n\t(\t10\t,\t5e-1\t)\t10\r\n\r\n(20.0, 2) # again\r\n( 40 ; 8.25",
+        "n\tseconds\n10\t0,5\n20\t2\n40\t8,25\n",
         "n,seconds\n10,0.5\n20,2\n40,8.25\n",
         "Timings;\n\ndim;wall;\n10;0,5;\n;;\n20;2;\n40;8,25;\n",
         'Time\tSize\tnote\n0.5\t10\t"a, b"\n2\t20\n8.25\t40\n',
@@ -82,7 +83,7 @@ def test_extra_p_has_a_group_for_each_region_and_metric(read):
     ("text", "message"),
     [
         ("", "no measurements"),
-        ("(1;2)".encode("utf-16"), "not UTF-8"),
+        ("(1;2)".encode("utf-16"), "the file is not UTF-8"),
         ("(1;2)\n\n(2;0)", "line 3: the time must be positive"),
         ("(1;2)\n(-2;1)", "line 2: the size must be positive"),
         ("(1;2)\n(2;nan)", "line 2: the time 'nan' is not a number"),
@@ -93,7 +94,8 @@ def test_extra_p_has_a_group_for_each_region_and_metric(read):
         ("n,t\n1,2,5\n", "line 2: 3 cells under 2"),
         ("n,t\n1,\n", "line 2: the time is missing"),
         ("1,x\n2,3\n", "line 1: the time 'x' is not a number"),
-        ("n;t\n1.000;2,5\n", "line 2: '1.000' has a point"),
+        ("n;t\n1.000;2,5\n", "line 2: '2,5' and '1.000' have different decimal marks"),
+        ("n;t\n1.000;4\n2.000;16\n", "line 2: '1.000' could be a decimal or a whole number"),
         ("a,b,c\n1,2,3\n", "line 1: name the column that holds the size.*'a', 'b', 'c'"),
         ("n,t,t\n1,2,3\n", "line 1: 2 columns are named 't'"),
         ("n,t,timed_out\n1,2,maybe\n", "line 2: .*true or false"),

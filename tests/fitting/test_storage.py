@@ -35,8 +35,10 @@ def test_the_first_format_still_opens():
     [
         ({"format": "fitting-model/2"}, "'fitting-model/2'.*upgrade"),
         ({"format": None}, "not a saved model"),
-        ({"runs": {}}, "lacks the field 'sizes'"),
-        ({"candidates": []}, "damaged"),
+        ({"runs": {}}, "field 'runs': field 'sizes': it is missing"),
+        ({"candidates": []}, "damaged: field 'candidates': the list is empty"),
+        ({"history": [[1.5, "x"]]}, "field 'history': 'x' is not a number"),
+        ({"histroy": []}, "did you mean 'history'"),
     ],
 )
 def test_other_documents_are_refused(tmp_path, change, message):

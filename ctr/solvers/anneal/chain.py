@@ -6,11 +6,12 @@ import random
 from math import exp, log
 from typing import Any, NamedTuple
 
-from ctr.solvers.anneal.circuit import Circuit, State, evaluate, propagate, roll_back, toggle
+from ctr._base.jit import inlined, jitable
+from ctr.solvers.anneal.circuit import Circuit, CircuitState, evaluate, propagate, roll_back, toggle
 from ctr.solvers.anneal.moves import Moves, append, propose
-from ctr.solvers.jit import inlined, jitable
 
 STAGES = 100
+"""A chain cools in this many steps, since each change of softness means evaluating every gate again."""
 
 
 class Tracks(NamedTuple):
@@ -27,7 +28,7 @@ class Tracks(NamedTuple):
     best: Any
 
 
-class Schedule(NamedTuple):
+class Cooling(NamedTuple):
     """Each pair is a value at the start and at the end of a chain, between which it changes geometrically."""
 
     temperature: tuple[float, float]
@@ -42,7 +43,14 @@ class Schedule(NamedTuple):
 
 
 def run_chain(
-    circuit: Circuit, moves: Moves, state: State, tracks: Tracks, bound: int, schedule: Schedule, seed: int, halt: Any
+    circuit: Circuit,
+    moves: Moves,
+    state: CircuitState,
+    tracks: Tracks,
+    bound: int,
+    schedule: Cooling,
+    seed: int,
+    halt: Any,
 ) -> tuple[int, int]:
     """Leave the best scheme that was met in `tracks.best`, and return its overshoot and its extra cost."""
     random.seed(seed)

@@ -1,8 +1,12 @@
 """A scheme's peak and cost as a circuit in which a switch updates only what lies above it.
 
-A gate stands for a stretch of one call: either one callee with the tape segment before it, or a pair of stretches.
+A gate stands for a span of one call: either one callee with the tape segment before it, or a pair of spans.
 Pairing halves a long loop again and again, so a switch touches about depth + log(callees) gates. With ties, equal
-stretches are one gate, and a loop of a million calls may need a few hundred.
+spans are one gate, and a loop of a million calls may need a few hundred.
+
+A gate's summary holds the quantities of the integer program with result checkpoints, under the same names and by the
+same equations (docs/integer-programs.md, "With result checkpoints"). After `propagate`, every summary is the one that
+`evaluate` gives from the switches and its inputs' summaries.
 """
 
 from __future__ import annotations
@@ -11,9 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ctr._base.jit import inlined, jitable
+from ctr.model.problem import Problem
 from ctr.solvers.grid import Grid
-from ctr.solvers.jit import inlined, jitable
-from ctr.solvers.problem import Problem
 
 GATE = np.dtype(
     [
@@ -26,7 +30,7 @@ GATE = np.dtype(
 )
 SUMMARY = np.dtype(
     [
-        ("kept", "i8"),  # what the stretch leaves in memory once recorded
+        ("kept", "i8"),  # what the span leaves in memory once recorded
         ("peak", "i8"),  # the most memory while it is reversed
         ("pressure", "f8"),  # the same as a soft maximum, which every moment near the peak adds to
         ("surge", "i8"),  # the most while it is recorded again, when stored results are still waiting
@@ -40,7 +44,7 @@ SUMMARY = np.dtype(
 
 
 class Circuit(NamedTuple):
-    """Gate 0 is the empty stretch, the last gate is the root, and every gate comes after its inputs."""
+    """Gate 0 is the empty span, the last gate is the root, and every gate comes after its inputs."""
 
     gates: Any
     reader_start: Any
@@ -51,7 +55,7 @@ class Circuit(NamedTuple):
     """The gates of each group, in the same form."""
 
 
-class State(NamedTuple):
+class CircuitState(NamedTuple):
     on: Any
     """Switch 2g makes group g joint, and switch 2g + 1 stores its result."""
     summaries: Any
@@ -63,8 +67,8 @@ class State(NamedTuple):
 
 
 def build(problem: Problem, memory: Grid, cost: Grid) -> Circuit:
-    tree, group = problem.tree, problem.groups.of_call
-    twin = problem.twin if problem.groups.tie else range(len(tree))
+    tree, group = problem.tree, problem.groups.of_call.tolist()
+    twin = problem.twin.tolist() if problem.groups.tie else range(len(tree))
     number: dict[tuple[int, ...], int] = {(-1, 0, 0, *[0] * 8): 0}
     inside = [0] * len(tree)
 
@@ -86,7 +90,11 @@ def build(problem: Problem, memory: Grid, cost: Grid) -> Circuit:
 
     gates = np.empty(len(number), GATE)
     for name, column in zip(GATE.names or (), zip(*number, strict=True), strict=True):
-        gates[name] = column if name in ("group", "left", "right") else (cost if name == "cost" else memory)(column)
+        gates[name] = (
+            column
+            if name in ("group", "left", "right")
+            else (cost if name == "cost" else memory)(np.array(column, object))
+        )
     every = np.arange(len(gates))
     readers = grouped(np.concatenate([gates["left"], gates["right"]]), np.tile(every, 2), len(gates))
     return Circuit(gates, *readers, *grouped(gates["group"], every, len(problem.groups)))
@@ -98,10 +106,10 @@ def grouped(keys: Any, values: Any, count: int) -> tuple[Any, Any]:
     return np.searchsorted(keys[order], np.arange(count + 1)), values[order]
 
 
-def new_state(circuit: Circuit, on: Any) -> State:
+def new_state(circuit: Circuit, on: Any) -> CircuitState:
     count = len(circuit.gates)
     queue, queued, undo_gates = np.zeros((3, count + 1), np.int64)
-    return State(on.copy(), np.zeros(count, SUMMARY), queue, queued, undo_gates, np.zeros(count, SUMMARY))
+    return CircuitState(on.copy(), np.zeros(count, SUMMARY), queue, queued, undo_gates, np.zeros(count, SUMMARY))
 
 
 @inlined
@@ -112,7 +120,10 @@ def _write(out: Any, kept: int, peak: int, surge: int, waiting: int, near: int, 
 
 @inlined
 def _soft_max(a: float, b: float, softness: float) -> float:
-    """Close to softness * log(exp(a / softness) + exp(b / softness)), and far quicker."""
+    """Close to softness * log(exp(a / softness) + exp(b / softness)), and far quicker.
+
+    It is a parabola that adds 0.7 x softness, about ln 2, where the two are equal, and meets the maximum smoothly.
+    """
     closeness = max(0.0, 2.8 * softness - abs(a - b))
     return max(a, b) + closeness * closeness / (11.2 * softness)
 
@@ -138,14 +149,16 @@ def evaluate(gates: Any, on: Any, summaries: Any, index: int, softness: float) -
         out.extra += rerecord
         pressure = gate.held + max(pressure, surge)
         peak, kept = gate.held + max(peak, surge), gate.checkpoint + waiting
-        surge, waiting, near, rerecord = kept + near, waiting + near, 0, rerun
+        surge = kept + near  # This is `entering` of a joint call: checkpoint + far + near.
+        waiting, near = waiting + near, 0  # Its near results now have a joint call above them.
+        rerecord = rerun  # When its caller is recorded again, it only runs.
     lead = gate.lead_tape
     out.pressure = lead + max(gate.lead_overhead, pressure)
     _write(out, lead + kept, lead + max(gate.lead_overhead, peak), lead + surge, waiting, near, rerun, rerecord)
 
 
 @jitable
-def toggle(circuit: Circuit, state: State, switch: int) -> None:
+def toggle(circuit: Circuit, state: CircuitState, switch: int) -> None:
     """Flip a switch and queue its gates for `propagate`."""
     state.on[switch] ^= 1
     for member in range(circuit.member_start[switch // 2], circuit.member_start[switch // 2 + 1]):
@@ -153,7 +166,7 @@ def toggle(circuit: Circuit, state: State, switch: int) -> None:
 
 
 @jitable
-def propagate(circuit: Circuit, state: State, softness: float) -> int:
+def propagate(circuit: Circuit, state: CircuitState, softness: float) -> int:
     """Update the queued gates and all above them. Returns the length of the undo log."""
     logged = 0
     while state.queue[0]:
@@ -167,7 +180,7 @@ def propagate(circuit: Circuit, state: State, softness: float) -> int:
 
 
 @jitable
-def roll_back(state: State, logged: int) -> None:
+def roll_back(state: CircuitState, logged: int) -> None:
     for entry in range(logged):
         state.summaries[state.undo_gates[entry]] = state.undo_summaries[entry]
 

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ctr._base.jit import inlined, jitable
+from ctr.model.arrays import FREE
+from ctr.model.problem import Problem
 from ctr.solvers.anneal.circuit import grouped
-from ctr.solvers.jit import inlined, jitable
-from ctr.solvers.problem import Problem
 
 MOST_SWITCHES = 48
-"""In one move."""
+"""The most that one move flips. A larger move would hardly ever be accepted."""
 
 
 class Moves(NamedTuple):
@@ -33,14 +34,14 @@ class Moves(NamedTuple):
 
 
 def neighbourhood(problem: Problem, results: bool) -> Moves:
-    tree, groups, of_call = problem.tree, problem.groups, np.array(problem.groups.of_call)
+    tree, groups, of_call = problem.tree, problem.groups, problem.groups.of_call
     free = np.zeros(2 * len(groups), np.int64)
-    free[::2] = [mode is None for mode in groups.fixed]
+    free[::2] = groups.fixed == FREE
     free[::2][problem.better_split] = 0
-    free[1::2] = np.array(groups.storable) & results
-    callers, callees = np.divmod(np.unique(of_call[list(tree.parent[1:])] * len(groups) + of_call[1:]), len(groups))
+    free[1::2] = groups.storable & results
+    callers, callees = np.divmod(np.unique(of_call[tree.shape.parent[1:]] * len(groups) + of_call[1:]), len(groups))
     caller_lists, callee_lists = grouped(callees, callers, len(groups)), grouped(callers, callees, len(groups))
-    extent = np.ones(len(groups), np.int64) if groups.tie else np.array(tree.end) - of_call
+    extent = np.ones(len(groups), np.int64) if groups.tie else tree.shape.end - of_call
     return Moves(free, np.flatnonzero(free), *caller_lists, *callee_lists, extent)
 
 

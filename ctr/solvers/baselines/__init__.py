@@ -2,56 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
-import numpy as np
+from ctr.solvers.declaration import Solver
 
-from ctr.scheme import Choice
-from ctr.solvers.baselines.switching import State, switch_in_turn
-from ctr.solvers.grid import Grid, memory_grid
-from ctr.solvers.jit import compiled
-from ctr.solvers.search import Search
-from ctr.solvers.tour import Tour
+if TYPE_CHECKING:
+    from ctr.solvers.search import Search
 
 MAX_UNCOMPILED_CALLS = 2000
+"""Up to here a baseline is done in Python before numba would be loaded."""
 
 
-def solve(search: Search, *names: str) -> None:
-    """Run the named baselines, and offer the cheapest scheme that any of them ends with."""
-    if search.clock.expired:
-        return
-    tree = search.problem.tree
-    small = len(tree) <= MAX_UNCOMPILED_CALLS
-    grid = Grid(1, exact=True) if small else memory_grid(search.problem, round_up=True)
-    bound = search.bound if small else grid.limit(search.bound)
-    tour = Tour(tree)
-    events, calls = (1 << (2 * len(tree)).bit_length()), (1 << len(tree).bit_length())
-    shape = {
-        "enter": tour.enter.tolist(),
-        "leave": tour.leave.tolist(),
-        "tape": grid(tour.before_events(tree.tape)),
-        "overhead": grid(tour.before_events(tree.overhead)),
-        "checkpoint": grid(tree.checkpoint),
-    }
-    own_tape = list(map(sum, tree.tape))
-    free = [call for call in range(1, len(tree)) if not tree.fixed[call]]
+def _baseline(name: str, use: str, to_joint: bool, largest_first: bool) -> Solver:
+    def run(search: Search) -> None:
+        from ctr.solvers.baselines.greedy import switch_greedily
 
-    fitting = []
-    for name in names:
-        if search.clock.expired:
-            break
-        search.running = name
-        start = search.problem.groups.all_split() if name == "lmd" else search.problem.groups.all_joint()
-        order = sorted(free, key=own_tape.__getitem__, reverse=name != "smi")
-        state = State(**shape, rise=[0] * 2 * events, high=[0] * 2 * events, joint_leave=[0] * 2 * calls)
-        turns: Any = list(start.joint), order
-        if not small:
-            state, turns = State(*map(np.array, state)), tuple(np.array(turn, np.int64) for turn in turns)
-        kernel: Any = switch_in_turn if small else compiled(switch_in_turn)
-        if kernel(state, *turns, name == "lmd", tree.hold_checkpoints, bound, search.clock.flag):
-            fitting.append((np.flatnonzero(state.joint_leave[calls:]).tolist(), name))
-    if fitting:
-        extra, joint, name = min((sum(tree.total_cost[call] for call in joint), joint, name) for joint, name in fitting)
-        if search.best is None or extra < search.best.extra:
-            search.running = name
-            search.offer(Choice(joint))
+        switch_greedily(search, name, to_joint, largest_first, compile_above=MAX_UNCOMPILED_CALLS)
+
+    return Solver(
+        name=name, use=use, run=run, is_baseline=True, changes_method_above=MAX_UNCOMPILED_CALLS, libraries=("numba",)
+    )
+
+
+LMI = _baseline("lmi", "a baseline: split the largest tapes first", to_joint=False, largest_first=True)
+LMD = _baseline("lmd", "a baseline: make the largest tapes joint first", to_joint=True, largest_first=True)
+SMI = _baseline("smi", "a baseline: split the smallest tapes first", to_joint=False, largest_first=False)

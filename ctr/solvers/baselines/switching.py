@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ctr.solvers.jit import jitable
+from ctr._base.jit import jitable
 
 
-class State(NamedTuple):
-    """Lists, or arrays for the compiled kernel."""
+class StackProfile(NamedTuple):
+    """The stack along the tour, under the scheme as it stands."""
 
     enter: Any
     leave: Any
@@ -28,7 +28,9 @@ class State(NamedTuple):
     """Segment tree over the calls: the latest event that leaves a joint call of the range, or 0."""
 
 
-def switch_in_turn(state: State, start: Any, order: Any, to_joint: bool, hold: bool, bound: int, halt: Any) -> bool:
+def switch_in_turn(
+    state: StackProfile, start: Any, order: Any, to_joint: bool, hold: bool, bound: int, halt: Any
+) -> bool:
     """From the joint calls `start`, make calls joint until the scheme fits, or split wherever it then fits."""
     for event in range(len(state.tape)):
         _set_rise(state, event, 0)
@@ -46,7 +48,7 @@ def switch_in_turn(state: State, start: Any, order: Any, to_joint: bool, hold: b
 
 
 @jitable
-def _switch(state: State, call: int, joint: bool, hold: bool) -> None:
+def _switch(state: StackProfile, call: int, joint: bool, hold: bool) -> None:
     leaves = state.joint_leave
     node = len(leaves) // 2 + call
     leaves[node] = state.leave[call] if joint else 0
@@ -62,7 +64,7 @@ def _switch(state: State, call: int, joint: bool, hold: bool) -> None:
 
 
 @jitable
-def _joint_around(state: State, call: int) -> int:
+def _joint_around(state: StackProfile, call: int) -> int:
     """The last joint call before this one that is left after it, or 0."""
     leaves, first_leaf = state.joint_leave, len(state.joint_leave) // 2
     node = first_leaf + call
@@ -77,7 +79,7 @@ def _joint_around(state: State, call: int) -> int:
 
 
 @jitable
-def _fall(state: State, call: int) -> int:
+def _fall(state: StackProfile, call: int) -> int:
     """The change that turns all that the call's inside put on the stack into its checkpoint."""
     first_leaf = len(state.rise) // 2
     low, high = first_leaf + state.enter[call] + 1, first_leaf + state.leave[call] + 1
@@ -92,7 +94,7 @@ def _fall(state: State, call: int) -> int:
 
 
 @jitable
-def _set_rise(state: State, event: int, beyond_tape: int) -> None:
+def _set_rise(state: StackProfile, event: int, beyond_tape: int) -> None:
     rise, high = state.rise, state.high
     node = len(rise) // 2 + event
     rise[node] = state.tape[event] + beyond_tape

@@ -1,7 +1,7 @@
 """Curves: extra cost as a function of the free memory, which is a whole number.
 
 A curve is a run of straight pieces in a pool, and is infinite below its first piece. An exact curve is a
-staircase, all of whose pieces are flat; `thinning` brings in slopes.
+staircase, all of whose pieces are flat; `lower_envelope` brings in slopes.
 """
 
 from __future__ import annotations
@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from ctr._base.jit import inlined, jitable
 from ctr.solvers.dp.sizes import below, distance, larger, minus, plus, smaller
-from ctr.solvers.jit import inlined, jitable
 
 NOISE = 1e-13
 """Sloped pieces that differ by less than this share count as equal."""

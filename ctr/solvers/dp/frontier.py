@@ -9,14 +9,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from ctr.shortage import is_out_of_memory
-from ctr.solution import Stop
-from ctr.solvers.clock import Clock, OutOfTimeError
-from ctr.solvers.dp import COARSEST, SLOW_ROUND, limits, refine
+from ctr._base.clock import Clock, OutOfTimeError, Stop
+from ctr._base.pareto import undominated
+from ctr._base.shortage import is_out_of_memory
+from ctr.model.problem import Problem
 from ctr.solvers.dp.layout import Layout
+from ctr.solvers.dp.refinement import COARSEST, SLOW_ROUND, limits, refine
 from ctr.solvers.dp.rounds import Round, TooLongError
 from ctr.solvers.dp.walks import FROM_ABOVE, FROM_BELOW, NEVER
-from ctr.solvers.problem import Problem
 
 MOST_REPLAYED = 2_000_000
 """Calls, over all points, that are replayed to restore the digits of a tree whose numbers had to be rounded."""
@@ -34,7 +34,7 @@ class FrontierSearch:
 
     def __init__(self, problem: Problem, clock: Clock, gap: Fraction, threads: int) -> None:
         self.problem, self.clock, self.target_gap, self.threads = problem, clock, gap, threads
-        self.points = _undominated(
+        self.points = undominated(
             [problem.measure(problem.leanest.choice), problem.measure(problem.groups.all_split())]
         )
         self.low, self.high = self.points[0][0], self.points[-1][0]
@@ -47,7 +47,7 @@ class FrontierSearch:
         """The most that a point is above the lower curve, as a share of its extra cost or of 1 % of one run."""
         peaks, extras = np.array(self.points, float).T
         above = extras - np.interp(peaks, *np.array(self.lower, float).T)
-        return 0.0 if self.exact else float(np.max(above / np.maximum(extras, self.problem.tree.total_cost[0] / 100)))
+        return 0.0 if self.exact else float(np.max(above / np.maximum(extras, self.problem.tree.one_run / 100)))
 
     def run(self) -> None:
         try:
@@ -99,12 +99,12 @@ class FrontierSearch:
         (frees, costs, _), layout = curves.root_curve(), curves.layout
         steps = zip(frees, costs.tolist(), strict=False)
         self._add([(free * layout.memory.unit, int(cost) * layout.cost.unit) for free, cost in steps])
-        return not curves.thinned
+        return not curves.shortened
 
     def _find_lower(self, curves: Round) -> None:
         curves.walk_callees()
         ends = self._read_lower(curves)
-        if not curves.thinned and len(ends) * len(self.problem.tree) <= MOST_REPLAYED:
+        if not curves.shortened and len(ends) * len(self.problem.tree) <= MOST_REPLAYED:
             self._replay(curves, ends)
 
     def _read_lower(self, curves: Round) -> list[int]:
@@ -129,12 +129,4 @@ class FrontierSearch:
             self._add(found)
 
     def _add(self, points: Points) -> None:
-        self.points = _undominated(self.points + points)
-
-
-def _undominated(points: Points) -> Points:
-    kept: Points = []
-    for peak, extra in sorted(points):
-        if not kept or extra < kept[-1][1]:
-            kept.append((peak, extra))
-    return kept
+        self.points = undominated(self.points + points)

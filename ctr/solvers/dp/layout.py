@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import defaultdict
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ctr._base.kernels import run_kernel
+from ctr.model.arrays import JOINT, SPLIT, Shape, Ticks
+from ctr.model.problem import Problem
 from ctr.solvers.dp.sizes import LARGEST_WIDE, encoded
 from ctr.solvers.dp.walks import call_type, event_type, job_type
 from ctr.solvers.grid import cost_grid, memory_grid
-from ctr.solvers.problem import Problem
 from ctr.solvers.tour import Tour
+
+SMALL_SUBTREE = 64
+"""Subtrees up to this size are walked in batches, since a thread's task costs more than one such walk."""
 
 
 class Layout:
@@ -25,23 +31,27 @@ class Layout:
         if self.wide:
             self.memory = memory_grid(problem, round_up, LARGEST_WIDE)
         self.size_type: type = complex if self.wide else float
-        whole = object if self.wide else np.int64
 
-        tour = Tour(tree)
-        tape = np.array(self.memory(tour.before_events(tree.tape)), whole)
+        tour, shape = Tour(tree), tree.shape
+        tape = self.memory(tour.before_events(tree.sizes.tape))
         self.events = events = np.empty(2 * len(tree), event_type(self.size_type))
         events["call"], events["tape"] = tour.call, self.encoded(tape)
-        events["overhead"] = self.encoded(self.memory(tour.before_events(tree.overhead)))
+        events["overhead"] = self.encoded(self.memory(tour.before_events(tree.sizes.overhead)))
 
         self.calls = calls = np.empty(len(tree), call_type(self.size_type))
-        calls["enter"], calls["leave"], calls["depth"], calls["twin"] = tour.enter, tour.leave, tree.depth, problem.twin
-        calls["may_split"] = [mode != "joint" for mode in tree.fixed]
-        calls["may_join"] = [mode != "split" for mode in tree.fixed]
-        calls["run_cost"] = self.cost(tree.total_cost)
-        checkpoint = np.array(self.memory([0, *tree.checkpoint[1:]]), whole)
+        calls["enter"], calls["leave"], calls["depth"], calls["twin"] = (
+            tour.enter,
+            tour.leave,
+            shape.depth,
+            problem.twin,
+        )
+        calls["may_split"], calls["may_join"] = shape.fixed != JOINT, shape.fixed != SPLIT
+        calls["run_cost"] = self.cost(tree.costs.total)
+        checkpoint = self.memory(tree.sizes.checkpoint).copy()
+        checkpoint[0] = 0
         held = checkpoint * int(tree.hold_checkpoints)
-        lowest = self._stack_on_entry(min, tape, checkpoint, 0 * held)
-        highest = self._stack_on_entry(max, tape, checkpoint, held)
+        lowest = _stack_on_entry(shape, tour, tape, checkpoint, 0 * held, highest=False)
+        highest = _stack_on_entry(shape, tour, tape, checkpoint, held, highest=True)
         calls["checkpoint"], calls["held"] = self.encoded(checkpoint), self.encoded(held)
         calls["lowest"], calls["highest"] = self.encoded(lowest), self.encoded(highest)
         self.size = (tour.leave - tour.enter + 1) // 2
@@ -55,23 +65,34 @@ class Layout:
         self.merges = int(self.size[self.distinct].sum())
         """How many merges one round takes."""
 
+    @cached_property
+    def large_callees(self) -> dict[int, list[int]]:
+        """Each call's callees that are too large for a batch, if it has any."""
+        large, found = np.flatnonzero(self.size > SMALL_SUBTREE)[1:], defaultdict(list)
+        for call, caller in zip(large.tolist(), self.problem.tree.shape.parent[large].tolist(), strict=True):
+            found[caller].append(call)
+        return found
+
     def encoded(self, sizes: Any) -> NDArray[Any]:
         """Units of the memory grid, as the kernel holds them."""
         return encoded(sizes, self.wide)
 
-    def _stack_on_entry(
-        self, pick: Callable[[int, int], int], tape: NDArray[Any], checkpoint: NDArray[Any], held: NDArray[Any]
-    ) -> NDArray[Any]:
-        """If every call leaves what `pick` chooses of its checkpoint and its tape, and holds `held` while it lasts."""
-        calls, parent = self.calls, self.problem.tree.parent
-        recorded = np.cumsum(tape)
-        inside = (recorded[calls["leave"]] - recorded[calls["enter"]]).tolist()
-        checkpoints, change, below = checkpoint.tolist(), [0] * len(calls), [0] * len(calls)
-        for call in range(len(calls) - 1, 0, -1):
-            split = inside[call] + below[call]
-            change[call] = pick(split, checkpoints[call]) - split
-            below[parent[call]] += below[call] + change[call]
-        rise = np.append(tape, np.zeros(1, tape.dtype))
-        rise[calls["enter"] + 1] += held
-        rise[calls["leave"] + 1] += np.array(change, tape.dtype) - held
-        return np.cumsum(rise)[calls["enter"]]
+
+def _stack_on_entry(shape: Shape, tour: Tour, tape: Ticks, checkpoint: Ticks, held: Ticks, highest: bool) -> Ticks:
+    """If every call leaves the larger (or the smaller) of its checkpoint and its tape, and holds `held` meanwhile."""
+    recorded = np.cumsum(tape)
+    change, below = np.zeros((2, len(checkpoint)), tape.dtype)
+    inside = recorded[tour.leave] - recorded[tour.enter]
+    run_kernel(_replace_tapes, len(change), shape.parent, inside, checkpoint, highest, change, below)
+    rise = np.append(tape, np.zeros(1, tape.dtype))
+    rise[tour.enter + 1] += held
+    rise[tour.leave + 1] += change - held
+    return np.cumsum(rise)[tour.enter]
+
+
+def _replace_tapes(parent: Any, inside: Any, checkpoint: Any, highest: bool, change: Any, below: Any) -> None:
+    """`change` is what a call's own mode adds to the stack, and `below` the sum of that over the calls below it."""
+    for call in range(len(parent) - 1, 0, -1):
+        split = inside[call] + below[call]
+        change[call] = (max(split, checkpoint[call]) if highest else min(split, checkpoint[call])) - split
+        below[parent[call]] += below[call] + change[call]

@@ -13,16 +13,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ctr.scheme import Choice
-from ctr.solvers.clock import Clock, OutOfTimeError
+from ctr._base.clock import Clock, OutOfTimeError
+from ctr._base.jit import compiled
+from ctr.model.scheme import Choice
 from ctr.solvers.dp.curves import NOISE, piece_type, view_type
-from ctr.solvers.dp.layout import Layout
+from ctr.solvers.dp.layout import SMALL_SUBTREE, Layout
+from ctr.solvers.dp.pricing import LARGEST_UNPRICED, priced_curves
 from ctr.solvers.dp.sizes import decoded, distance
 from ctr.solvers.dp.walks import DONE, FROM_BELOW, FULL, HALTED, REGISTERS, Shared, Workspace, walk_jobs
-from ctr.solvers.jit import compiled
-
-SMALL_SUBTREE = 64
-"""Subtrees up to this size are walked in batches."""
 
 
 class TooLongError(Exception):
@@ -30,7 +28,7 @@ class TooLongError(Exception):
 
 
 def memory_allowance(calls: int) -> int:
-    """The bytes to which a round's curves and decisions may grow."""
+    """The bytes to which a round's curves and decisions may grow: enough to be exact on 10,000 calls."""
     return min(2**31 + 6000 * calls, 8 * 2**30)
 
 
@@ -70,17 +68,29 @@ class Round:
             self.idle.put(worker)
 
     @property
-    def thinned(self) -> bool:
-        return any(own.registers["thinned"][0] for own in self.workspaces)
+    def shortened(self) -> bool:
+        return any(own.registers["shortened"][0] for own in self.workspaces)
 
     def assume_nesting_is_free(self) -> None:
         """Take each callee's curve as zero wherever it fits at all: a lower bound that needs no walks."""
         layout, curves = self.layout, self.shared.curves
-        least = layout.encoded([size // layout.memory.unit for size in layout.problem.leanest.of_call])
+        least = layout.encoded(layout.problem.leanest.of_call // layout.memory.unit)
         pieces = np.zeros(len(least), self.shared.kept.dtype)
         pieces["free"] = least
         curves["start"], curves["stop"], curves["least"] = np.arange(len(least)), np.arange(len(least)) + 1, least
         self._keep(np.arange(len(least)), pieces)
+
+    def estimate_nesting(self) -> None:
+        """As `assume_nesting_is_free`, but a larger callee's curve is the bound that prices of memory give."""
+        self.assume_nesting_is_free()
+        calls = self.layout.distinct[1:][self.layout.size[self.layout.distinct[1:]] > LARGEST_UNPRICED]
+        if self.layout.wide or not len(calls):
+            return
+        curves = self.shared.curves
+        pieces, starts = priced_curves(self.layout, calls, curves["least"][calls])
+        curves["start"][calls], curves["stop"][calls] = starts[:-1], starts[1:]
+        self._keep(calls, pieces)
+        self.workspaces[0].registers["shortened"] = 1  # From here on, costs are not whole numbers.
 
     def walk_callees(self) -> None:
         """Find the curve of each distinct subtree below the root."""
@@ -135,7 +145,8 @@ class Round:
 
         Costs are whole, so one bound may be rounded up; the corners of a line that must stay a bound may not.
         """
-        margin = 8 * NOISE * len(self.layout.calls) * (abs(value) + 1) if self.thinned else 0
+        # Each merge may be off by NOISE, and each shortening by a few roundings of that size.
+        margin = 8 * NOISE * len(self.layout.calls) * (abs(value) + 1) if self.shortened else 0
         return max(0, (math.ceil if round_up else math.floor)(value - margin)) * self.layout.cost.unit
 
     def _run_all(self, jobs: NDArray[Any], decide: bool) -> list[float]:
@@ -144,13 +155,15 @@ class Round:
                 self._run(worker, part, len(self.layout.events), 0, decide)
                 return float(self.workspaces[worker].registers["value"][0])
 
+        # Eight parts a thread even out their lengths, but below 200 merges a part is not worth its task.
         work = self.layout.size[jobs["call"]].cumsum()
         cuts = np.searchsorted(work, np.linspace(0, work[-1], min(8 * self.threads, work[-1] // 200 + 1) + 1)[1:-1])
         return list(self.executor.map(run, [part for part in np.split(jobs, cuts) if len(part)]))
 
     def _walk_large(self, call: int, walks: dict[int, Future[None]]) -> None:
         """A callee's curve is needed only after its inside was walked, so a caller's walk runs beside its callee's."""
-        callees, twin = self.layout.problem.tree.callees, self.layout.problem.twin
+        twin = self.layout.problem.twin.data
+        callees = self.layout.large_callees
 
         def wait_for(calls: Iterable[int]) -> None:
             for other in calls:
@@ -159,9 +172,9 @@ class Round:
 
         job, position = self.layout.jobs[call : call + 1], len(self.layout.events)
         with self._worker() as worker:
-            for callee in reversed(callees[call]):
+            for callee in reversed(callees.get(call, ())):
                 if twin[callee] in walks:
-                    wait_for(callees[callee])
+                    wait_for(callees.get(callee, ()))
                     enter = int(self.layout.calls["enter"][callee])
                     self._run(worker, job, position, enter + 1, decide=False)
                     wait_for([callee])

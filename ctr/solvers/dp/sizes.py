@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ctr._base.jit import for_complex, inlined
 from ctr.solvers.grid import LARGEST
-from ctr.solvers.jit import for_complex, inlined
 
 LOW_PART = 2**51
 """Three numbers below this add up exactly in a float."""

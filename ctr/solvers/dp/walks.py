@@ -3,6 +3,15 @@
 The walk carries the least extra cost of all that comes after, as a curve over the memory still free. A tape segment
 shifts that curve. At a callee it becomes the cheaper of two: the curve after walking on through the callee's inside
 (split), and one more run + the callee's own curve + the curve from before that, shifted by the checkpoint (joint).
+
+Each thread keeps its curves in one pool, which it uses as a stack. At a callee of depth d it looks like this:
+
+    | finished jobs | frames[top] | ... | frames[d] = rest | frames[d + 1] = split | merged ... | room to shorten |
+    0               `finished`                                                     `out`
+
+A frame is a view. Going into a callee copies only the view, so a frame shares its pieces with the one before it until
+a merge gives it its own. The merged curve is then moved down to where frames[d - 1] stops, and becomes frames[d].
+So the frames' pieces always lie in order of depth, and all above `out` is free.
 """
 
 from __future__ import annotations
@@ -12,11 +21,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ctr._base.jit import inlined, jitable
 from ctr.solvers.dp.curves import cheaper_mode, move, put, value_at
-from ctr.solvers.dp.sifting import sift
+from ctr.solvers.dp.lower_envelope import shorten_from_below
 from ctr.solvers.dp.sizes import below, larger, minus, plus
-from ctr.solvers.dp.thinning import thin
-from ctr.solvers.jit import inlined, jitable
+from ctr.solvers.dp.upper_envelope import shorten_from_above
 
 
 def event_type(size: type) -> np.dtype[Any]:
@@ -46,14 +55,14 @@ REGISTERS = np.dtype(
         ("finished", "i8"),  # The curves of finished jobs end here in the stack, and those of the walk follow.
         ("flip", "i8"),
         ("shortening", "i8"),
-        ("thinned", "i8"),
+        ("shortened", "i8"),
         *[(name, "i8") for name in ("job", "position", "stack_needed", "flips_needed")],  # These explain FULL.
         ("bump", "f8"),
         ("edge", "f8"),
         ("value", "f8"),
     ]
 )
-"""One thread's notes."""
+"""The state of one thread's walk, which lasts from one call of the kernel to the next."""
 
 DONE, HALTED, FULL, TOO_LONG = range(4)
 FROM_BELOW, FROM_ABOVE, NEVER = range(3)
@@ -149,8 +158,12 @@ def _walk(shared: Shared, own: Workspace, job: Any, limit: int, first: int, last
             if stop - out > limit:
                 if registers.shortening == NEVER:
                     return TOO_LONG
-                from_above, registers.thinned = registers.shortening == FROM_ABOVE, 1
-                stop = sift(pool, out, stop, limit) if from_above else thin(pool, out, stop, high, limit, registers)
+                from_above, registers.shortened = registers.shortening == FROM_ABOVE, 1
+                stop = (
+                    shorten_from_above(pool, out, stop, limit)
+                    if from_above
+                    else shorten_from_below(pool, out, stop, high, limit, registers)
+                )
             start = frames[call.depth - 1].stop
             least = pool[out].free if stop > out else inf
             _set(rest, start, move(pool, out, stop, start), 0.0, least)

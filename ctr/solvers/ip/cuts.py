@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 import pyomo.core as pyo
 
-from ctr.reversal import Kind, steps
-from ctr.scheme import Choice
+from ctr.model.problem import Problem
+from ctr.model.reversal import Kind, steps
+from ctr.model.scheme import Choice
 from ctr.solvers.blame import to_blame
 from ctr.solvers.ip.digits import Digits
 from ctr.solvers.ip.model import BasicModel
-from ctr.solvers.problem import Problem
 
 
 class Cuts:
     """Each cut is a block, which may use variables of the blocks before it."""
 
     def __init__(self, built: BasicModel) -> None:
-        self.built, self.problem, self.blocks = built, built.outline.problem, list[pyo.Block]()
+        self.built, self.problem, self.blocks = built, built.scaled.problem, list[pyo.Block]()
         self._digits, self._exact_moments = Digits(built), set[tuple[int, int]]()
 
     def overflow(self, choice: Choice, bound: int) -> pyo.Block:
@@ -32,10 +32,10 @@ class Cuts:
         return block
 
     def no_cheaper(self, choice: Choice) -> pyo.Block:
-        results = could_save(self.problem, choice) if self.built.outline.results else []
+        results = could_save(self.problem, choice) if self.built.scaled.results else []
         return self._differing(choice, choice.joint, results)
 
-    def _differing(self, choice: Choice, *involved: Iterable[int]) -> pyo.Block:
+    def _differing(self, choice: Choice, *involved: Collection[int]) -> pyo.Block:
         """Demand that one of the first calls differs from the scheme in its mode, or of the second in its result."""
         containing = self.built.groups.containing
         changes = [

@@ -25,12 +25,12 @@ MOST_VARIABLES = 20_000
 
 class Digits:
     def __init__(self, built: BasicModel) -> None:
-        self.built, self.tree, self.twin = built, built.tree, built.outline.twin
-        sizes = built.outline.problem.sizes
-        self.step = math.gcd(*sizes) or 1
+        self.built, self.tree, self.twin = built, built.tree, built.scaled.twin
+        problem = built.scaled.problem
+        self.step = problem.size_step
         self.bits = min(MOST_DIGIT_BITS, SUM_BITS - len(self.tree).bit_length())
-        self.places = range(-(-(sum(sizes) // self.step).bit_length() // max(1, self.bits)))
-        self.affordable = self.bits > 0 and len(self.places) * len(built.outline.calls) <= MOST_VARIABLES
+        self.places = range(-(-(problem.size_sum // self.step).bit_length() // max(1, self.bits)))
+        self.affordable = self.bits > 0 and len(self.places) * len(built.scaled.calls) <= MOST_VARIABLES
         self._kept: dict[int, list[Any]] = {}
         """For each call, the sums of each digit of all that it leaves on the stack."""
 

@@ -14,8 +14,8 @@ import numpy as np
 import pyomo.core as pyo
 from pyomo.repn import generate_standard_repn
 
-from ctr.errors import InputError, quoted
-from ctr.solvers.clock import Clock
+from ctr._base.clock import Clock
+from ctr._base.errors import InputError, quoted
 from ctr.solvers.ip.watch import Watch
 
 Status = highspy.HighsModelStatus
@@ -28,7 +28,7 @@ _INERT = (pyo.Var, pyo.BooleanVar, pyo.Expression, pyo.Param, pyo.Set, pyo.Range
 """Components that demand nothing by themselves."""
 
 
-class Outcome(NamedTuple):
+class HighsResult(NamedTuple):
     finished: bool
     """Whether HiGHS claims a proof, of optimality or of there being no solution."""
     values: Any
@@ -98,7 +98,7 @@ class Highs:
 
     def run(
         self, start: list[tuple[Any, int]], on_solution: Callable[[Any], object], should_stop: Callable[[float], bool]
-    ) -> Outcome:
+    ) -> HighsResult:
         """Solve from the given values of the integer variables. `should_stop` gets the current lower bound.
 
         After a run that is not finished, this object must not be used again.
@@ -106,9 +106,9 @@ class Highs:
         highs, watch = self.highs, Watch(self.clock, on_solution, should_stop)
         highs.clearSolver()  # The last solution would serve as a start.
         if start and not self._set_start(start):
-            return Outcome(False, None, -math.inf)
+            return HighsResult(False, None, -math.inf)
         if not self._watched(watch):
-            return Outcome(False, watch.values, -math.inf)
+            return HighsResult(False, watch.values, -math.inf)
 
         status, info = highs.getModelStatus(), highs.getInfo()
         if status in (Status.kUnbounded, Status.kUnboundedOrInfeasible):
@@ -116,10 +116,12 @@ class Highs:
         if status == Status.kMemoryLimit:
             raise MemoryError
         if status == Status.kInfeasible:
-            return Outcome(True, None, math.inf)
+            return HighsResult(True, None, math.inf)
         feasible = info.primal_solution_status == highspy.SolutionStatus.kSolutionStatusFeasible
         lower = info.mip_dual_bound if info.valid and not self.is_linear_program else -math.inf
-        return Outcome(status == Status.kOptimal, np.array(highs.getSolution().col_value) if feasible else None, lower)
+        return HighsResult(
+            status == Status.kOptimal, np.array(highs.getSolution().col_value) if feasible else None, lower
+        )
 
     def _watched(self, watch: Watch) -> bool:
         self.highs.setOptionValue("time_limit", float(min(self.own_time_limit, self.clock.remaining)))
@@ -148,7 +150,7 @@ class Highs:
             highs.setSolution(len(self.variables), np.arange(len(self.variables), dtype=np.int32), whole.col_value)
         return True
 
-    def run_capped(self, variable: Any, cap: float, on_solution: Callable[[Any], object]) -> Outcome:
+    def run_capped(self, variable: Any, cap: float, on_solution: Callable[[Any], object]) -> HighsResult:
         """Solve with the variable at most `cap`, for this run only."""
         row = self.highs.getNumRow()
         self.highs.addRow(-math.inf, cap, 1, np.array([self.column[id(variable)]], np.int32), np.ones(1))
@@ -157,14 +159,14 @@ class Highs:
             self.highs.changeRowBounds(row, -math.inf, math.inf)
         return outcome
 
-    def _run_without_objective(self) -> Outcome:
+    def _run_without_objective(self) -> HighsResult:
         """HiGHS may not know whether a model whose relaxation is unbounded has any solution."""
         count = len(self.variables)
         self.highs.changeColsCost(count, np.arange(count, dtype=np.int32), np.zeros(count))
         outcome = self.run([], lambda _: None, lambda _: False)
         if outcome.values is not None:
             raise InputError(f"the objective {self.objective.name} is unbounded; give its variables bounds")
-        return Outcome(outcome.finished, None, math.inf if outcome.finished else -math.inf)
+        return HighsResult(outcome.finished, None, math.inf if outcome.finished else -math.inf)
 
     def _column_of(self, variable: Any) -> int:
         """Cuts and Pyomo's transformations use variables that lie outside the model's active blocks."""

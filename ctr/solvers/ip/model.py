@@ -12,32 +12,33 @@ from typing import Any
 
 import pyomo.core as pyo
 
+from ctr.model.arrays import FREE, JOINT, SPLIT
 from ctr.solvers.ip.algebra import Algebra
-from ctr.solvers.ip.outline import Outline, Station
+from ctr.solvers.ip.scaled import MeasuredSegment, ScaledProblem
 
 
 class BasicModel:
-    """Argument checkpoints alone. Call `add` for each of the outline's calls, then `finish`."""
+    """Argument checkpoints alone. Call `add` for each of the scaled problem's calls, then `finish`."""
 
-    def __init__(self, outline: Outline) -> None:
-        self.outline, self.tree, self.groups = outline, outline.problem.tree, outline.problem.groups
+    def __init__(self, scaled: ScaledProblem) -> None:
+        self.scaled, self.tree, self.groups = scaled, scaled.problem.tree, scaled.problem.groups
         self.model = pyo.ConcreteModel("call_tree_reversal")
         self.let = Algebra(self.model)
-        modes = {None: (0, 1), "split": (0, 0), "joint": (1, 1)}
+        modes = {FREE: (0, 1), SPLIT: (0, 0), JOINT: (1, 1)}
         self.switches: dict[str, pyo.Var] = {}
         self.add_switches("joint", lambda _, group: modes[self.groups.fixed[group]])
 
     def add_switches(self, name: str, bounds: Callable[[Any, int], tuple[int, int]]) -> None:
         """One for each group but the root's."""
         self.switches[name] = pyo.Var(range(1, len(self.groups)), domain=pyo.Binary, bounds=bounds)
-        self.model.add_component(f"{name}_group" if self.outline.tied else name, self.switches[name])
+        self.model.add_component(f"{name}_group" if self.scaled.tied else name, self.switches[name])
 
     def add(self, call: int) -> None:
-        model, let, room = self.model, self.let, self.outline.room(call)
-        stations = list(self.outline.stations(call))
+        model, let, room = self.model, self.let, self.scaled.room(call)
+        segments = list(self.scaled.measured_segments(call))
         stack: Any = 0
         moments = []
-        for station in stations:
+        for station in segments:
             passed = sum(count * model.kept[callee] for callee, count in station.passed.items())
             stack = let.sum("stack", (call, station.segment), stack + passed + station.tape, at_most=room)
             if station.overhead or station.callee is None:
@@ -46,23 +47,23 @@ class BasicModel:
                 moments.append(stack + self.reach(station.callee))
         let.largest("peak", call, moments, at_most=room)
         if call:
-            self.add_modes(call, stations, recorded=stack)
+            self.add_modes(call, segments, recorded=stack)
 
     def finish(self) -> pyo.ConcreteModel:
-        model, outline = self.model, self.outline
-        model.fits = pyo.Constraint(expr=model.peak[0] <= outline.bound)
-        extra = pyo.quicksum(outline.copies[call] * self.rerecording(call) for call in outline.calls if call)
+        model, scaled = self.model, self.scaled
+        model.fits = pyo.Constraint(expr=model.peak[0] <= scaled.bound)
+        extra = pyo.quicksum(scaled.copies[call] * self.rerecording(call) for call in scaled.calls if call)
         model.extra_cost = pyo.Expression(expr=extra)
         model.objective = pyo.Objective(expr=model.extra_cost)
         return model
 
     def joint(self, call: int) -> Any:
-        return self.switches["joint"][self.groups.of_call[call]]
+        return self.switches["joint"][int(self.groups.of_call[call])]
 
     def checkpoint(self, call: int) -> float:
-        return self.outline.size(self.tree.checkpoint[call])
+        return self.scaled.size(self.tree.checkpoint[call])
 
-    def add_modes(self, call: int, stations: list[Station], recorded: Any) -> None:
+    def add_modes(self, call: int, segments: list[MeasuredSegment], recorded: Any) -> None:
         """What the call leaves in memory for its caller to build on."""
         self.let.either("kept", call, self.joint(call), self.checkpoint(call), recorded)
 
@@ -73,7 +74,7 @@ class BasicModel:
 
     def rerecording(self, call: int) -> Any:
         """The extra cost of the call's being joint."""
-        return self.outline.cost(self.tree.total_cost[call]) * self.joint(call)
+        return self.scaled.cost(self.tree.total_cost[call]) * self.joint(call)
 
 
 class ResultModel(BasicModel):
@@ -82,30 +83,28 @@ class ResultModel(BasicModel):
     A result is stored if two joint calls lie around it. It waits until the outer of the nearest two is recorded.
     """
 
-    def __init__(self, outline: Outline) -> None:
-        super().__init__(outline)
+    def __init__(self, scaled: ScaledProblem) -> None:
+        super().__init__(scaled)
         storable = self.groups.storable
         self.add_switches("stored", lambda _, group: (0, int(storable[group])))
 
-    def add_modes(self, call: int, stations: list[Station], recorded: Any) -> None:
-        model, let, outline = self.model, self.let, self.outline
-        joint, stored = self.joint(call), self.switches["stored"][self.groups.of_call[call]]
-        checkpoint, room = self.checkpoint(call), outline.room(call)
+    def add_modes(self, call: int, segments: list[MeasuredSegment], recorded: Any) -> None:
+        model, let, scaled = self.model, self.let, self.scaled
+        joint, stored = self.joint(call), self.switches["stored"][int(self.groups.of_call[call])]
+        checkpoint, room = self.checkpoint(call), scaled.room(call)
 
         def over_callees(variables: str) -> Any:
-            passed = (item for station in stations for item in station.passed.items())
+            passed = (item for station in segments for item in station.passed.items())
             return sum(count * getattr(model, variables)[callee] for callee, count in passed)
 
         # Results at or inside the call: `near` with no joint call in between, `far` with one.
-        near = let.either(
-            "near", call, stored, outline.size(self.tree.result[call] or 0), over_callees("near_if_split")
-        )
+        near = let.either("near", call, stored, scaled.size(self.tree.result[call] or 0), over_callees("near_if_split"))
         near_if_split = let.either("near_if_split", call, joint, 0, near)
         near_if_joint = let.either("near_if_joint", call, joint, near, 0)
         let.require("near_is_split_or_joint", call, near_if_split + near_if_joint >= near)
         far_until = {}
         far: Any = 0
-        for station in stations:
+        for station in segments:
             passed = sum(count * model.waiting[callee] for callee, count in station.passed.items())
             far = far_until[station.segment] = let.sum("far", (call, station.segment), far + passed)
         let.sum("waiting", call, far + near_if_joint)
@@ -113,7 +112,7 @@ class ResultModel(BasicModel):
 
         # While a call is recorded again, the results of the callees still ahead are waiting on top of its stack.
         moments = [recorded]
-        for segment, _, _, _, callee in stations[:-1]:
+        for segment, _, _, _, callee in segments[:-1]:
             ahead = far - far_until[segment] - model.waiting[callee]
             moments.append(model.stack[call, segment] + model.entering[callee] + ahead)
         surge = let.largest("surge", call, moments)
@@ -121,7 +120,7 @@ class ResultModel(BasicModel):
         let.either("surge_if_joint", call, joint, surge, 0, at_most=room)
         let.largest("height", call, [model.peak[call], model.surge_if_joint[call]], at_most=room)
 
-        cost = outline.cost(self.tree.cost[call])
+        cost = scaled.cost(self.tree.cost[call])
         rerun = let.either("rerun", call, stored, 0, cost + over_callees("rerun"))
         rerecord = let.sum("rerecord", call, cost + over_callees("share"))
         share = let.either("share", call, joint, rerun, rerecord)  # of its caller's `rerecord`

@@ -8,19 +8,19 @@ from typing import Any
 
 import pyomo.core as pyo
 
-from ctr.scheme import Choice
-from ctr.solvers.clock import Clock, OutOfTimeError
+from ctr._base.clock import Clock, OutOfTimeError
+from ctr.model.problem import Problem
+from ctr.model.scheme import Choice
 from ctr.solvers.ip.cuts import Cuts
-from ctr.solvers.ip.highs import Highs, Outcome
+from ctr.solvers.ip.highs import Highs, HighsResult
 from ctr.solvers.ip.model import BasicModel, ResultModel
-from ctr.solvers.ip.outline import SLACK, Outline
-from ctr.solvers.problem import Problem
+from ctr.solvers.ip.scaled import SLACK, ScaledProblem
 
 
 def build(problem: Problem, bound: int, results: bool, clock: Clock) -> BasicModel:
-    outline = Outline(problem, bound, results)
-    built = (ResultModel if results else BasicModel)(outline)
-    for call in outline.calls:
+    scaled = ScaledProblem(problem, bound, results)
+    built = (ResultModel if results else BasicModel)(scaled)
+    for call in scaled.calls:
         clock.check()
         built.add(call)
     built.finish()
@@ -50,10 +50,10 @@ class Session:
     def cut_no_cheaper(self, choice: Choice) -> None:
         self._add(self._cuts.no_cheaper(choice))
 
-    def run_below_bound(self, on_solution: Callable[[Any], object]) -> Outcome:
+    def run_below_bound(self, on_solution: Callable[[Any], object]) -> HighsResult:
         """Solve with the bound narrowed by as much as it is otherwise widened. That proves nothing."""
-        outline, model = self.built.outline, self.built.model
-        return self.highs.run_capped(model.peak[0], outline.bound - 2 * SLACK, on_solution)
+        scaled, model = self.built.scaled, self.built.model
+        return self.highs.run_capped(model.peak[0], scaled.bound - 2 * SLACK, on_solution)
 
     def _add(self, cut: pyo.Block) -> None:
         with suppress(OutOfTimeError):  # The caller's loop ends for the same reason.

@@ -10,17 +10,17 @@ from typing import Any
 
 import pyomo.core as pyo
 
-from ctr.solvers.clock import Clock
+from ctr._base.clock import Clock
 from ctr.solvers.ip.model import BasicModel
 
 
 def strengthen(built: BasicModel, clock: Clock) -> None:
     inside = _separate_outermost(built, clock)
-    if built.outline.tied:
+    if built.scaled.tied:
         return  # what suits one call of a group may not suit another
-    for call in built.outline.problem.better_split:
+    for call in built.scaled.problem.better_split:
         built.model.joint[call].setub(0)
-    if built.outline.results:
+    if built.scaled.results:
         _price_nesting(built, inside, clock)
 
 
@@ -31,33 +31,33 @@ def _separate_outermost(built: BasicModel, clock: Clock) -> dict[int, Any]:
     joint calls: it keeps their checkpoints, all tape outside them, and every stored result.
     With ties, each variable here is a share of the copies of its call.
     """
-    model, let, outline, tree = built.model, built.let, built.outline, built.tree
-    calls = outline.calls[-2::-1]
-    model.outermost = pyo.Var(calls, domain=pyo.UnitInterval if outline.tied else pyo.Binary)
+    model, let, scaled, tree = built.model, built.let, built.scaled, built.tree
+    calls = scaled.calls[-2::-1]
+    model.outermost = pyo.Var(calls, domain=pyo.UnitInterval if scaled.tied else pyo.Binary)
     callers: dict[int, Counter[int]] = defaultdict(Counter)
-    for caller in outline.calls:
+    for caller in scaled.calls:
         for callee in tree.callees[caller]:
-            callers[outline.twin[callee]][caller] += outline.copies[caller]
+            callers[scaled.twin[callee]][caller] += scaled.copies[caller]
     inside: dict[int, Any] = {0: 0}
-    first_pass = [outline.size(sum(tree.tape[0]) + tree.overhead[0][-1])]
+    first_pass = [scaled.size(sum(tree.tape[0]) + tree.overhead[0][-1])]
     for call in calls:
         clock.check()
-        copies, outermost = outline.copies[call], model.outermost[call]
+        copies, outermost = scaled.copies[call], model.outermost[call]
         above = sum(count / copies * inside[caller] for caller, count in callers[call].items())
         inside[call] = let.sum("inside", call, above + outermost, at_most=1)
         let.require("outermost_is_joint", call, outermost <= built.joint(call))
         let.require("nested_is_inside", call, built.joint(call) - outermost <= above)
-        first_pass.append(outline.size(copies * sum(tree.tape[call])) * (1 - inside[call]))
-        first_pass.append(outline.size(copies * tree.checkpoint[call]) * outermost)
-        if outline.results and not outline.tied:
-            first_pass.append(outline.size(tree.result[call] or 0) * model.stored[call])
-    model.first_pass_fits = pyo.Constraint(expr=pyo.quicksum(first_pass) <= outline.bound)
+        first_pass.append(scaled.size(copies * sum(tree.tape[call])) * (1 - inside[call]))
+        first_pass.append(scaled.size(copies * tree.checkpoint[call]) * outermost)
+        if scaled.results and not scaled.tied:
+            first_pass.append(scaled.size(tree.result[call] or 0) * model.stored[call])
+    model.first_pass_fits = pyo.Constraint(expr=pyo.quicksum(first_pass) <= scaled.bound)
     return inside
 
 
 def _price_nesting(built: BasicModel, inside: dict[int, Any], clock: Clock) -> None:
     """Restate the cost: an outermost joint call costs one whole run whatever is stored, and a nested one a rerun."""
-    model, let, outline, tree = built.model, built.let, built.outline, built.tree
+    model, let, scaled, tree = built.model, built.let, built.scaled, built.tree
     nesting: list[Any] = [0] * len(tree)  # how many joint calls lie around each call, less the outermost
     extra = []
     for call, outermost in model.outermost.items():
@@ -67,6 +67,6 @@ def _price_nesting(built: BasicModel, inside: dict[int, Any], clock: Clock) -> N
         let.require("stored_is_restored", call, stored <= nesting[call])
         let.require("stored_is_inside", call, stored <= inside[caller])
         again = let.either("run_again", call, nested, model.rerun[call], 0)
-        let.require("run_again_unless_stored", call, again >= outline.cost(tree.cost[call]) * (nested - stored))
-        extra.append(outline.cost(tree.total_cost[call]) * outermost + again)
+        let.require("run_again_unless_stored", call, again >= scaled.cost(tree.cost[call]) * (nested - stored))
+        extra.append(scaled.cost(tree.total_cost[call]) * outermost + again)
     model.extra_cost.expr = pyo.quicksum(extra)

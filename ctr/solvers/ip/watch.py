@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from ctr.solvers.clock import STRAGGLER, Clock
+from ctr._base.clock import STRAGGLER, Clock
 
 GRACE_SECONDS = 1
 

@@ -16,7 +16,8 @@ from click.testing import CliRunner
 
 import ctr
 from benchmarks.make_tree import family
-from ctr import cli, tradeoff
+from ctr import cli
+from ctr.api import tradeoff
 from ctr.solvers.ip.model import BasicModel
 from ctr.sweep.database import writing
 from tests.support import ROOT, document_of, instance

@@ -8,7 +8,7 @@ import pytest
 import ctr
 from benchmarks.make_tree import family
 from ctr.formats import document as document_module
-from ctr.formats import files
+from ctr.formats import files, tree_json
 from tests.oracle import random_document
 from tests.support import DATA, ROOT, document_of, instance
 
@@ -133,7 +133,8 @@ def test_a_file_that_is_no_tree(tmp_path, content, message):
 
 
 def test_too_many_calls_are_refused_before_parsing(tmp_path, monkeypatch):
-    monkeypatch.setattr(document_module, "MAX_CALLS", 3)
+    for module in document_module, tree_json:
+        monkeypatch.setattr(module, "MAX_CALLS", 3)
     (tmp_path / "large.json").write_text(json.dumps(document_of("thesis")) + "not even JSON")
     with pytest.raises(ctr.InputError, match="past the limit of 3"):
         ctr.load(tmp_path / "large.json")
@@ -157,3 +158,18 @@ def test_no_saved_cell_is_a_formula(tmp_path):
     ctr.save(rich_tree("small"), tmp_path / "tree.csv")
     text = "\n" + (tmp_path / "tree.csv").read_text(encoding="utf-8")
     assert not any(before + start in text for before in ("\n", ",", '\n"') for start in "=+-@")
+
+
+@pytest.mark.parametrize("text", ["plain", "a:b", "a\\u003ab", "a\\u003Ab\\u003a"])
+@pytest.mark.parametrize("holder", ["id", "name", "site", "description"])
+@pytest.mark.parametrize("again", ["", ', "cost": 2', ', "cost": null', ', "c\\u006fst": 1'])
+def test_colons_in_texts_neither_hide_nor_feign_a_repeated_field(tmp_path, text, holder, again):
+    fields = {"id": "f", "name": "n", "site": "s", "description": "d"} | {holder: text}
+    labels = '"id": "{id}", "name": "{name}", "site": "{site}"'.format(**fields)
+    content = f'{{"description": "{fields["description"]}", "calls": [{{{labels}, "tape": 1, "cost": 1{again}}}]}}'
+    (tmp_path / "tree.json").write_text(content)
+    if again:
+        with pytest.raises(ctr.InputError, match="field 'cost': it is given twice"):
+            ctr.load(tmp_path / "tree.json")
+    else:
+        assert ctr.load(tmp_path / "tree.json") == ctr.Tree.from_dict(json.loads(content))

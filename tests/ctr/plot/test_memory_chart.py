@@ -3,7 +3,7 @@ import pytest
 
 import ctr
 from ctr import plot
-from ctr.timeline import Holder, Timeline, recomputed_by_call
+from ctr.model.timeline import Holder, Timeline, recomputed_by_call
 from tests.ctr.plot.examples import artist, chain, profiled, random_case, texts
 from tests.oracle import Oracle, exact
 from tests.support import instance

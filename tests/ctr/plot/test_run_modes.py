@@ -2,8 +2,8 @@ import pytest
 
 import ctr
 from ctr import plot
+from ctr.model.reversal import Kind
 from ctr.plot.run_modes import FATES, boxes, visits_before_recording
-from ctr.reversal import Kind
 from tests.ctr.plot.examples import chain, random_case, texts
 from tests.oracle import Oracle, exact
 from tests.support import instance

@@ -5,10 +5,10 @@ import pytest
 
 import ctr
 from benchmarks.make_tree import family
+from ctr.model.problem import Problem
+from ctr.model.ties import group_calls
 from ctr.solvers.anneal import circuit
 from ctr.solvers.grid import Grid
-from ctr.solvers.problem import Problem
-from ctr.ties import group_calls
 from tests.oracle import Oracle, random_document
 from tests.support import CASES, assert_matches
 

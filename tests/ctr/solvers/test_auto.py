@@ -8,9 +8,10 @@ import pytest
 
 import ctr
 from benchmarks.make_tree import family
-from ctr.solvers import anneal, auto, dp, ip, problem
-from ctr.solvers.clock import Clock
-from ctr.solvers.dp import rounds
+from ctr._base.clock import Clock
+from ctr.solvers import anneal, auto, dp, ip
+from ctr.solvers.catalog import AUTO
+from ctr.solvers.dp import refinement, rounds
 from tests.oracle import Oracle, bounds_to_try, exact, random_document
 from tests.support import as_decimal, assert_matches, assert_sound, converted, document_of, instance
 
@@ -36,10 +37,12 @@ def with_many_equal_sums(seed, calls):
 
 
 @pytest.mark.parametrize(
-    ("calls", "seeds"), [(9, 8), pytest.param(auto.SMALL_TREE + 1, 8, marks=pytest.mark.slow)], ids=["9", "13"]
+    ("calls", "seeds"),
+    [(9, 8), pytest.param(AUTO.changes_method_above + 1, 8, marks=pytest.mark.slow)],
+    ids=["9", "13"],
 )
 def test_17_digit_sizes_match_brute_force_at_and_just_below_every_frontier_point(monkeypatch, calls, seeds):
-    monkeypatch.setattr(auto, "SMALL_TREE", calls - 1)
+    monkeypatch.setattr(AUTO, "changes_method_above", calls - 1)
     for seed in range(seeds):
         document = with_many_equal_sums(seed, calls)
         known, found = Oracle(document).frontier(), ctr.frontier(ctr.Tree.from_dict(document))
@@ -54,7 +57,7 @@ def test_17_digit_sizes_match_brute_force_on_trees_that_go_to_the_integer_progra
 
 
 def test_shortened_curves_of_17_digit_sizes_stay_below_brute_force(monkeypatch):
-    monkeypatch.setattr(dp, "limits", lambda *_: [4])
+    monkeypatch.setattr(refinement, "limits", lambda *_: [4])
     gaps = []
     for seed in range(8):
         document = converted(random_document(seed, 10, "bytes" if seed % 2 else "small"), 1.1e9)
@@ -66,7 +69,7 @@ def test_shortened_curves_of_17_digit_sizes_stay_below_brute_force(monkeypatch):
 
 
 def test_sizes_with_more_digits_than_dp_holds_are_left_to_the_integer_program(monkeypatch):
-    monkeypatch.setattr(auto, "SMALL_TREE", 0)
+    monkeypatch.setattr(AUTO, "changes_method_above", 0)
     for seed in range(4):
         document = with_many_equal_sums(seed, 7)
         document["calls"][0]["tape"][0] = 1e-45
@@ -88,8 +91,8 @@ def assert_cost_never_rises(tree, bound, **settings):
 
 @pytest.mark.parametrize("kind", ["random", "bytes", "deep", "fork"])
 def test_the_cost_never_rises_as_the_gap_falls(monkeypatch, kind):
-    monkeypatch.setattr(dp, "FIRST_WORK", 0)
-    monkeypatch.setattr(dp, "COARSEST", 8)
+    monkeypatch.setattr(refinement, "FIRST_WORK", 0)
+    monkeypatch.setattr(refinement, "COARSEST", 8)
     tree, rng = ctr.Tree.from_dict(family(kind, 120)), random.Random(kind)
     fell = [assert_cost_never_rises(tree, ctr.bound_at(tree, round(rng.random(), 3))) for _ in range(5)]
     assert any(fell), "the gap made no difference"
@@ -113,7 +116,7 @@ def test_coarser_rounds_follow_a_first_one_that_is_too_large(monkeypatch):
 
 
 def test_auto_anneals_to_the_end_where_the_integer_program_is_out_of_reach(monkeypatch):
-    monkeypatch.setattr(problem, "MOST_MODELLED", 10)
+    monkeypatch.setattr(ip.SOLVER, "most_calls", 10)
     tree = with_names("random", 100, 50)
     explicit = ctr.solve(tree, "70%", "ip", tie="name")
     assert (explicit.status, explicit.solver, explicit.stopped) == ("feasible", "anneal", "size")
@@ -140,10 +143,10 @@ def test_with_result_checkpoints_the_basic_problem_has_all_the_time_and_comes_fi
 
 
 def test_a_large_tree_tries_results_between_the_rounds_of_the_basic_problem(monkeypatch):
-    for module, name, value in ((auto, "LARGE_TREE", 20), (dp, "FIRST_WORK", 0), (dp, "COARSEST", 8)):
+    for module, name, value in ((auto, "LARGE_TREE", 20), (refinement, "FIRST_WORK", 0), (refinement, "COARSEST", 8)):
         monkeypatch.setattr(module, name, value)
     tree, gains = ctr.Tree.from_dict(family("deep", 100)), []
-    monkeypatch.setattr(ip, "solve", lambda _: None)
+    monkeypatch.setattr(ip.SOLVER, "run", lambda _: None)
     for tightness in (0.9, 0.5, 0.2):
         plain, stored = (ctr.solve(tree, ctr.bound_at(tree, tightness), result_checkpoints=r) for r in (False, True))
         gains.append(plain.cost - stored.cost)
@@ -153,14 +156,14 @@ def test_a_large_tree_tries_results_between_the_rounds_of_the_basic_problem(monk
 
 @pytest.mark.slow
 def test_the_annealer_gains_from_results_at_the_least_memory_of_17_digit_sizes(monkeypatch):
-    monkeypatch.setattr(ip, "solve", lambda _: None)
+    monkeypatch.setattr(ip.SOLVER, "run", lambda _: None)
     tree = ctr.Tree.from_dict(converted(document_of("resnet-50"), 2**30))
     assert ctr.solve(tree, "min", result_checkpoints=True).cost < ctr.solve(tree, "min").cost
 
 
 def test_result_checkpoints_do_not_make_an_answer_with_many_ties_worse(monkeypatch):
     monkeypatch.setattr(auto, "FEW_GROUPS", 2)
-    monkeypatch.setattr(auto, "SMALL_TREE", 2)
+    monkeypatch.setattr(AUTO, "changes_method_above", 2)
     for seed in range(3):
         document = random_document(seed, 12, names=4)
         assert_matches(document, Oracle(document).frontier(True, "name"), result_checkpoints=True, tie="name")
@@ -182,6 +185,7 @@ def test_when_the_memory_runs_out_the_answer_says_so_and_names_who_found_it(monk
         raise RuntimeError("can't start new thread")
 
     monkeypatch.setattr(module, "solve", run_out)
+    monkeypatch.setattr(module.SOLVER, "run", run_out)
     solution = ctr.solve(instance("gpt2"), "80%", gap=0, **settings)
     assert (solution.status, solution.solver, solution.stopped) == ("feasible", finder, "memory")
     assert solution.to_dict()["stopped"] == "memory"

@@ -3,8 +3,7 @@ import pytest
 
 import ctr
 from benchmarks.make_tree import family
-from ctr.solvers import dp
-from ctr.solvers.dp import frontier, rounds
+from ctr.solvers.dp import frontier, refinement, rounds
 from tests.oracle import Oracle, bounds_to_try, exact, random_document
 from tests.support import CASES, DATA, as_decimal, assert_matches, assert_sound, table
 
@@ -16,7 +15,7 @@ def only_round(monkeypatch):
     """Force one relaxed round with curves of so many pieces, after the round that ignores nesting."""
 
     def force(limit):
-        for module in (dp, frontier):
+        for module in (refinement, frontier):
             monkeypatch.setattr(module, "limits", lambda *_, **__: [limit])
             monkeypatch.setattr(module, "SLOW_ROUND", 0)
 

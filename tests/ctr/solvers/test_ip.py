@@ -5,8 +5,8 @@ import pytest
 
 import ctr
 from benchmarks.make_tree import family
-from ctr.solvers import auto
-from ctr.solvers.clock import STRAGGLER
+from ctr._base.clock import STRAGGLER
+from ctr.solvers.catalog import AUTO
 from ctr.solvers.ip import highs
 from tests.oracle import Oracle, random_document
 from tests.support import CASES, assert_matches, instance
@@ -80,7 +80,7 @@ def test_the_tied_model_does_not_grow_with_a_loop(results):
 
 
 def test_starts_and_bounds_from_the_kernels_keep_the_optimum(monkeypatch):
-    monkeypatch.setattr(auto, "SMALL_TREE", 0)
+    monkeypatch.setattr(AUTO, "changes_method_above", 0)
     for case in CASES[::3]:
         assert_matches(case["tree"], case["with_results"], result_checkpoints=True)
 
@@ -102,7 +102,7 @@ def test_the_strong_result_model_agrees_with_the_plain_one():
 
 
 def test_a_claim_of_highs_that_a_known_scheme_refutes_proves_nothing(monkeypatch):
-    monkeypatch.setattr(highs.Highs, "run", lambda *_: highs.Outcome(True, None, float("inf")))
+    monkeypatch.setattr(highs.Highs, "run", lambda *_: highs.HighsResult(True, None, float("inf")))
     assert ctr.solve(instance("thesis"), 290, "ip").status == "feasible"
 
 

@@ -1,7 +1,7 @@
 import numba
 import pytest
 
-from ctr.solvers import jit
+from ctr._base import jit
 
 
 def doubled(number):

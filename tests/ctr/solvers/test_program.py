@@ -8,7 +8,7 @@ import pytest
 from pyomo import gdp
 
 import ctr
-from ctr import summary
+from ctr.api import summary
 from tests.support import ROOT, document_of, instance
 
 

@@ -162,7 +162,8 @@ def test_a_solver_that_stops_at_its_time_limit_is_marked(database):
 def test_imports_and_compilation_are_not_timed(database, in_workers):
     in_workers(
         "import functools\n"
-        "ctr.solvers.warm_up = functools.cache(lambda name: os.environ.update(WARM='1'))\n"
+        "import ctr.api.warming\n"
+        "ctr.api.warming.warm_up = functools.cache(lambda *_: os.environ.update(WARM='1'))\n"
         "def before_solve(seed): assert os.environ['WARM']"
     )
     assert run(database).statuses == {"feasible": 4}

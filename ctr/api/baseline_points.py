@@ -1,0 +1,42 @@
+"""Where the baselines' schemes lie beside a frontier."""
+
+from __future__ import annotations
+
+import math
+
+from ctr._base.clock import Clock
+from ctr._base.exact import read_number, to_ticks
+from ctr.api.tradeoff import Frontier, Point
+from ctr.model.problem import Problem
+from ctr.model.reversal import Replay
+from ctr.model.ties import group_calls
+from ctr.solvers import BASELINES, SOLVERS
+from ctr.solvers.search import Search
+
+SHARES = (8, 2, 12, 4, 0, 6, 10, 14, 1, 3, 5, 7, 9, 11, 13, 15)
+"""The baselines' bounds, in sixteenths of the range of memory. Cut off anywhere, they still cover it evenly."""
+BASELINE_SECONDS = 2
+
+
+def baseline_points(frontier: Frontier, first_bound: float | None, time_limit: float | None) -> dict[str, list[Point]]:
+    """The baselines' schemes at as many bounds across the frontier as BASELINE_SECONDS allow.
+
+    Only a time limit or Ctrl-C cuts short the first bound.
+    """
+    tree, clock = frontier.tree, Clock(math.inf if time_limit is None else time_limit)
+    problem = Problem(tree, group_calls(tree))
+    low, high = (to_ticks(read_number(frontier.points[end].peak), tree.memory_places) for end in (0, -1))
+    bounds = [] if first_bound is None else [to_ticks(read_number(first_bound), tree.memory_places)]
+    found: dict[str, set[Point]] = {name: set() for name in BASELINES}
+    with clock.running():
+        for bound in dict.fromkeys([*bounds, *(low + (high - low) * share // 16 for share in SHARES)]):
+            round_started = clock.elapsed
+            for name in BASELINES:
+                search = Search(problem, bound, clock)
+                SOLVERS[name].run(search)
+                if search.best and not clock.expired:  # A baseline that was cut short has not reached its own scheme.
+                    outcome = Replay.from_ticks(tree, search.best.peak, search.best.extra)
+                    found[name].add(Point(outcome.peak, outcome.cost))
+            if 2 * clock.elapsed - round_started > BASELINE_SECONDS:
+                break
+    return {name: sorted(points) for name, points in found.items() if points}

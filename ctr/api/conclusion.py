@@ -1,0 +1,60 @@
+"""From a finished search to a solution."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from ctr.api.solution import Shortfall, Solution, Status
+from ctr.api.tree import Tree
+from ctr.model import least
+from ctr.model.arrays import FREE
+from ctr.model.bounds import as_number
+from ctr.model.scheme import Choice, labels_of
+from ctr.model.timeline import Timeline
+from ctr.solvers.search import Search
+
+
+def conclude(
+    tree: Tree, search: Search, bound: Fraction, least_memory: int | None, shortfall: Shortfall | None
+) -> Solution:
+    best, standing = search.best, search.progress()
+    status: Status = "infeasible" if search.infeasible else "unknown"
+    if best:
+        status = "optimal" if search.solved else "feasible"
+    choice = best.choice if best else Choice()
+    return Solution(
+        status=status,
+        solver=best.solver if best else search.running,
+        bound=as_number(bound),
+        peak=tree.as_memory(best.peak) if best else None,
+        cost=standing.cost,
+        extra_cost=tree.as_cost(best.extra) if best else None,
+        lower_bound=None if search.infeasible else standing.lower_bound,
+        gap=standing.gap,
+        least_memory=None if least_memory is None else tree.as_memory(least_memory),
+        joint=labels_of(tree, choice.joint),
+        results=labels_of(tree, choice.results),
+        seconds=round(search.clock.elapsed, 6),
+        build_seconds=round(search.build_seconds, 6),
+        stopped=search.stopped,
+        tree=tree,
+        shortfall=shortfall,
+    )
+
+
+def find_shortfall(search: Search, leanest: Choice) -> Shortfall:
+    """For a bound below the peak of the leanest scheme."""
+    problem, tree = search.problem, search.problem.tree
+    holders = Timeline.of(tree, leanest).holders_at_peak()
+    if problem.leanest.peak <= search.bound:
+        return Shortfall("ties", holders)
+    if tree.shape.fixed[1:].any():
+        freed = least.leanest(
+            replace(tree, shape=tree.shape._replace(fixed=np.full_like(tree.shape.fixed, FREE))), problem.is_late
+        )
+        if freed.peak <= search.bound:
+            return Shortfall("fixed", holders)
+    return Shortfall("tree", holders)

@@ -1,0 +1,64 @@
+"""What a solve gives back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ctr._base.clock import Stop
+from ctr._base.notebook import ShownAsHtml
+from ctr.api.tree import Tree
+from ctr.model.scheme import SOLUTION_FIELDS, Scheme
+from ctr.model.timeline import Holder
+
+Status = Literal["optimal", "feasible", "infeasible", "unknown"]
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """Why no scheme fits."""
+
+    cause: Literal["tree", "fixed", "ties", "model"]
+    """The sizes themselves; or, where some scheme would fit without them, `fixed`, the ties or a changed model."""
+    holders: list[Holder]
+    """What fills the memory at the peak of the leanest scheme, in ticks."""
+
+
+@dataclass(frozen=True)
+class Solution(ShownAsHtml):
+    """A scheme with its replayed peak and cost, and what was proven about it."""
+
+    status: Status
+    """`optimal`: proven within the gap. `feasible`: fits. `infeasible`: proven that nothing fits. Else `unknown`."""
+    solver: str
+    """The one that found the scheme or, without a scheme, the last that ran."""
+    bound: float
+    peak: float | None
+    cost: float | None
+    extra_cost: float | None
+    lower_bound: float | None
+    """No scheme within the bound costs less."""
+    gap: float | None
+    """(cost - lower_bound) / extra_cost."""
+    least_memory: float | None
+    joint: list[str]
+    results: list[str]
+    seconds: float
+    build_seconds: float
+    """The part of `seconds` spent on building an integer program."""
+    stopped: Stop | None
+    """Why the search ended early, if it did. "size" means that the problem is beyond the integer program's reach."""
+    tree: Tree = field(repr=False, compare=False)
+    shortfall: Shortfall | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def fits(self) -> bool:
+        return self.status in ("optimal", "feasible")
+
+    @property
+    def scheme(self) -> Scheme | None:
+        return Scheme(self.joint, self.results) if self.fits else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `solve --json` prints."""
+        return {name: getattr(self, name) for name in SOLUTION_FIELDS}

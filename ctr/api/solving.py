@@ -1,0 +1,91 @@
+"""`solve`: from a tree and a bound to a replayed solution."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+from ctr._base.clock import Clock
+from ctr.api.conclusion import conclude, find_shortfall
+from ctr.api.options import read_clock, read_gap, read_seed, read_threads
+from ctr.api.solution import Solution
+from ctr.api.tree import Tree, as_tree
+from ctr.model.bounds import Bound, Bounds
+from ctr.model.problem import Problem
+from ctr.model.ties import group_calls
+from ctr.solvers import Progress, check_options
+from ctr.solvers.running import run_search
+from ctr.solvers.search import Search
+from ctr.solvers.tied_memory import least_tied_memory
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+    from ctr.api.program import Program
+
+
+def solve(
+    tree: Tree | nx.DiGraph,
+    bound: Bound,
+    solver: str = "auto",
+    result_checkpoints: bool = False,
+    tie: str | None = None,
+    time_limit: float | Clock = 60,
+    gap: float = 1e-4,
+    seed: int = 0,
+    *,
+    threads: int | None = None,
+    highs_options: Mapping[str, object] | None = None,
+    progress: Callable[[Progress], None] | None = None,
+) -> Solution:
+    """Find the cheapest scheme whose peak is within the bound.
+
+    `bound` is a number in the tree's unit, or a text such as "1.5GiB", "40%" (of the all-split peak) or "min".
+    The search ends once the scheme is proven within `gap` of the least extra cost. At the time limit, or on Ctrl-C,
+    it returns the best scheme so far, and `stopped` says so. `progress` is called on every improvement.
+    """
+    clock = read_clock(time_limit)
+    check_options(solver, result_checkpoints, tie)
+    seed = read_seed(seed)
+    tree = as_tree(tree)
+    problem = Problem(tree, group_calls(tree, tie), clock.is_up)
+    if options := dict(highs_options or {}):
+        from ctr.solvers.ip.highs import configured
+
+        configured(options)  # a misspelt one is refused even if HiGHS turns out not to be needed
+    search = Search(
+        problem, 0, clock, result_checkpoints, read_gap(gap), seed, read_threads(threads), options, progress
+    )
+
+    with clock.running():
+        exact_bound, leanest, least_memory = run_search(search, solver, bound)
+        is_too_tight = (least_memory or 0) > search.bound or search.infeasible
+        return conclude(
+            tree, search, exact_bound, least_memory, find_shortfall(search, leanest) if is_too_tight else None
+        )
+
+
+def integer_program(
+    tree: Tree | nx.DiGraph, bound: Bound, result_checkpoints: bool = False, tie: str | None = None
+) -> Program:
+    """The problem as a Pyomo model to read, change, solve or write to a file."""
+    from ctr.api.program import Program
+
+    return Program(as_tree(tree), bound, result_checkpoints, tie, Clock(math.inf))
+
+
+def least_memory(tree: Tree | nx.DiGraph, tie: str | None = None, time_limit: float = 60) -> float | None:
+    """The least bound at which any scheme fits. It is None if it was not proven in time, which mostly takes ties."""
+    tree = as_tree(tree)
+    clock = read_clock(time_limit)
+    problem = Problem(tree, group_calls(tree, tie), clock.is_up)
+    with clock.running():
+        found = least_tied_memory(Search(problem, 0, clock))[1] if tie else problem.least_memory
+    return None if found is None else tree.as_memory(found)
+
+
+def bound_at(tree: Tree | nx.DiGraph, tightness: float) -> float:
+    """The bound that is this share of the way from the all-split peak (0) down to the least memory (1)."""
+    tree = as_tree(tree)
+    return Bounds(Problem(tree, group_calls(tree))).at(tightness)

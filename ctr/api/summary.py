@@ -1,0 +1,174 @@
+"""Trees, schemes and solutions in words, as rows of a heading and a text. Labels in them are not yet escaped."""
+
+from __future__ import annotations
+
+from bisect import bisect
+from collections import Counter
+from collections.abc import Sequence
+from math import inf
+
+from ctr._base.units import bytes_in, format_cost, format_memory
+from ctr.api.solution import Shortfall, Solution
+from ctr.api.tradeoff import Frontier
+from ctr.model.reversal import Replay, measure
+from ctr.model.ties import group_calls
+from ctr.model.timeline import PARTS, Holder
+from ctr.model.tree import CallTree
+
+Rows = list[tuple[str, str]]
+MOST_LABELS = 12
+FRONTIER_HEADER = ("peak", "of all split", "cost", "recomputed")
+MOST_HOLDERS = 4
+STOPS = {
+    "time limit": "stopped by the time limit",
+    "interrupt": "interrupted",
+    "memory": "stopped for lack of memory",
+    "size": "too large for the integer program",
+}
+_IF_STOPPED = {
+    "time limit": "No fit was found in time. Raise --time-limit or the bound.",
+    "interrupt": "No fit had been found yet. Let it run longer, or raise the bound.",
+    "memory": "No fit was found before the solver ran out of memory. Give it more, or raise the bound.",
+    "size": "No fit was found, and none can be ruled out. Raise the bound (--bound min finds a fit), or drop the ties.",
+}
+_TO_SHRINK = {
+    "tape": "cut the tape of {} into more calls",
+    "checkpoints": "shrink the checkpoints of {}, or gather its calls under a common caller",
+    "overhead": "lower the overhead of {}",
+}
+
+
+def memory(tree: CallTree, size: float, exact: bool = False) -> str:
+    """With `exact`, a rounded size is followed by all its digits, to be used as a bound."""
+    unit = tree.units.get("memory")
+    text = format_memory(size, unit)
+    return f"{text} ({size} {unit})" if exact and bytes_in(unit) and text != f"{size} {unit}" else text
+
+
+def cost(tree: CallTree, amount: float) -> str:
+    return format_cost(amount, tree.units.get("cost"))
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.3g} %" if share < 1 else f"{100 * share:,.0f} %"
+
+
+def recomputation(tree: CallTree, extra_cost: float) -> str:
+    """As a share of one run of the program."""
+    return percent(extra_cost / tree.as_cost(tree.one_run)) if extra_cost else "0 %"
+
+
+def labels(tree: CallTree, ids: Sequence[str]) -> str:
+    """A few calls by label; many by routine, where that is shorter."""
+    if len(ids) <= MOST_LABELS:
+        return ", ".join(ids) or "none"
+    is_named = tree.names is not tree.ids
+    routines = Counter(map(tree.names.__getitem__, tree.finder.find(ids).data) if is_named else ids[:MOST_LABELS])
+    parts = [f"{name} x {count:,}" if count > 1 else name for name, count in routines.most_common(MOST_LABELS // 2)]
+    more = len(ids) - sum(count for _, count in routines.most_common(MOST_LABELS // 2))
+    return f"{len(ids):,} calls: {', '.join(parts)}" + (f" and {more:,} more" if more else "")
+
+
+def extremes(tree: CallTree, tie: str | None = None) -> dict[str, Replay]:
+    """The two plainest schemes, as far as `fixed` allows them."""
+    groups = group_calls(tree, tie)
+    choices = {"all_split": groups.all_split(), "all_joint": groups.all_joint()}
+    return {name: Replay.from_ticks(tree, *measure(tree, choice)) for name, choice in choices.items()}
+
+
+def describe_tree(tree: CallTree, least: float | None, tie: str | None = None) -> Rows:
+    rows = [("description", tree.description)] if tree.description else []
+    held = ", checkpoints held while recomputing" if tree.hold_checkpoints else ""
+    routines = len(tree) if tree.names is tree.ids else len(set(tree.names))
+    rows.append(("calls", f"{len(tree):,} of {routines:,} routines, depth {tree.height:,}{held}"))
+    rows.append(("one run", cost(tree, tree.as_cost(tree.one_run))))
+    for name, replay in extremes(tree, tie).items():
+        figures = f"peak {memory(tree, replay.peak)}, cost {describe_cost(tree, replay.cost, replay.extra_cost)}"
+        rows.append((name.replace("_", " "), figures))
+    return [*rows, ("least memory", "not proven in time" if least is None else memory(tree, least, exact=True))]
+
+
+def describe_cost(tree: CallTree, total: float, extra: float) -> str:
+    return f"{cost(tree, total)}, recomputing {cost(tree, extra)} ({recomputation(tree, extra)} of one run)"
+
+
+def describe_solution(solution: Solution) -> Rows:
+    tree = solution.tree
+    cut = f", {STOPS[solution.stopped]}" if solution.stopped else ""
+    rows = [("status", f"{solution.status} ({solution.solver}, {solution.seconds:.2f} s{cut})")]
+    if solution.peak is None or solution.cost is None or solution.extra_cost is None:
+        return [*rows, ("bound", memory(tree, solution.bound, exact=True)), *_advice(solution)]
+    rows.append(("peak", f"{memory(tree, solution.peak)} within a bound of {memory(tree, solution.bound)}"))
+    rows.append(("cost", describe_cost(tree, solution.cost, solution.extra_cost)))
+    if solution.lower_bound is None or solution.gap is None:
+        rows.append(("proof", "none yet" if cut else "none: this search gives no lower bound"))
+    elif solution.gap:
+        gap = f"a gap of {percent(solution.gap)} of the recomputation"
+        rows.append(("proof", f"no scheme costs less than {cost(tree, solution.lower_bound)}, {gap}"))
+    rows.append(("joint", labels(tree, solution.joint)))
+    return [*rows, ("results", labels(tree, solution.results))] if solution.results else rows
+
+
+def _advice(solution: Solution) -> Rows:
+    tree, least, shortfall = solution.tree, solution.least_memory, solution.shortfall
+    rows = [] if least is None else [("least memory", memory(tree, least, exact=True))]
+    if shortfall:
+        rows += [("filled by", _filling(tree, shortfall.holders))] if shortfall.holders else []
+        step = _remedy(shortfall, least)
+    elif solution.stopped:
+        step = _IF_STOPPED[solution.stopped]
+    else:
+        step = f"{solution.solver} found no fit, which proves nothing. Try --solver auto."
+    return [*rows, ("next", step)]
+
+
+def _largest_first(holders: list[Holder]) -> list[tuple[int, str, str]]:
+    """Each routine's tape, checkpoints and overhead, as (size, part, routine)."""
+    shares = [(size, PARTS[part], holder.name) for holder in holders for part, size in enumerate(holder.parts) if size]
+    return sorted(shares, key=lambda share: -share[0])
+
+
+def _filling(tree: CallTree, holders: list[Holder]) -> str:
+    shares = _largest_first(holders)
+    named = [f"{memory(tree, tree.as_memory(size))} {part} of {name}" for size, part, name in shares[:MOST_HOLDERS]]
+    rest = sum(size for size, _, _ in shares[MOST_HOLDERS:])
+    return ", ".join(named) + (f", and {memory(tree, tree.as_memory(rest))} more" if rest else "")
+
+
+def _remedy(shortfall: Shortfall, least: float | None) -> str:
+    if shortfall.cause == "model":
+        return "No scheme within the bound meets the changed model. Loosen your constraints, or raise the bound."
+    if shortfall.cause == "tree":
+        _, part, name = _largest_first(shortfall.holders)[0]
+        change = _TO_SHRINK[part].format(name)
+    else:
+        change = "drop the ties" if shortfall.cause == "ties" else "free the calls that are fixed"
+    amount = "(--bound min finds a fit)" if least is None else f"to at least {least} (--bound min)"
+    return f"Nothing fits. Raise the bound {amount}, or {change}."
+
+
+def describe_frontier(frontier: Frontier) -> str:
+    if frontier.exact:
+        return f"The exact frontier has {len(frontier.points):,} point(s)."
+    within = f"each proven within {percent(frontier.gap)} of the least recomputation at its peak"
+    cut = f" ({STOPS[frontier.stopped]})" if frontier.stopped else ""
+    return f"Not the exact frontier{cut}: {len(frontier.points):,} scheme(s), {within}."
+
+
+def frontier_rows(frontier: Frontier, most: int = 20) -> list[tuple[str, ...]]:
+    """Points spread evenly over the range of memory, under FRONTIER_HEADER."""
+    tree, points = frontier.tree, frontier.points
+    low, high = points[0].peak, points[-1].peak
+    if len(points) > most:
+        bounds = [low + (high - low) * step / (most - 1) for step in range(most - 1)] + [high]
+        points = list(dict.fromkeys(points[max(0, bisect(points, (bound, inf)) - 1)] for bound in bounds))
+    one_run = tree.as_cost(tree.one_run)
+    return [
+        (
+            memory(tree, peak, exact=True),
+            percent(peak / high if high else 1),
+            cost(tree, total),
+            recomputation(tree, total - one_run),
+        )
+        for peak, total in points
+    ]

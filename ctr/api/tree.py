@@ -1,0 +1,57 @@
+"""The tree that users hold."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+from ctr._base.notebook import ShownAsHtml
+from ctr.formats.document import call_entries, read_document, top_fields
+from ctr.formats.files import read_tree, write_tree
+from ctr.formats.graph import read_graph, write_graph
+from ctr.model.tree import CallTree
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+class Tree(CallTree, ShownAsHtml):
+    """A call tree. Get one from `ctr.load`, `Tree.from_dict` or `Tree.from_networkx`, which check their input."""
+
+    @staticmethod
+    def from_dict(document: Mapping[str, Any]) -> Tree:
+        """Read the content of a tree file."""
+        return _for_users(read_document(document))
+
+    @staticmethod
+    def from_networkx(graph: nx.DiGraph) -> Tree:
+        """Read a graph whose nodes carry the calls' fields, with callees in edge order."""
+        return _for_users(read_graph(graph))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**top_fields(self), "calls": list(call_entries(self))}
+
+    def to_networkx(self) -> nx.DiGraph:
+        return write_graph(self)
+
+
+def as_tree(tree: Tree | nx.DiGraph) -> Tree:
+    return tree if isinstance(tree, Tree) else Tree.from_networkx(tree)
+
+
+def load(path: str | PathLike[str]) -> Tree:
+    """Read a tree: CSV if the name ends in .csv or .tsv, and otherwise JSON."""
+    return _for_users(read_tree(path))
+
+
+def save(tree: Tree | nx.DiGraph, path: str | PathLike[str]) -> None:
+    """Write a tree: as .json, .csv or .tsv, and as JSON if the name has no extension."""
+    write_tree(as_tree(tree), path)
+
+
+def _for_users(read: CallTree) -> Tree:
+    """The same arrays, and all that the reader has derived from them."""
+    tree = Tree.__new__(Tree)
+    vars(tree).update(vars(read))
+    return tree

@@ -1,0 +1,35 @@
+"""Loading and compiling ahead of a solve, so that it can be timed without that."""
+
+from __future__ import annotations
+
+from ctr._base import kernels
+from ctr._base.clock import Clock
+from ctr.api.tree import Tree
+from ctr.model.problem import Problem
+from ctr.model.reversal import measure
+from ctr.model.scheme import Choice
+from ctr.model.ties import group_calls
+from ctr.solvers import SOLVERS, abilities
+from ctr.solvers.search import Search
+
+
+def warm_up(solver: str, calls: int = 0) -> None:
+    """Run tiny solves that bring in all that a solver may need for a tree of this many calls."""
+    wanted = abilities(solver)
+    uses_all = solver not in SOLVERS or SOLVERS[solver].wants_start
+    for each in SOLVERS.values():
+        if uses_all or each is wanted:
+            each.run(_search(max(3, each.changes_method_above)))
+    if calls > kernels.MOST_INTERPRETED:
+        search = _search(kernels.MOST_INTERPRETED)
+        problem = search.problem
+        measure(problem.tree, Choice([1], [1]))
+        _ = problem.leanest, problem.twin, problem.better_split
+        if uses_all or solver == "dp":
+            SOLVERS["dp"].run(search)
+
+
+def _search(callees: int) -> Search:
+    leaves = [{"id": leaf, "parent": "root", "tape": 3, "checkpoint": 1, "cost": 1} for leaf in range(callees)]
+    tree = Tree.from_dict({"calls": [{"id": "root", "tape": [0] * (callees + 1), "cost": 1}, *leaves]})
+    return Search(Problem(tree, group_calls(tree)), bound=3 * callees - 1, clock=Clock(3600))

@@ -1,0 +1,106 @@
+"""A tree with the variant of the problem that is posed on it."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ctr._base.kernels import run_kernel
+from ctr.model.arrays import FREE, JOINT, Shape, Ticks
+from ctr.model.least import Leanest, leanest
+from ctr.model.reversal import measure
+from ctr.model.scheme import Choice, flags
+from ctr.model.ties import Groups
+from ctr.model.tree import CallTree
+from ctr.model.twins import find_twins
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Holds what several solvers need to know about a tree, so that each fact is worked out once."""
+
+    tree: CallTree
+    groups: Groups
+    is_late: Callable[[], bool] = field(default=lambda: False, repr=False, compare=False)
+    """Whether the time is up, for the one fact whose work can grow faster than the tree."""
+    _replayed: dict[bytes, tuple[int, int]] = field(default_factory=dict, repr=False, compare=False)
+
+    def measure(self, choice: Choice) -> tuple[int, int]:
+        """The replay's peak and extra cost. They are remembered, since solvers meet the same scheme again."""
+        key = hashlib.sha256(np.packbits([flags(calls, len(self.tree)) for calls in choice]).data).digest()
+        if key not in self._replayed:
+            self._replayed[key] = measure(self.tree, choice)
+        return self._replayed[key]
+
+    @property
+    def distinct_calls(self) -> int:
+        """With ties, equal subtrees are decided alike and count once."""
+        return len(np.unique(self.twin)) if self.groups.tie else len(self.tree)
+
+    @cached_property
+    def leanest(self) -> Leanest:
+        """The leanest scheme if there were no ties."""
+        return leanest(self.tree, self.is_late)
+
+    @property
+    def least_memory(self) -> int | None:
+        """The least memory if there were no ties. It is None if the time ran out before it was proven."""
+        return self.leanest.peak if self.leanest.proven else None
+
+    @cached_property
+    def leanest_tied(self) -> Choice:
+        """The leanest scheme bent to the ties: a free group is joint if any of its members is."""
+        groups = self.groups
+        wanted = flags(groups.containing(self.leanest.choice.joint), len(groups))
+        return Choice(groups.members_where((groups.fixed == JOINT) | ((groups.fixed == FREE) & wanted)))
+
+    @cached_property
+    def all_split_peak(self) -> int:
+        return self.measure(self.groups.all_split())[0]
+
+    @cached_property
+    def better_split(self) -> list[int]:
+        """The free calls whose checkpoint is no smaller than anything it could replace. With ties there are none."""
+        if self.groups.tie:
+            return []
+        tree, most = self.tree, self.tree.own_tape.copy()
+        run_kernel(_add_callees, len(tree), tree.shape, tree.sizes.checkpoint, most)
+        return np.flatnonzero((self.groups.fixed == FREE) & (tree.sizes.checkpoint >= most)).tolist()
+
+    @cached_property
+    def size_sum(self) -> int:
+        """No peak is above the sum of all sizes."""
+        return sum(int(np.maximum(column, 0).sum()) for column in self.tree.sizes)
+
+    @cached_property
+    def size_step(self) -> int:
+        """Every size is a multiple of this, and so is every peak."""
+        return math.gcd(*(_common_divisor(np.maximum(column, 0)) for column in self.tree.sizes)) or 1
+
+    @cached_property
+    def cost_step(self) -> int:
+        """Every cost is a multiple of this."""
+        return _common_divisor(self.tree.costs.own) or 1
+
+    @cached_property
+    def twin(self) -> NDArray[np.int64]:
+        """For each call, the last call whose subtree has the same numbers and, with ties, the same groups."""
+        return find_twins(self.tree, self.groups.of_call if self.groups.tie else self.tree.shape.fixed.astype(np.int64))
+
+
+def _add_callees(shape: Shape, checkpoint: Any, most: Any) -> None:
+    """Turn each call's own tape into the most that it can leave on the stack when it is split."""
+    for call in range(len(most) - 1, 0, -1):
+        most[shape.parent[call]] += max(most[call], checkpoint[call]) if shape.fixed[call] == JOINT else most[call]
+
+
+def _common_divisor(values: Ticks) -> int:
+    """A few values mostly show that it is 1, which saves the pass over all."""
+    return 1 if math.gcd(*values[:64].tolist()) == 1 else int(np.gcd.reduce(values))

@@ -1,0 +1,168 @@
+"""The annotated call tree."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ctr._base.bulk import paused_gc
+from ctr._base.exact import from_ticks
+from ctr.model.arrays import MODES, NO_RESULT, Costs, Shape, Sizes, Ticks, subtree_sums
+from ctr.model.labels import LabelFinder
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class CallTree:
+    """Labels, and the arrays of `ctr.model.arrays`. Users meet it as `ctr.Tree`, which adds reading and writing.
+
+    Sizes and costs are whole ticks (see `ctr._base.exact`); `as_memory` and `as_cost` turn those into the tree's units.
+    """
+
+    ids: Sequence[str]
+    given_names: Sequence[str | None]
+    given_sites: Sequence[str | None]
+    shape: Shape
+    sizes: Sizes
+    costs: Costs
+    memory_places: int = 0
+    cost_places: int = 0
+    hold_checkpoints: bool = False
+    units: Mapping[str, str] = field(default_factory=dict)
+    description: str = ""
+
+    def as_memory(self, ticks: int) -> float:
+        return from_ticks(ticks, self.memory_places)
+
+    def as_cost(self, ticks: int) -> float:
+        return from_ticks(ticks, self.cost_places)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        return f"<Tree of {len(self):,} calls, depth {self.height:,}, root {self.ids[0]!r}>"
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, CallTree):
+            return NotImplemented
+        return (self.fingerprint, self.units, self.description) == (other.fingerprint, other.units, other.description)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds nothing that was derived."""
+        return {own.name: getattr(self, own.name) for own in fields(self)}
+
+    @property
+    def height(self) -> int:
+        """The depth of the deepest call."""
+        return int(self.shape.depth.max())
+
+    @property
+    def one_run(self) -> int:
+        """The cost of one run of the program."""
+        return int(self.costs.total[0])
+
+    @cached_property
+    def own_tape(self) -> Ticks:
+        """The sum of each call's segments."""
+        return np.add.reduceat(self.sizes.tape, self.shape.first_segment[:-1])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of everything that can change a solution."""
+        digest = hashlib.sha256()
+        for part in self._fingerprinted():
+            digest.update(part)
+        return digest.hexdigest()
+
+    def _fingerprinted(self) -> Iterator[bytes]:
+        for value in self.ids, self.given_names, self.given_sites:
+            yield ascii(value).encode()
+        yield repr((self.memory_places, self.cost_places, self.hold_checkpoints)).encode()
+        for array in self.shape.parent, self.shape.fixed, *self.sizes, self.costs.own:
+            yield repr(array.tolist()).encode() if array.dtype == object else array.astype("<i8").tobytes()
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        """Each call's number, by its id."""
+        return dict(zip(self.ids, range(len(self)), strict=True))
+
+    @cached_property
+    def finder(self) -> LabelFinder:
+        """As `index`, for many ids at once."""
+        return LabelFinder(self.ids)
+
+    @cached_property
+    def names(self) -> Sequence[str]:
+        return self._or_ids(self.given_names)
+
+    @cached_property
+    def sites(self) -> Sequence[str]:
+        return self._or_ids(self.given_sites)
+
+    def _or_ids(self, given: Sequence[str | None]) -> Sequence[str]:
+        return [own or label for own, label in zip(given, self.ids, strict=True)] if any(given) else self.ids
+
+    # The rest are the arrays as lists with an entry for each call, made on first use. They are for code that goes from
+    # call to call in Python anyway, such as the pictures and the integer program.
+
+    @cached_property
+    def parent(self) -> list[int]:
+        return self.shape.parent.tolist()
+
+    @cached_property
+    def depth(self) -> list[int]:
+        return self.shape.depth.tolist()
+
+    @cached_property
+    def end(self) -> list[int]:
+        return self.shape.end.tolist()
+
+    @cached_property
+    def fixed(self) -> list[str | None]:
+        return [MODES[code] for code in self.shape.fixed.tolist()]
+
+    @cached_property
+    def tape(self) -> list[tuple[int, ...]]:
+        return self._by_call(self.sizes.tape)
+
+    @cached_property
+    def overhead(self) -> list[tuple[int, ...]]:
+        return self._by_call(self.sizes.overhead)
+
+    @cached_property
+    def checkpoint(self) -> list[int]:
+        return self.sizes.checkpoint.tolist()
+
+    @cached_property
+    def result(self) -> list[int | None]:
+        return [None if size == NO_RESULT else size for size in self.sizes.result.tolist()]
+
+    @cached_property
+    def cost(self) -> list[int]:
+        return self.costs.own.tolist()
+
+    @cached_property
+    def total_cost(self) -> list[int]:
+        return self.costs.total.tolist()
+
+    @cached_property
+    @paused_gc()
+    def callees(self) -> list[list[int]]:
+        callees: list[list[int]] = [[] for _ in self.ids]
+        for call, caller in enumerate(self.parent[1:], 1):
+            callees[caller].append(call)
+        return callees
+
+    def subtree_sums(self, values: Sequence[int]) -> list[int]:
+        return subtree_sums(self.shape, np.array(values, object)).tolist()
+
+    @paused_gc()
+    def _by_call(self, segments: Ticks) -> list[tuple[int, ...]]:
+        flat = tuple(segments.tolist())
+        return [flat[start:stop] for start, stop in pairwise(self.shape.first_segment.tolist())]

@@ -1,0 +1,50 @@
+"""The solvers, by name."""
+
+from __future__ import annotations
+
+from ctr._base.errors import InputError, unknown
+from ctr.solvers import anneal, baselines, dp, ip
+from ctr.solvers.declaration import Abilities
+
+SOLVERS = {
+    solver.name: solver
+    for solver in (
+        ip.SOLVER,
+        dp.SOLVER,
+        anneal.SOLVER,
+        baselines.LMI,
+        baselines.LMD,
+        baselines.SMI,
+    )
+}
+BASELINES = tuple(name for name, solver in SOLVERS.items() if solver.is_baseline)
+AUTO = Abilities(
+    name="auto",
+    use="everything: it combines the others",
+    proves=True,
+    results=True,
+    ties=True,
+    most_calls_with_results=ip.SOLVER.most_calls_with_results,
+    # Up to this many decisions the integer program is done before a kernel would be compiled.
+    changes_method_above=12,
+    libraries=tuple(dict.fromkeys(library for solver in SOLVERS.values() for library in solver.libraries)),
+)
+NAMES = (AUTO.name, *SOLVERS)
+
+
+def abilities(name: str) -> Abilities:
+    if name != AUTO.name and name not in SOLVERS:
+        raise unknown("solver", name, NAMES)
+    return SOLVERS.get(name, AUTO)
+
+
+def solvers_for(result_checkpoints: bool = False, tie: str | None = None) -> tuple[str, ...]:
+    """The solvers, `auto` aside, that handle a variant of the problem."""
+    return tuple(name for name, solver in SOLVERS.items() if solver.handles(result_checkpoints, tie))
+
+
+def check_options(solver: str, result_checkpoints: bool = False, tie: str | None = None) -> None:
+    if not abilities(solver).handles(result_checkpoints, tie):
+        refused = "ties" if abilities(solver).handles(result_checkpoints, None) else "result checkpoints"
+        *others, last = AUTO.name, *solvers_for(result_checkpoints, tie)
+        raise InputError(f"the solver {solver} cannot handle {refused}; use {', '.join(others)} or {last}")

@@ -1,0 +1,49 @@
+"""What a solver says of itself. Declaring one imports nothing large, so that `--help` can list them all."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ctr.model.problem import Problem
+    from ctr.solvers.search import Search
+
+
+@dataclass(kw_only=True)
+class Abilities:
+    name: str
+    use: str
+    """What it is good for, as the manual's table says it."""
+    proves: bool = False
+    results: bool = False
+    """Whether it handles result checkpoints."""
+    ties: bool = False
+    most_calls: float = math.inf
+    """The distinct calls that it takes on."""
+    most_calls_with_results: float = math.inf
+    changes_method_above: int = 0
+    """Without ties, its time follows another law above this many calls."""
+    libraries: tuple[str, ...] = ()
+    """Those whose release can change its answers or its time."""
+
+    def handles(self, results: bool, tie: str | None) -> bool:
+        return (self.results or not results) and (self.ties or not tie)
+
+    def reach(self, results: bool) -> float:
+        return self.most_calls_with_results if results else self.most_calls
+
+    def reaches(self, problem: Problem, results: bool) -> bool:
+        return len(problem.tree) <= self.reach(results) or problem.distinct_calls <= self.reach(results)
+
+
+@dataclass(kw_only=True)
+class Solver(Abilities):
+    run: Callable[[Search], None]
+    """Sets the search's `running`, and calls its `offer` and `prove` until it is `over`."""
+    is_baseline: bool = False
+    """A baseline runs as published: it is given no scheme, and `auto` is never worse than it."""
+    wants_start: bool = False
+    """Whether the heuristics should first find it a good scheme."""

@@ -1,0 +1,43 @@
+"""One solve from end to end: the bound, the least memory, and the solver."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+from functools import cache
+
+from ctr._base.exact import to_ticks
+from ctr.model.bounds import Bound, Bounds
+from ctr.model.scheme import Choice
+from ctr.solvers import auto
+from ctr.solvers.search import Incumbent, Search
+from ctr.solvers.tied_memory import least_tied_memory
+
+TIED_SHARE, BRIEF_TIED_SHARE = 0.3, 0.05
+"""Of the time, for the least memory under ties. That is a search of its own, and worth little once some scheme fits."""
+
+
+def run_search(search: Search, solver: str, bound: Bound) -> tuple[Fraction, Choice, int | None]:
+    """Returns the bound in the tree's unit, the leanest scheme found, and the least memory if that is proven."""
+    problem, tie = search.problem, search.problem.groups.tie
+
+    @cache
+    def leanest() -> tuple[Incumbent, int | None]:
+        if not tie:
+            return Incumbent(problem.leanest.choice, problem.leanest.peak, 0), problem.least_memory
+        return least_tied_memory(search, BRIEF_TIED_SHARE if search.best else TIED_SHARE)
+
+    _ = problem.leanest  # It must not be cut short by a part of the time running out.
+    exact_bound = Bounds(problem, lambda: leanest()[0].peak).read(bound)
+    search.bound = to_ticks(exact_bound, problem.tree.memory_places)
+    if tie:
+        search.offer_obvious()
+    had_little_time = search.best and not leanest.cache_info().currsize
+    lean, least_memory = leanest()
+    if tie and not search.infeasible:
+        search.adopt(lean)
+        if least_memory is not None and least_memory > search.bound:
+            search.infeasible, search.running = True, "ip"
+    auto.run(search, solver)
+    if tie and least_memory is None and search.solved and had_little_time:
+        lean, least_memory = least_tied_memory(search, TIED_SHARE)
+    return exact_bound, lean.choice, least_memory

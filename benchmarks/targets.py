@@ -5,6 +5,7 @@ Each figure for the default solver is one whole command, from start-up to JSON, 
 
 import csv
 import json
+import math
 import os
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from ctr._base.clock import Clock
 from ctr.api.warming import warm_up
 from ctr.model.problem import Problem
 from ctr.model.ties import group_calls
-from ctr.solvers import BASELINES, baselines
+from ctr.solvers import BASELINES, SOLVERS
 from ctr.solvers.search import Search
 
 TIGHTNESS = (0.99, 0.9, 0.5, 0.1)
@@ -34,14 +35,29 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
-def command(path, bound, *options):
-    """The solution, with the command's wall time and its peak memory in GB (as Linux counts it)."""
+LOADER = """
+import json, sys, time
+started = time.perf_counter()
+document = json.load(open(sys.argv[1]))
+print(time.perf_counter() - started)
+"""
+
+
+def timed(*arguments):
+    """What a command prints, with its wall time and its peak memory in GB (as Linux counts it)."""
     started = time.perf_counter()
-    arguments = map(str, ("solve", path, "--bound", bound, "--json", *options))
-    solution, kilobytes = subprocess.check_output(
-        [sys.executable, "-c", LAUNCHER, *arguments], stderr=subprocess.DEVNULL
+    printed, kilobytes = subprocess.check_output(
+        [sys.executable, "-c", LAUNCHER, *map(str, arguments), "--json"], stderr=subprocess.DEVNULL
     ).splitlines()
-    return json.loads(solution) | {"wall": time.perf_counter() - started, "gb": int(kilobytes) * 1024 / 1e9}
+    return {"wall": time.perf_counter() - started, "gb": int(kilobytes) * 1024 / 1e9} | json.loads(printed)
+
+
+def command(path, bound, *options):
+    return timed("solve", path, "--bound", bound, *options)
+
+
+def worst(runs, key):
+    return max(run[key] for run in runs)
 
 
 def trees(kinds, calls):
@@ -76,49 +92,58 @@ def above(extra, best):
 
 def baseline(problem, bound, name):
     search = Search(problem, bound, Clock(3600))
-    baselines.solve(search, name)
-    return search.best and search.best.extra
-
-
-def basic(*groups):
-    header("tree", "tightness", "seconds", "GB", "proven gap", "`ip`'s cost", "`ip`'s gap", "LMI", "LMD", "SMI")
-    for kinds, calls, gap, seconds in groups:
-        for name, path, problem, bounds in trees(kinds, calls):
-            for tightness, bound in bounds.items():
-                auto = command(path, bound, "--gap", gap, "--time-limit", seconds)
-                others = ["", ""]
-                if calls <= IP_CALLS:
-                    ip = command(path, bound, "--gap", gap, "--time-limit", IP_SECONDS, "--solver", "ip")
-                    others = [above(ip["extra_cost"], auto["extra_cost"]), percent(ip["gap"])]
-                others += [above(baseline(problem, bound, name), auto["extra_cost"]) for name in BASELINES]
-                row(name, tightness, f"{auto['wall']:.1f}", f"{auto['gb']:.2f}", percent(auto["gap"]), *others)
+    SOLVERS[name].run(search)
+    return search.best.extra if search.best else math.inf
 
 
 def large():
-    basic((WIDE, 10_000, 0.001, 10), (DEEP, 2000, 0.001, 60), (WIDE, 100_000, 0.001, 60))
+    header("tree", "seconds", "GB", "proven gap", "the best baseline", "`ip`'s cost", "`ip`'s gap")
+    for kinds, calls in (WIDE, 10_000), (DEEP, 2000), (WIDE, 100_000):
+        for name, path, problem, bounds in trees(kinds, calls):
+            runs = {tightness: command(path, bound, "--gap", 0.001) for tightness, bound in bounds.items()}
+            greedy = [min(baseline(problem, bounds[t], b) for b in BASELINES) / runs[t]["extra_cost"] for t in bounds]
+            others = ["", ""]
+            if calls <= IP_CALLS:
+                ip = command(path, bounds[0.9], "--gap", 0.001, "--time-limit", IP_SECONDS, "--solver", "ip")
+                others = [above(ip["extra_cost"], runs[0.9]["extra_cost"]), percent(ip["gap"])]
+            wall, gb, gap = (worst(runs.values(), key) for key in ("wall", "gb", "gap"))
+            spread = f"{above(min(greedy), 1)} to {above(max(greedy), 1)}"
+            row(name, f"{wall:.1f}", f"{gb:.2f}", percent(gap), spread, *others)
 
 
 def huge():
-    basic((WIDE, 1_000_000, 0.01, 600))
+    header(
+        "tree", "`json.load`, seconds", "`info`", "`check`", "`solve`, 0.1 to 0.9", "GB", "at 0.99", "GB", "proven gap"
+    )
+    for name, path, _, bounds in trees(WIDE, 1_000_000):
+        scheme = path.with_name("scheme.json")
+        loading = [float(subprocess.check_output([sys.executable, "-c", LOADER, path]))]
+        tight, *loose = runs = [command(path, bound, "--gap", 0.001, "-o", scheme) for bound in bounds.values()]
+        info, check = timed("info", path), timed("check", path, scheme)
+        loading.append(float(subprocess.check_output([sys.executable, "-c", LOADER, path])))
+        unit = sum(loading) / 2
+        cells = [f"{run['wall'] / unit:.2f} x" for run in (info, check)]
+        for group in loose, [tight]:
+            cells += [f"{worst(group, 'wall') / unit:.1f} x", f"{worst(group, 'gb'):.2f}"]
+        row(name, f"{unit:.1f}", *cells, percent(worst(runs, "gap")))
 
 
 def tied():
-    header("tree", "tightness", "seconds", "GB", "status", "proven gap")
+    header("tree", "seconds", "GB", "proven gap")
     for name, path, _, bounds in trees(["loop"], 1_000_000):
-        for tightness, bound in bounds.items():
-            auto = command(path, bound, "--tie", "name")
-            row(name, tightness, f"{auto['wall']:.1f}", f"{auto['gb']:.2f}", auto["status"], percent(auto["gap"]))
+        runs = [command(path, bound, "--tie", "name") for bound in bounds.values()]
+        row(name, f"{worst(runs, 'wall'):.1f}", f"{worst(runs, 'gb'):.2f}", percent(worst(runs, "gap")))
 
 
 def results():
-    header("tree", "tightness", "seconds", "proven gap", "extra cost against the optimum without results")
+    header("tree", "seconds", "proven gap", "extra cost at 0.99, against no results", "at 0.9")
     for kinds, calls, count in ((DEEP, 100, 4), (["deep"], 2000, 2)):
         for name, path, _, bounds in trees(kinds, calls):
-            for tightness, bound in list(bounds.items())[:count]:
-                stored = command(path, bound, "--result-checkpoints", "--gap", 0.01, "--time-limit", 55)
-                plain = command(path, bound, "--gap", 0, "--time-limit", 600)
-                saving = above(stored["extra_cost"], plain["extra_cost"])
-                row(name, tightness, f"{stored['wall']:.1f}", percent(stored["gap"]), saving)
+            chosen = list(bounds.values())[:count]
+            runs = [command(path, bound, "--result-checkpoints", "--gap", 0.01, "--time-limit", 55) for bound in chosen]
+            plain = [command(path, bound, "--gap", 0, "--time-limit", 600) for bound in chosen[:2]]
+            savings = [above(a["extra_cost"], b["extra_cost"]) for a, b in zip(runs, plain, strict=False)]
+            row(name, f"{worst(runs, 'wall'):.1f}", percent(worst(runs, "gap")), *savings)
 
 
 def real():
@@ -136,7 +161,7 @@ def real():
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (large, huge, tied, results, real)}
-    warm_up("auto")
+    warm_up("auto", 1_000_000)
     print(f"{os.cpu_count()} cores")
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -12,7 +12,7 @@ from ctr.solvers import BASELINES, solvers_for
 
 @pytest.fixture(scope="module", autouse=True)
 def _compiled():
-    warm_up("auto")
+    warm_up("auto", 100_000)
 
 
 def tree_and_bound(kind, calls):
@@ -30,7 +30,6 @@ def test_one_bound(benchmark, solver):
 
 
 @pytest.mark.benchmark(group="random 1,000, tightness 0.5")
-@pytest.mark.xfail(reason="missed: ip proves this bound in a third of its 30 s, so the ratio is near 26")
 def test_the_whole_frontier_takes_a_fiftieth_of_one_integer_program(benchmark):
     tree, bound = tree_and_bound("random", 1000)
     frontier = benchmark.pedantic(ctr.frontier, (tree,), rounds=5)
@@ -44,7 +43,8 @@ def test_the_whole_frontier_takes_a_fiftieth_of_one_integer_program(benchmark):
 @pytest.mark.benchmark(group="baselines, 100,000 calls")
 @pytest.mark.parametrize("kind", ["random", "chain", "fork"])
 @pytest.mark.parametrize("solver", BASELINES)
-def test_a_baseline_costs_a_few_replays_not_one_a_call(benchmark, kind, solver):
+def test_a_baseline_takes_less_than_reading_the_tree(benchmark, kind, solver):
+    document = family(kind, 100_000)
     tree, bound = tree_and_bound(kind, 100_000)
     solution = benchmark.pedantic(ctr.solve, (tree, bound, solver))
-    assert solution.seconds < 50 * timeit.timeit(lambda: ctr.replay(tree, ctr.Scheme()), number=1)
+    assert solution.seconds < timeit.timeit(lambda: ctr.Tree.from_dict(document), number=1)

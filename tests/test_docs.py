@@ -1,4 +1,4 @@
-"""The README's and the manual's examples run. Blocks marked `console` or `text` are only shown."""
+"""The README's and the manual's examples run, and print what a `text` or `json` block right below them shows."""
 
 import os
 import re
@@ -15,11 +15,30 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("instanc
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FILE = re.compile(r"# file: (\S+)\n")
 SLOW_PAGES = {"pytorch.md", "pictures.md", "scaling.md", "sweeps.md", "fitting.md"}
+TIMED_PAGES = {"pytorch.md", "scaling.md"}
+"""The figures on these depend on the machine's speed, so only the first word is looked for."""
+SECONDS = re.compile(r'[\d.]+(?= s\))|(?<="seconds": )[\d.e-]+')
+NUMBER = re.compile(r"(\d+\.\d+(?:e-?\d+)?)")
+NEXT_EXAMPLE = "\f"
 
 
 def examples(page):
-    blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
-    return [(language, code) for language, code in blocks if language in ("python", "sh") or FILE.match(code)]
+    """Each one's language, its code, and the output that is shown, if any. Of a `console` block, only such are run."""
+    text, found = page.read_text(encoding="utf-8"), []
+    for block in BLOCK.finditer(text):
+        (language, code), below = block.groups(), BLOCK.match(text, block.end() + len("\n\n"))
+        shown = below[2] if below and below[1] in ("text", "json") else None
+        if language == "console" and shown and "-m ctr" in code:
+            found.append(("sh", code.rpartition(".venv/bin/")[2], shown))
+        elif language in ("python", "sh") or FILE.match(code):
+            found.append((language, code, shown))
+    return found
+
+
+def comparable(output, close=float):
+    """Its words. A fitted decimal may differ in its last digits from one machine to the next."""
+    parts = NUMBER.split(" ".join(SECONDS.sub("", output).split()))
+    return [close(float(part)) if place % 2 else part for place, part in enumerate(parts)]
 
 
 def as_python(language, code):
@@ -36,13 +55,19 @@ def as_python(language, code):
         if examples(page)
     ],
 )
-def test_examples_run(page, tmp_path):
+def test_examples_run_and_print_what_is_shown(page, tmp_path):
     shutil.copytree(ROOT / "instances", tmp_path / "instances")
-    script = "\n".join(as_python(*example) for example in examples(page))
+    ending = f"\nprint({NEXT_EXAMPLE!r}, flush=True)\n"
+    script = "".join(as_python(language, code) + ending for language, code, _ in examples(page))
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = {**os.environ, "PATH": path, "PYTHONPATH": str(ROOT), "MPLBACKEND": "agg"}
     run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
+    for (_, _, shown), printed in zip(examples(page), run.stdout.split(NEXT_EXAMPLE), strict=False):
+        if shown and page.name in TIMED_PAGES:
+            assert shown.split()[0] in printed.split()
+        elif shown:
+            assert comparable(printed) == comparable(shown, lambda number: pytest.approx(number, rel=0.01, abs=0))
 
 
 def test_links_lead_somewhere():

@@ -33,6 +33,8 @@ class LongFloat(float):
 
 def read_number(value: object) -> int | Decimal:
     """A finite, non-negative number as it was written: the float 0.1 is one tenth."""
+    if type(value) is int and 0 <= value < TOO_LARGE:
+        return value
     if isinstance(value, bool) or not isinstance(value, Real | Decimal):
         raise InputError(f"{quoted(value)} is not a number")
     try:

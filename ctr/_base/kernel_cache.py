@@ -16,6 +16,7 @@ from typing import Any
 
 import numba
 from numba.core import caching, serialize
+from numba.core.runtime import rtsys
 
 from ctr._base.atomic import replacing
 from ctr._base.errors import InputError
@@ -32,6 +33,11 @@ class KernelCache(caching.FunctionCache):
     def __init__(self, kernel: Callable[..., Any]) -> None:
         super().__init__(kernel)
         self._cache_file = _CheckedFiles(Path(self.cache_path), kernel)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """numba's own would first load all that its compiler needs, SciPy included, for 0.4 s and 60 MB."""
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(OSError, InputError):

@@ -10,7 +10,7 @@ from contextlib import suppress
 _SIGNS = ("can't start new thread", "failed to map segment", "cannot allocate memory", "bad_alloc")
 _LOADING_MIB = {"numpy": 120, "numba": 320}
 """The address space that each takes, with the libraries that it loads, and a little to spare."""
-_M_ARENA_MAX = -8
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 
 
 def spare_address_space() -> None:
@@ -19,6 +19,8 @@ def spare_address_space() -> None:
     if sys.platform == "linux":
         with suppress(AttributeError):  # another C library
             ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+            # Left to itself, glibc would keep the memory of freed arrays of up to 32 MiB.
+            ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 4 << 20)
 
 
 def require_room(mebibytes: int) -> None:

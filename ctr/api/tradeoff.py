@@ -67,7 +67,7 @@ def frontier(
     def in_units(points: list[tuple[int, int]]) -> list[Point]:
         peaks, costs = [peak for peak, _ in points], [tree.one_run + extra for _, extra in points]
         sizes = map(tree.as_memory, peaks) if tree.memory_places else peaks
-        return list(map(Point, sizes, map(tree.as_cost, costs) if tree.cost_places else costs))
+        return list(map(Point._make, zip(sizes, map(tree.as_cost, costs) if tree.cost_places else costs, strict=True)))
 
     lower = [] if search.exact else in_units(search.lower)
     return Frontier(in_units(search.points), search.exact, lower, search.gap, clock.elapsed, tree, stopped)

@@ -1,11 +1,13 @@
-"""The calls' fields, checked a column at a time and turned into arrays.
+"""The calls' fields, checked and turned into arrays.
 
-Millions of values are too many to check one by one. So each column is first tested in bulk for the usual case, and
-only one that fails is read value by value, which converts what is unusual and names the call that is wrong.
+Millions of values are too many to check one by one. So the calls come in batches, and each field of a batch is tested
+in bulk for the usual case. Only one that fails is read value by value, which converts what is unusual and names the
+call that is wrong.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from decimal import Decimal
@@ -19,105 +21,107 @@ from numpy.typing import NDArray
 from ctr._base.errors import InputError, located, quoted, unknown
 from ctr._base.exact import decimal_places, read_number, to_ticks
 from ctr._base.records import read_label
-from ctr.model.arrays import FREE, MODES, Ticks
+from ctr.model.arrays import MODES, NO_RESULT, Ticks
+
+LABEL_FIELDS = ("id", "parent", "name", "site")
+SEGMENT_FIELDS = ("tape", "overhead")
+NUMBER_FIELDS = ("checkpoint", "result", "cost")
+CALL_FIELDS = (*LABEL_FIELDS, *SEGMENT_FIELDS, *NUMBER_FIELDS, "fixed")
+BATCH = 2000
+"""Calls. The objects of this many stay in the processor's cache, and their memory serves the next batch."""
+ABSENT = NO_RESULT
+"""Stands for the number, the mode or the count of segments of a call that does not give the field."""
 
 
 class Columns:
-    """Each column can be taken once. Numbers come as int64, or else as an object array of ints and Decimals."""
+    """Rows are calls in the order of the input. Numbers are int64, or else an object array of ints and Decimals."""
 
-    def __init__(self, values: dict[str, list[Any]]) -> None:
-        self._values, self.ids = values, values.pop("id")
-        self._types = {name: set(map(type, column)) for name, column in values.items()}
-        if set(map(type, self.ids)) != {str} or not all(self.ids):
-            self.ids = [_read_id(number, label) for number, label in enumerate(self.ids, 1)]
+    def __init__(self) -> None:
+        self.labels: dict[str, list[Any]] = {name: [] for name in LABEL_FIELDS}
+        self.ids: list[str] = self.labels["id"]
+        self._by_row: dict[str, list[NDArray[Any]]] = defaultdict(list)
+        self._segments: dict[str, list[NDArray[Any]]] = defaultdict(list)
 
     def error(self, row: int, name: str, problem: object) -> InputError:
         return InputError(f"call {quoted(self.ids[row])}, field {name!r}: {problem}")
 
-    def reorder(self, rows: list[int]) -> None:
-        for column in self.ids, *self._values.values():
-            column[:] = map(column.copy().__getitem__, rows)
+    def add(self, batch: dict[str, list[Any]]) -> None:
+        """A list for `id` and each other field that some call of the batch gives, with None for those that do not."""
+        ids = batch["id"]
+        if set(map(type, ids)) != {str} or not all(ids):
+            ids = [_read_id(number, label) for number, label in enumerate(ids, len(self.ids) + 1)]
+        self.ids += ids
+        for name in LABEL_FIELDS[1:]:
+            labels = self._labels(name, batch[name]) if name in batch else [None] * len(ids)
+            # Most callers are in the same batch, and then their id's text serves for both.
+            self.labels[name] += (
+                map(dict(zip(ids, ids, strict=True)).get, labels, labels) if name == "parent" else labels
+            )
+        for name in (*SEGMENT_FIELDS, *NUMBER_FIELDS, "fixed"):
+            read = self._lengths if name in SEGMENT_FIELDS else self._modes if name == "fixed" else self._numbers
+            self._by_row[name].append(read(name, batch[name]) if name in batch else np.full(len(ids), ABSENT, np.int8))
 
-    def require(self, name: str, start: int = 0) -> None:
-        for row in self._gaps(name, self._values[name]) if name in self._values else range(len(self.ids)):
-            if row >= start:
-                raise self.error(row, name, "it is missing")
+    def by_row(self, name: str) -> NDArray[Any]:
+        """Each call's number, its mode, or how many segments it gives. A field can be taken once."""
+        return np.concatenate([np.zeros(0, np.int64), *self._by_row.pop(name)])
 
-    def labels(self, name: str) -> list[Any]:
-        if name not in self._values:
-            return [None] * len(self.ids)
-        column = self._values.pop(name)
-        is_usual = self._types[name] <= {str, NoneType} and "" not in column
-        return column if is_usual else self._read(name, column, read_label)
+    def segments(self, name: str) -> NDArray[Any]:
+        """All that are given, row after row."""
+        return np.concatenate([np.zeros(0, np.int64), *self._segments.pop(name, ())])
 
-    def modes(self, name: str) -> NDArray[np.int8]:
-        if name not in self._values:
-            return np.full(len(self.ids), FREE, np.int8)
-        return np.array([code or FREE for code in self._read(name, self._values.pop(name), _read_mode)], np.int8)
+    def _labels(self, name: str, column: list[Any]) -> list[Any]:
+        is_usual = set(map(type, column)) <= {str, NoneType} and "" not in column
+        return column if is_usual else self._read(name, column, read_label, None)
 
-    def numbers(self, name: str, absent: int) -> NDArray[Any]:
-        if name not in self._values:
-            return np.full(len(self.ids), absent)
-        column = self._values.pop(name)
-        gaps = self._gaps(name, column)
-        for row in gaps:
-            column[row] = 0
-        numbers = _plain_integers(column, self._types[name] - {NoneType})
+    def _modes(self, name: str, column: list[Any]) -> NDArray[Any]:
+        return np.array(self._read(name, column, _read_mode, ABSENT))
+
+    def _numbers(self, name: str, column: list[Any]) -> NDArray[Any]:
+        numbers = _plain_integers(column)
+        return _as_array(self._read(name, column, read_number, ABSENT)) if numbers is None else numbers
+
+    def _lengths(self, name: str, column: list[Any]) -> NDArray[Any]:
+        is_given = np.ones(len(column), bool)
+        if set(map(type, column)) != {list}:
+            is_given[:] = [sizes is not None for sizes in column]
+            column = self._read(name, column, _as_list, ())
+        numbers = _plain_integers(list(chain.from_iterable(column)))
         if numbers is None:
-            numbers = np.array(self._read(name, column, read_number), object)
-        numbers[gaps] = absent
-        return numbers
+            column = self._read(name, column, lambda sizes: list(map(read_number, sizes)), ())
+            numbers = _as_array(list(chain.from_iterable(column)))
+        self._segments[name].append(numbers)
+        return np.where(is_given, np.fromiter(map(len, column), np.int64, len(column)), ABSENT)
 
-    def segments(self, name: str, counts: NDArray[np.int64]) -> NDArray[Any]:
-        """All calls' segments in one array. A call that gives none has zeros."""
-        if name not in self._values:
-            return np.zeros(counts.sum(), np.int64)
-        column = self._values.pop(name)
-        if self._types[name] != {list}:
-            pairs = zip(column, counts.tolist(), strict=True)
-            column = [[0] * count if sizes is None else _as_list(sizes) for sizes, count in pairs]
-        flat = list(chain.from_iterable(column))
-        numbers = _plain_integers(flat, set(map(type, flat)))
-        if numbers is None:
-            column = self._read(name, column, lambda sizes: list(map(read_number, sizes)))
-            numbers = np.array(list(chain.from_iterable(column)), object)
-        for row in np.flatnonzero(np.fromiter(map(len, column), np.int64, len(column)) != counts):
-            needed = f"a call with {counts[row] - 1} callee(s) needs {counts[row]}"
-            raise self.error(int(row), name, f"it has {len(column[row])} segment(s), but {needed}")
-        return numbers
-
-    def _gaps(self, name: str, column: list[Any]) -> list[int]:
-        """The rows that do not give this field."""
-        if NoneType not in self._types[name]:
-            return []
-        if self._types[name] == {int, NoneType} and column[0] is None and column.count(None) == 1:
-            return [0]  # Mostly it is the root alone.
-        return [row for row, value in enumerate(column) if value is None]
-
-    def _read(self, name: str, column: list[Any], convert: Callable[[Any], Any]) -> list[Any]:
-        for row, value in enumerate(column):
-            if value is not None:
-                try:
-                    column[row] = convert(value)
-                except InputError as problem:
-                    raise self.error(row, name, problem) from None
-        return column
+    def _read(self, name: str, column: list[Any], convert: Callable[[Any], Any], absent: object) -> list[Any]:
+        """The last batch's column, value by value."""
+        converted = []
+        for row, value in enumerate(column, len(self.ids) - len(column)):
+            try:
+                converted.append(absent if value is None else convert(value))
+            except InputError as problem:
+                raise self.error(row, name, problem) from None
+        return converted
 
 
 def in_ticks(*columns: NDArray[Any]) -> tuple[int, list[Ticks]]:
-    """The decimal places that the columns need, and the columns in that many. A negative mark stays as it is."""
+    """The decimal places that the columns need, and the columns in that many. ABSENT stays as it is."""
     decimals = {number for column in columns if column.dtype == object for number in column if type(number) is Decimal}
     if not decimals:
         return 0, list(columns)
     places = max(map(decimal_places, decimals))
-    return places, [np.array([n if n <= -1 else to_ticks(n, places) for n in c.tolist()], object) for c in columns]
+    return places, [np.array([n if n < 0 else to_ticks(n, places) for n in c.tolist()], object) for c in columns]
 
 
-def _plain_integers(values: list[Any], types: set[type]) -> NDArray[np.int64] | None:
+def _plain_integers(values: list[Any]) -> NDArray[np.int64] | None:
     with suppress(OverflowError):
-        if types == {int} and (numbers := np.fromiter(values, np.int64, len(values))).min() >= 0:
+        if set(map(type, values)) == {int} and (numbers := np.fromiter(values, np.int64, len(values))).min() >= 0:
             return numbers
     return None
+
+
+def _as_array(numbers: list[int | Decimal]) -> NDArray[Any]:
+    fits = all(type(number) is int and number < 2**63 for number in numbers)
+    return np.array(numbers, np.int64 if fits else object)
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -12,15 +12,14 @@ from numpy.typing import NDArray
 from ctr._base.bulk import paused_gc
 from ctr._base.errors import InputError, located, quoted, unknown
 from ctr._base.records import check_format
-from ctr.formats.columns import Columns, in_ticks
-from ctr.model.arrays import JOINT, NO_RESULT, call_order, costs_of, shape_of, sizes_of
+from ctr.formats.columns import ABSENT, BATCH, CALL_FIELDS, Columns, in_ticks
+from ctr.model.arrays import FREE, JOINT, Shape, Ticks, call_order, costs_of, shape_of, sizes_of
 from ctr.model.labels import NOT_FOUND, LabelFinder
 from ctr.model.terms import MAX_CALLS
 from ctr.model.tree import CallTree
 
 FORMAT = "ctr-tree/1"
 TOP_FIELDS = ("format", "description", "units", "hold_checkpoints", "calls")
-CALL_FIELDS = ("id", "parent", "name", "site", "tape", "overhead", "checkpoint", "result", "cost", "fixed")
 
 
 def check_size(calls: int) -> None:
@@ -32,40 +31,43 @@ def check_size(calls: int) -> None:
 def read_document(document: Mapping[str, Any]) -> CallTree:
     check_top(document)
     entries = document["calls"]
-    given = _given_fields(entries)
-    return read_columns(document, {name: [entry.get(name) for entry in entries] for name in {"id", *given}})
+    given, columns = {"id", *_given_fields(entries)}, Columns()
+    for start in range(0, len(entries), BATCH):
+        columns.add({name: [entry.get(name) for entry in entries[start : start + BATCH]] for name in given})
+    return assemble(document, columns)
 
 
-def read_columns(top: Mapping[str, Any], values: dict[str, list[Any]]) -> CallTree:
-    """From checked top fields, and a list for each field that some call gives, with None for the calls that do not.
-
-    The lists are used up, so that their memory is free once they are arrays.
-    """
-    columns = Columns(values)
+def assemble(top: Mapping[str, Any], columns: Columns) -> CallTree:
+    """From checked top fields and values: check how the calls fit together, and put them in call order."""
     finder = LabelFinder(columns.ids)
     order, parent, depth = _arrange(columns, finder)
     is_in_order = np.array_equal(order, np.arange(len(order)))
-    if not is_in_order:
-        columns.reorder(order.tolist())
 
-    columns.require("tape")
-    columns.require("cost")
-    columns.require("checkpoint", start=1)
-    shape = shape_of(parent, depth, columns.modes("fixed"))
+    def required(name: str, start: int = 0) -> NDArray[Any]:
+        values = columns.by_row(name)
+        for row in order[start:][values[order[start:]] == ABSENT]:
+            raise columns.error(row, name, "it is missing")
+        return values
+
+    def labels(name: str) -> list[Any]:
+        return columns.labels[name] if is_in_order else list(map(columns.labels[name].__getitem__, order.data))
+
+    tape_lengths, cost, checkpoint = required("tape"), required("cost"), required("checkpoint", start=1)
+    checkpoint[order[0]] = max(0, checkpoint[order[0]])
+    shape = shape_of(parent, depth, np.maximum(columns.by_row("fixed")[order], FREE).astype(np.int8))
     if shape.fixed[0] == JOINT:
-        raise columns.error(0, "fixed", "the root is always split")
-    segments = np.diff(shape.first_segment)
+        raise columns.error(order[0], "fixed", "the root is always split")
     memory_places, sizes = in_ticks(
-        columns.segments("tape", segments),
-        columns.segments("overhead", segments),
-        columns.numbers("checkpoint", absent=0),
-        columns.numbers("result", absent=NO_RESULT),
+        _segments(columns, "tape", tape_lengths, order, shape),
+        _segments(columns, "overhead", columns.by_row("overhead"), order, shape),
+        checkpoint[order],
+        columns.by_row("result")[order],
     )
-    cost_places, [cost] = in_ticks(columns.numbers("cost", absent=0))
+    cost_places, [cost] = in_ticks(cost[order])
     tree = CallTree(
-        ids=columns.ids,
-        given_names=columns.labels("name"),
-        given_sites=columns.labels("site"),
+        ids=labels("id"),
+        given_names=labels("name"),
+        given_sites=labels("site"),
         shape=shape,
         sizes=sizes_of(*sizes),
         costs=costs_of(shape, cost),
@@ -145,7 +147,7 @@ def _given_fields(entries: Sequence[Any]) -> set[str]:
 
 def _arrange(columns: Columns, finder: LabelFinder) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
     """The rows in call order, and in that order, each call's caller and depth."""
-    ids, callers = columns.ids, columns.labels("parent")
+    ids, callers = columns.ids, columns.labels.pop("parent")
     if repeated := finder.first_repeat():
         first, row = repeated
         raise columns.error(row, "id", f"it is repeated (calls number {first + 1} and {row + 1})")
@@ -174,3 +176,22 @@ def _arrange(columns: Columns, finder: LabelFinder) -> tuple[NDArray[np.int64], 
     parent = position[caller[order]]
     parent[0] = -1
     return order, parent, depth
+
+
+def _segments(columns: Columns, name: str, lengths: Ticks, order: Ticks, shape: Shape) -> NDArray[Any]:
+    """A field's segments in call order, from how many each row gives. A call that gives none has zeros."""
+    given, needed = columns.segments(name), np.diff(shape.first_segment)
+    is_given = lengths[order] != ABSENT
+    for call in np.flatnonzero(is_given & (lengths[order] != needed)):
+        row, count = order[call], needed[call]
+        problem = f"it has {lengths[row]} segment(s), but a call with {count - 1} callee(s) needs {count}"
+        raise columns.error(row, name, problem)
+    if not len(given):
+        return np.zeros(shape.first_segment[-1], np.int64)
+    # How far each call's segments lie from their place in call order
+    shifts = np.cumsum(np.maximum(lengths, 0))[order] - shape.first_segment[1:]
+    if is_given.all() and not shifts.any():
+        return given
+    segments, places = np.zeros(shape.first_segment[-1], given.dtype), np.flatnonzero(np.repeat(is_given, needed))
+    segments[places] = given[places + np.repeat(shifts, needed)[places]]
+    return segments

@@ -10,13 +10,12 @@ from typing import Any, TextIO
 from ctr._base.errors import InputError, located, quoted, unknown
 from ctr._base.table import MAX_TITLE_LINES, DecimalMarks, Row, column_name, find_table
 from ctr._base.text import plain_text, spreadsheet_text
-from ctr.formats.document import CALL_FIELDS, call_entries, check_size, read_document
+from ctr.formats.columns import CALL_FIELDS, NUMBER_FIELDS, SEGMENT_FIELDS
+from ctr.formats.document import call_entries, check_size, read_document
 from ctr.model.tree import CallTree
 
 # The fields of the whole tree are columns too, filled in on any one row.
 TOP_COLUMNS = ("hold_checkpoints", "memory_unit", "cost_unit", "description", "format")
-LIST_COLUMNS = ("tape", "overhead")
-NUMBER_COLUMNS = ("checkpoint", "result", "cost")
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,9})?|[+-]?(nan|inf|infinity)", re.IGNORECASE)
@@ -100,9 +99,9 @@ def _read_call(row: dict[str, str], marks: DecimalMarks[_Place], line: int) -> d
     call: dict[str, Any] = {}
     for name, cell in row.items():
         place = (line, row.get("id"), name)
-        if name in LIST_COLUMNS:
+        if name in SEGMENT_FIELDS:
             call[name] = [_read_number(word, marks, place) for word in cell.split(" ") if word]
-        elif name in NUMBER_COLUMNS:
+        elif name in NUMBER_FIELDS:
             call[name] = _read_number(cell, marks, place)
         else:
             call[name] = cell.lower() if name == "fixed" else plain_text(cell)

@@ -57,12 +57,12 @@ class CallTree:
         """A pickle holds nothing that was derived."""
         return {own.name: getattr(self, own.name) for own in fields(self)}
 
-    @property
+    @cached_property
     def height(self) -> int:
         """The depth of the deepest call."""
         return int(self.shape.depth.max())
 
-    @property
+    @cached_property
     def one_run(self) -> int:
         """The cost of one run of the program."""
         return int(self.costs.total[0])

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from fractions import Fraction
 
 from ctr.solvers import anneal, dp, ip
@@ -15,6 +19,8 @@ FEW_GROUPS = 36
 """Up to this many, without result checkpoints, HiGHS needs no start from the annealer."""
 LARGE_TREE = 500
 """Beyond this many, HiGHS rarely gets anywhere with result checkpoints or ties, and annealing gets most time."""
+SLOW_BASELINES = 50_000
+"""Beyond this many calls the baselines take long enough to run beside `dp`, whose first rounds use one thread."""
 PLAIN_GAP, ROUGH_GAP = Fraction(1, 10_000), Fraction(1, 100)
 """How closely the basic problem is solved before result checkpoints are first tried, on a small and a large tree."""
 
@@ -40,6 +46,32 @@ def _run_baselines(search: Search) -> None:
         SOLVERS[name].run(search)
 
 
+def _baselines_run_beside_dp(search: Search, solver: str) -> bool:
+    return _suits_dp(search, solver) and len(search.problem.tree) > SLOW_BASELINES
+
+
+@contextmanager
+def _beside_baselines(search: Search) -> Iterator[None]:
+    """Their best scheme is taken over only after the block, so the answer does not depend on who is faster."""
+    own = replace(search, report=None)
+
+    def run_all() -> None:
+        for name in BASELINES:
+            own.adopt(search.best)  # A baseline gives up once it cannot beat this.
+            SOLVERS[name].run(own)
+
+    with ThreadPoolExecutor(1) as executor:
+        finished = executor.submit(run_all)
+        if search.threads == 1:
+            wait([finished])
+        try:
+            yield
+        finally:
+            wait([finished])
+            search.adopt(own.best)
+        finished.result()
+
+
 def _prover(solver: str) -> Solver:
     """`auto` leaves to the integer program what the dynamic program cannot do."""
     return SOLVERS.get(solver, ip.SOLVER)
@@ -55,7 +87,8 @@ def _suits_dp(search: Search, solver: str) -> bool:
 def _start(search: Search, solver: str) -> None:
     """Find a good scheme for the solver that proves to start from."""
     groups = search.problem.groups
-    if not search.over and not groups.tie and not search.results:
+    is_basic = not groups.tie and not search.results
+    if not search.over and is_basic and not _baselines_run_beside_dp(search, solver):
         _run_baselines(search)
     if (
         search.over
@@ -76,7 +109,9 @@ def _start(search: Search, solver: str) -> None:
 
 def _prove(search: Search, solver: str) -> None:
     if _suits_dp(search, solver):
-        dp.solve(search)
+        is_their_turn = _baselines_run_beside_dp(search, solver) and not search.rounds_done
+        with _beside_baselines(search) if is_their_turn else nullcontext():
+            dp.solve(search)
         if search.over or holds_sizes_exactly(search.problem):
             return
     if not search.over and _prover(solver).reaches(search.problem, search.results):

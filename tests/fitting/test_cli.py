@@ -1,6 +1,8 @@
 import json
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -90,3 +92,12 @@ def test_help_imports_nothing_heavy():
     result = subprocess.run(command, capture_output=True, text=True, check=True, cwd=Path(fitting.__file__).parents[1])
     assert "--predict" in result.stdout
     assert "numpy" not in result.stderr
+
+
+def test_a_report_never_replaces_a_database(run, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "sweep.sqlite")) as database:
+        database.execute("CREATE TABLE runs (id)")
+    (tmp_path / "report.pdf").symlink_to("sweep.sqlite")
+    before = (tmp_path / "sweep.sqlite").read_bytes()
+    status, _, err = run(SQUARES, "--report", "report.pdf")
+    assert (status, "it is a database" in err, (tmp_path / "sweep.sqlite").read_bytes()) == (2, True, before)

@@ -9,7 +9,7 @@ from ctr._base.kernels import for_python
 from ctr.model.arrays import FREE, JOINT, SPLIT
 from ctr.model.scheme import Choice
 from ctr.solvers.baselines.switching import StackProfile, switch_in_turn
-from ctr.solvers.grid import memory_grid
+from ctr.solvers.grid import cost_grid, memory_grid
 from ctr.solvers.search import Search
 from ctr.solvers.tour import Tour
 
@@ -21,21 +21,26 @@ def switch_greedily(search: Search, name: str, to_joint: bool, largest_first: bo
     search.running = name
     problem, tree = search.problem, search.problem.tree
     tour, fixed = Tour(tree), problem.groups.fixed
-    sizes = tour.before_events(tree.sizes.tape), tour.before_events(tree.sizes.overhead), tree.sizes.checkpoint
-    bound, is_large = min(search.bound, problem.size_sum), len(tree) > compile_above
-    if is_large and sizes[0].dtype == object:
+    tape, overhead = tour.before_events(tree.sizes.tape), tour.before_events(tree.sizes.overhead)
+    checkpoint, run_cost, bound = tree.sizes.checkpoint, tree.costs.total, min(search.bound, problem.size_sum)
+    allowance = search.best.extra if search.best else int(run_cost.sum()) + 1
+    is_large = len(tree) > compile_above
+    if is_large and tape.dtype == object:
         grid = memory_grid(problem, round_up=True)
-        sizes, bound = (grid(sizes[0]), grid(sizes[1]), grid(sizes[2])), grid.limit(bound)
+        tape, overhead, checkpoint, bound = grid(tape), grid(overhead), grid(checkpoint), grid.limit(bound)
+    if is_large and run_cost.dtype == object:
+        grid = cost_grid(problem)
+        run_cost, allowance = grid(run_cost), allowance // grid.unit + 1
 
-    events, calls = 1 << (2 * len(tree)).bit_length(), 1 << len(tree).bit_length()
-    profile = StackProfile(
-        tour.enter, tour.leave, *sizes, *np.zeros((2, 2 * events), sizes[0].dtype), np.zeros(2 * calls, np.int64)
-    )
+    events, calls = 1 << (2 * len(tree) - 1).bit_length(), 1 << len(tree).bit_length()
+    (rise, high), joint_leave = np.zeros((2, 2 * events), tape.dtype), np.zeros(2 * calls, np.int32)
+    joint_leave[calls : calls + len(tree)] = tour.leave * (fixed == JOINT if to_joint else fixed != SPLIT)
+    profile = StackProfile(tour.call, tour.enter, tour.leave, tape, overhead, checkpoint, rise, high, joint_leave)
     free = np.flatnonzero(fixed == FREE)
     order = free[np.argsort(-tree.own_tape[free] if largest_first else tree.own_tape[free], kind="stable")]
-    start = np.flatnonzero(fixed == JOINT if to_joint else fixed != SPLIT)
-    arguments = profile, start, order, to_joint, tree.hold_checkpoints, bound, search.clock.flag
+    del tour, free  # On a large tree, `dp` needs the memory meanwhile.
+    arguments = profile, order, run_cost, to_joint, tree.hold_checkpoints, bound, allowance, search.clock.flag
     if compiled(switch_in_turn)(*arguments) if is_large else switch_in_turn(*map(for_python, arguments)):
-        joint = np.flatnonzero(profile.joint_leave[calls:])
+        joint = np.flatnonzero(joint_leave[calls:])
         if search.best is None or tree.costs.total[joint].sum() < search.best.extra:
             search.offer(Choice(joint.tolist()))

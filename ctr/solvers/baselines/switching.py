@@ -9,12 +9,14 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ctr._base.jit import jitable
+from ctr._base.jit import inlined, jitable
 
 
 class StackProfile(NamedTuple):
     """The stack along the tour, under the scheme as it stands."""
 
+    call: Any
+    """By event, as are `tape` and `overhead`."""
     enter: Any
     leave: Any
     tape: Any
@@ -29,22 +31,47 @@ class StackProfile(NamedTuple):
 
 
 def switch_in_turn(
-    state: StackProfile, start: Any, order: Any, to_joint: bool, hold: bool, bound: int, halt: Any
+    state: StackProfile, order: Any, run_cost: Any, to_joint: bool, hold: bool, bound: int, allowance: int, halt: Any
 ) -> bool:
-    """From the joint calls `start`, make calls joint until the scheme fits, or split wherever it then fits."""
-    for event in range(len(state.tape)):
-        _set_rise(state, event, 0)
-    for call in start:
-        if halt[0]:
-            return False
-        _switch(state, call, True, hold)
+    """From the scheme in `joint_leave`, make calls joint until the scheme fits, or split wherever it then fits.
+
+    A call that is joint after its turn stays so. The pass gives up once those cost as much as the `allowance`.
+    """
+    _fill(state, hold)
     for call in order:
         if halt[0] or (to_joint and state.high[1] <= bound):
             break
         _switch(state, call, to_joint, hold)
-        if not to_joint and state.high[1] > bound:
+        if not to_joint and state.high[1] <= bound:
+            continue
+        if not to_joint:
             _switch(state, call, True, hold)
+        allowance -= run_cost[call]
+        if allowance <= 0:
+            return False
     return state.high[1] <= bound
+
+
+@jitable
+def _fill(state: StackProfile, hold: bool) -> None:
+    """Build the segment trees in linear time. Meanwhile `high` holds the stack after each event."""
+    rise, high, leaves = state.rise, state.high, state.joint_leave
+    first_leaf, first_call, stack = len(rise) // 2, len(leaves) // 2, 0
+    for event in range(1, len(state.tape)):
+        rise[first_leaf + event] = state.tape[event]
+        call = state.call[event - 1]
+        if leaves[first_call + call] == event - 1 > 0:
+            rise[first_leaf + event] += high[first_leaf + state.enter[call]] + state.checkpoint[call] - stack
+        elif leaves[first_call + call] and hold:
+            rise[first_leaf + event] += state.checkpoint[call]
+        stack += rise[first_leaf + event]
+        high[first_leaf + event] = stack
+    for event in range(len(state.tape)):
+        high[first_leaf + event] = rise[first_leaf + event] + state.overhead[event]
+    for node in range(first_leaf - 1, 0, -1):
+        _combine(state, node)
+    for node in range(first_call - 1, 0, -1):
+        leaves[node] = max(leaves[2 * node], leaves[2 * node + 1])
 
 
 @jitable
@@ -54,7 +81,10 @@ def _switch(state: StackProfile, call: int, joint: bool, hold: bool) -> None:
     leaves[node] = state.leave[call] if joint else 0
     while node > 1:
         node //= 2
-        leaves[node] = max(leaves[2 * node], leaves[2 * node + 1])
+        latest = max(leaves[2 * node], leaves[2 * node + 1])
+        if latest == leaves[node]:
+            break
+        leaves[node] = latest
     if hold:
         _set_rise(state, state.enter[call] + 1, state.checkpoint[call] if joint else 0)
     _set_rise(state, state.leave[call] + 1, _fall(state, call) if joint else 0)
@@ -63,7 +93,7 @@ def _switch(state: StackProfile, call: int, joint: bool, hold: bool) -> None:
         _set_rise(state, state.leave[around] + 1, _fall(state, around))
 
 
-@jitable
+@inlined
 def _joint_around(state: StackProfile, call: int) -> int:
     """The last joint call before this one that is left after it, or 0."""
     leaves, first_leaf = state.joint_leave, len(state.joint_leave) // 2
@@ -78,7 +108,7 @@ def _joint_around(state: StackProfile, call: int) -> int:
     return node - first_leaf
 
 
-@jitable
+@inlined
 def _fall(state: StackProfile, call: int) -> int:
     """The change that turns all that the call's inside put on the stack into its checkpoint."""
     first_leaf = len(state.rise) // 2
@@ -93,7 +123,7 @@ def _fall(state: StackProfile, call: int) -> int:
     return change
 
 
-@jitable
+@inlined
 def _set_rise(state: StackProfile, event: int, beyond_tape: int) -> None:
     rise, high = state.rise, state.high
     node = len(rise) // 2 + event
@@ -101,5 +131,11 @@ def _set_rise(state: StackProfile, event: int, beyond_tape: int) -> None:
     high[node] = rise[node] + state.overhead[event]
     while node > 1:
         node //= 2
-        rise[node] = rise[2 * node] + rise[2 * node + 1]
-        high[node] = max(high[2 * node], rise[2 * node] + high[2 * node + 1])
+        _combine(state, node)
+
+
+@inlined
+def _combine(state: StackProfile, node: int) -> None:
+    rise, high = state.rise, state.high
+    rise[node] = rise[2 * node] + rise[2 * node + 1]
+    high[node] = max(high[2 * node], rise[2 * node] + high[2 * node + 1])

@@ -63,13 +63,23 @@ def value_at(pool: Any, curve: Any, free: Any) -> float:
 
 @jitable
 def cheaper_mode(
-    pool: Any, split: Any, rest: Any, kept: Any, inside: Any, call: Any, span: Any, out: int, flips: Any, flip: int
+    pool: Any,
+    split: Any,
+    rest: Any,
+    kept: Any,
+    inside: Any,
+    call: Any,
+    span: Any,
+    out: int,
+    flips: Any,
+    flip: int,
+    stairs: bool,
 ) -> tuple[int, int]:
     """Write min(split, joint) over the span of free memory to pool[out:]; joint = the call's cost + inside + rest.
 
     `inside` lies in the pool `kept`. `rest` is read below the call's checkpoint. Unless `flip` is negative, each free
     memory at which the cheaper mode changes, starting from split, is written to flips[flip:].
-    Returns where both outputs end.
+    With `stairs`, all three curves are staircases and no flips are wanted. Returns where both outputs end.
     """
     low, high = span
     split_shift, rest_shift, inside_shift = split.shift, plus(rest.shift, call.checkpoint), call.held
@@ -112,6 +122,9 @@ def cheaper_mode(
         if flip >= 0 and joint != was_joint:
             flips[flip] = free
             flip += 1
+        if stairs and i + 1 == inside_stop and not below(free, both_least):
+            sides = (s + 1, split_stop, split_shift), (r + 1, rest_stop, rest_shift)
+            return _merge_stairs(pool, sides[0], sides[1], run_cost + kept[i].cost, beyond, last_level, out), flip
         was_joint, last_source, free = joint, source, end
         if s_end == end:
             s += 1
@@ -123,6 +136,27 @@ def cheaper_mode(
             i += 1
             i_end = _next_start(kept, i, inside_stop, inside_shift)
     return out, flip
+
+
+@jitable
+def _merge_stairs(pool: Any, split: Any, rest: Any, joint_cost: float, beyond: Any, level: float, out: int) -> int:
+    """The rest of `cheaper_mode` once the callee's curve is level, which is nearly all of a long merge.
+
+    Each side is (next step, stop, shift), and `level` the lowest cost so far. Which side comes next cannot be
+    predicted, so the loop has no branch on it: every step is written, and `out` passes only those that are lower.
+    """
+    (s, split_stop, split_shift), (r, rest_stop, rest_shift) = split, rest
+    while True:
+        split_free = plus(pool[s].free, split_shift) if s < split_stop else beyond
+        joint_free = plus(pool[r].free, rest_shift) if r < rest_stop else beyond
+        free = smaller(split_free, joint_free)
+        if not below(free, beyond):
+            return out
+        is_split, is_joint = not below(joint_free, split_free), not below(split_free, joint_free)
+        s, r = s + is_split, r + is_joint
+        cost = min(pool[s - 1].cost, pool[r - 1].cost + joint_cost)
+        put(pool, out, free, cost, 0.0)
+        out, level = out + (cost < level), cost
 
 
 @jitable

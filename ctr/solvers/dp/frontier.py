@@ -14,7 +14,7 @@ from ctr._base.pareto import undominated
 from ctr._base.shortage import is_out_of_memory
 from ctr.model.problem import Problem
 from ctr.solvers.dp.layout import Layout
-from ctr.solvers.dp.refinement import COARSEST, SLOW_ROUND, limits, refine
+from ctr.solvers.dp.refinement import COARSEST, limits, refine
 from ctr.solvers.dp.rounds import Round, TooLongError
 from ctr.solvers.dp.walks import FROM_ABOVE, FROM_BELOW, NEVER
 
@@ -24,6 +24,8 @@ EXACT_WORK = 300_000_000
 """Pieces that the first attempt may merge in all. It gives up at the first curve that is too long for that."""
 FIRST_WORK = 3_000_000
 """The same for the first round that shortens curves, which must end within the few seconds that a picture has."""
+SLOW_ROUND = 3_000_000
+"""With more merges than this, a full round takes longer than a picture can wait, so a sketch comes first."""
 
 Points = list[tuple[int, int]]
 """Peaks and extra costs, in ticks."""

@@ -62,7 +62,7 @@ class Layout:
         np.minimum.at(jobs["low"], calls["twin"], self.encoded(self.memory.limit(low) - highest - held))
         np.maximum.at(jobs["high"], calls["twin"], self.encoded(self.memory.limit(high) - lowest))
         self.distinct = np.flatnonzero(calls["twin"] == jobs["call"])
-        self.merges = int(self.size[self.distinct].sum())
+        self.merges = int(self.size[self.distinct].sum(dtype=np.int64))
         """How many merges one round takes."""
 
     @cached_property
@@ -84,10 +84,11 @@ def _stack_on_entry(shape: Shape, tour: Tour, tape: Ticks, checkpoint: Ticks, he
     change, below = np.zeros((2, len(checkpoint)), tape.dtype)
     inside = recorded[tour.leave] - recorded[tour.enter]
     run_kernel(_replace_tapes, len(change), shape.parent, inside, checkpoint, highest, change, below)
+    del recorded, inside, below
     rise = np.append(tape, np.zeros(1, tape.dtype))
     rise[tour.enter + 1] += held
     rise[tour.leave + 1] += change - held
-    return np.cumsum(rise)[tour.enter]
+    return np.cumsum(rise, out=rise)[tour.enter]
 
 
 def _replace_tapes(parent: Any, inside: Any, checkpoint: Any, highest: bool, change: Any, below: Any) -> None:

@@ -29,8 +29,8 @@ LARGEST_UNPRICED = 16
 def priced_curves(layout: Layout, calls: NDArray[np.int64], least: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """The pieces of these calls' curves from their `least` memory on, and where each curve starts and the last ends."""
     tree = layout.problem.tree
-    own_tape, run = layout.memory(tree.own_tape).astype(float), layout.calls["run_cost"].copy()
-    checkpoint = layout.calls["checkpoint"].copy()
+    own_tape, run = layout.memory(tree.own_tape).astype(float), layout.calls["run_cost"]
+    checkpoint = layout.calls["checkpoint"]
     prices = np.array([*PRICES, 0]) * max(1, run[0]) / max(1, own_tape.sum())
     heights = np.zeros((len(prices), len(calls)))
     for line, price in enumerate(prices[:-1]):

@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count, islice
 
+import numpy as np
+
 from ctr._base.clock import OutOfTimeError
 from ctr.model.problem import Problem
 from ctr.solvers.dp.layout import Layout
@@ -23,8 +25,11 @@ FIRST_WORK = 30_000_000
 """Pieces that the first round may merge in all, which takes about a second. Most small trees need fewer to be exact."""
 RESULTS_BOUND_WORK = 20_000_000
 """The same for the bound with result checkpoints, which is too weak to be worth a longer wait."""
-SLOW_ROUND = 3_000_000
-"""With more merges than this, a quick round that ignores nesting comes first."""
+SLOW_ROUND = FIRST_WORK // COARSEST
+"""With more merges than this, even the coarsest full round takes over a second, and the linear rounds come first."""
+LINEAR_LIMITS = (64, 256, 1024)
+"""The pieces in those rounds, which walk the root alone. On a million calls, the second proves 0.1 % up to tightness
+0.9, and the third at 0.99."""
 
 
 def solve_in_rounds(search: Search) -> None:
@@ -32,18 +37,30 @@ def solve_in_rounds(search: Search) -> None:
         return
     search.running = "dp"
     layout = Layout(search.problem, search.bound, search.bound)
+    linear = LINEAR_LIMITS if layout.merges > SLOW_ROUND else ()
     with ThreadPoolExecutor(search.threads) as executor, suppress(OutOfTimeError):
-        if layout.merges > SLOW_ROUND and not search.over and not search.rounds_done:
-            _round(search, layout, COARSEST, executor, nested=False)
 
-        def is_last(limit: int) -> bool:
+        def is_last(limit: int, find_callees: Callable[[Round], None] = Round.walk_callees) -> bool:
             if search.over:
                 return True
-            settled = _round(search, layout, limit, executor)
+            settled = _round(search, layout, limit, executor, find_callees)
             search.rounds_done += 1
             return settled
 
-        refine(islice(limits(layout, FIRST_WORK), search.rounds_done, None), is_last)
+        for limit in linear[search.rounds_done :]:
+            # Estimates make the root's curve steep where memory is short, which takes pieces from where it matters.
+            estimates = limit == linear[-1] or (limit > linear[0] and _nesting_leaves_the_gap(search))
+            is_last(limit, Round.estimate_nesting if estimates else Round.assume_nesting_is_free)
+        refine(islice(limits(layout, FIRST_WORK), max(0, search.rounds_done - len(linear)), None), is_last)
+
+
+def _nesting_leaves_the_gap(search: Search) -> bool:
+    """Whether the best scheme's nested joint calls cost more than half of what it lies above the lower bound."""
+    if not search.best:
+        return False
+    tree, joint = search.problem.tree, np.sort(np.fromiter(search.best.choice.joint, np.int64))
+    is_nested = joint[1:] < np.maximum.accumulate(tree.shape.end[joint])[:-1]
+    return 2 * int(tree.costs.total[joint[1:][is_nested]].sum()) > search.best.extra - (search.lower or 0)
 
 
 def holds_sizes_exactly(problem: Problem) -> bool:
@@ -86,13 +103,12 @@ def refine(lengths: Iterator[int], is_last: Callable[[int], bool]) -> None:
         raise MemoryError
 
 
-def _round(search: Search, layout: Layout, limit: int, executor: ThreadPoolExecutor, nested: bool = True) -> bool:
+def _round(
+    search: Search, layout: Layout, limit: int, executor: ThreadPoolExecutor, find_callees: Callable[[Round], None]
+) -> bool:
     """Returns whether a finer round has nothing to add."""
     curves = Round(layout, limit, search.clock, executor, search.threads)
-    if nested:
-        curves.walk_callees()
-    else:
-        curves.assume_nesting_is_free()
+    find_callees(curves)
     lower = curves.walk_root(search.bound)
     if lower is not None and not layout.memory.round_up:
         search.prove(lower)
@@ -100,4 +116,4 @@ def _round(search: Search, layout: Layout, limit: int, executor: ThreadPoolExecu
         return search.solved or not curves.shortened
     del curves  # sizes were rounded down, and the scheme fits only so
     rounded_up = Layout(search.problem, search.bound, search.bound, round_up=True)
-    return _round(search, rounded_up, limit, executor, nested)
+    return _round(search, rounded_up, limit, executor, find_callees)

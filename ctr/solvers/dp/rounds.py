@@ -74,11 +74,9 @@ class Round:
     def assume_nesting_is_free(self) -> None:
         """Take each callee's curve as zero wherever it fits at all: a lower bound that needs no walks."""
         layout, curves = self.layout, self.shared.curves
-        least = layout.encoded(layout.problem.leanest.of_call // layout.memory.unit)
-        pieces = np.zeros(len(least), self.shared.kept.dtype)
-        pieces["free"] = least
-        curves["start"], curves["stop"], curves["least"] = np.arange(len(least)), np.arange(len(least)) + 1, least
-        self._keep(np.arange(len(least)), pieces)
+        curves["start"], curves["stop"] = 0, 1  # They all share one flat piece.
+        curves["least"] = layout.encoded(layout.problem.leanest.of_call // layout.memory.unit)
+        self._keep(np.arange(0), np.zeros(1, self.shared.kept.dtype))
 
     def estimate_nesting(self) -> None:
         """As `assume_nesting_is_free`, but a larger callee's curve is the bound that prices of memory give."""

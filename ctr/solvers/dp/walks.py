@@ -35,7 +35,7 @@ def event_type(size: type) -> np.dtype[Any]:
 def call_type(size: type) -> np.dtype[Any]:
     return np.dtype(
         [
-            *[(name, "i8") for name in ("enter", "leave", "depth", "twin", "may_split", "may_join")],
+            *[(name, "i4") for name in ("enter", "leave", "depth", "twin", "may_split", "may_join")],
             ("checkpoint", size),
             ("held", size),  # what stays below the call's recording when it is joint
             ("run_cost", "f8"),
@@ -130,6 +130,7 @@ def _set(view: Any, start: int, stop: int, shift: Any, least: Any) -> None:
 def _walk(shared: Shared, own: Workspace, job: Any, limit: int, first: int, last: int) -> int:
     pool, frames, registers = own.stack, own.frames, own.registers[0]
     top = shared.calls[job.call]
+    stairs = registers.shortening != FROM_BELOW and registers.flip < 0
     for position in range(first, last - 1, -1):
         event = shared.events[position]
         call = shared.calls[event.call]
@@ -150,7 +151,7 @@ def _walk(shared: Shared, own: Workspace, job: Any, limit: int, first: int, last
             low = minus(job.low, minus(minus(call.highest, top.highest), top.held))
             high = minus(job.high, minus(call.lowest, top.lowest))
             stop, flip = cheaper_mode(
-                pool, split, rest, shared.kept, inside, call, (low, high), out, own.flips, registers.flip
+                pool, split, rest, shared.kept, inside, call, (low, high), out, own.flips, registers.flip, stairs
             )
             if flip >= 0:
                 shared.first_flip[event.call], shared.last_flip[event.call] = registers.flip, flip

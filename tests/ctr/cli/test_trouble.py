@@ -59,6 +59,20 @@ def test_a_closed_pipe_loses_no_file(line, output):
     assert "h" in Path(output).read_text()
 
 
+@pytest.mark.parametrize("line", ["--help", "solve --help", "solve t.json -b 250 --solver lmd --json"])
+def test_a_closed_pipe_has_its_own_exit_code(line):
+    reading, writing = os.pipe()
+    os.close(reading)
+    ended = python("-m", "ctr", *line.split(), stdout=writing)
+    os.close(writing)
+    assert (ended.returncode, ended.stderr) == (141, "")
+
+
+def test_what_highs_prints_stays_out_of_the_json():
+    ended = python("-m", "ctr", "solve", "t.json", "-b", "250", "--highs", "output_flag=true", "--json")
+    assert (json.loads(ended.stdout)["cost"], "HiGHS" in ended.stderr) == (500, True)
+
+
 def test_the_answer_is_printed_even_if_its_file_cannot_be_written():
     result = run("solve t.json -b 250 -o /dev/full")
     assert (result.exit_code, "joint   h" in result.stdout) == (2, True)

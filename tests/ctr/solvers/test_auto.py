@@ -9,7 +9,7 @@ import pytest
 import ctr
 from benchmarks.make_tree import family
 from ctr._base.clock import Clock
-from ctr.solvers import anneal, auto, dp, ip
+from ctr.solvers import BASELINES, anneal, auto, dp, ip
 from ctr.solvers.catalog import AUTO
 from ctr.solvers.dp import refinement, rounds
 from tests.oracle import Oracle, bounds_to_try, exact, random_document
@@ -195,3 +195,16 @@ def test_another_failure_is_not_taken_for_a_lack_of_memory(monkeypatch):
     monkeypatch.setattr(dp, "solve", lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         ctr.solve(instance("gpt2"), "80%")
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_baselines_that_run_beside_dp_are_still_never_better_than_auto(monkeypatch, threads):
+    monkeypatch.setattr(auto, "SLOW_BASELINES", 0)
+    monkeypatch.setattr(refinement, "limits", lambda *_: [4])
+    tree, finders = ctr.Tree.from_dict(family("random", 200)), set()
+    for tightness in (0.1, 0.5, 0.9, 0.99):
+        bound = ctr.bound_at(tree, tightness)
+        found = ctr.solve(tree, bound, threads=threads)
+        assert found.cost == min(ctr.solve(tree, bound, name).cost for name in ("dp", *BASELINES))
+        finders.add(found.solver)
+    assert finders & set(BASELINES)

@@ -1,9 +1,15 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
 import ctr
 from benchmarks.make_tree import family
+from ctr._base.clock import Clock
+from ctr.model.problem import Problem
+from ctr.model.ties import group_calls
 from ctr.solvers.dp import frontier, refinement, rounds
+from ctr.solvers.dp.layout import Layout
 from tests.oracle import Oracle, bounds_to_try, exact, random_document
 from tests.support import CASES, DATA, as_decimal, assert_matches, assert_sound, table
 
@@ -114,3 +120,29 @@ def test_keeps_a_fitting_scheme_when_its_memory_runs_out(monkeypatch):
     solution = ctr.solve(ctr.Tree.from_dict(family("random", 1000)), 51248, "dp")
     assert solution.status == "feasible"
     assert solution.peak <= 51248
+
+
+@pytest.mark.parametrize("numbers", ["small", "bytes"])
+def test_estimates_of_nesting_stay_below_brute_force_and_above_free_nesting(monkeypatch, numbers):
+    def lower_bound(problem, bound, find_callees):
+        with ThreadPoolExecutor(1) as executor:
+            curves = rounds.Round(Layout(problem, bound, bound), 1000, Clock(600), executor, 1)
+            find_callees(curves)
+            lower = curves.walk_root(bound)
+            assert problem.measure(curves.scheme())[0] <= bound
+            return lower
+
+    monkeypatch.setattr(rounds, "LARGEST_UNPRICED", 1)
+    gains = []
+    for seed in range(40):
+        document = random_document(seed, 9, numbers)
+        tree = ctr.Tree.from_dict(document)
+        problem = Problem(tree, group_calls(tree))
+        for peak, cost in Oracle(document).frontier():
+            free, estimated = (
+                lower_bound(problem, int(peak), way)
+                for way in (rounds.Round.assume_nesting_is_free, rounds.Round.estimate_nesting)
+            )
+            assert max(free, estimated) <= cost - tree.one_run
+            gains.append(estimated - free)
+    assert max(gains) > 0

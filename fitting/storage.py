@@ -127,10 +127,12 @@ def from_dict(document: Any, extensions: list[Family | Metric]) -> Estimate:
 def _estimate(stored: _StoredModel, families: Mapping[str, Family], metric: Metric) -> Estimate:
     settings, runs, candidates = stored.settings, stored.runs, []
     for entry in stored.candidates:
-        family = families[entry.family]
-        if entry.shape.keys() != {parameter.name for parameter in family.parameters}:
-            raise InputError(f"the shape of {entry.family!r} does not have that family's coefficients")
-        candidates.append(Candidate(entry.probability, Curve(family, entry.c0, _number(entry.log_c1, -1), entry.shape)))
+        curve = Curve(families[entry.family], entry.c0, _number(entry.log_c1, -1), entry.shape)
+        try:
+            curve(runs.sizes)  # Only a family itself knows which coefficients it takes.
+        except (TypeError, KeyError):
+            raise InputError(f"the shape of {entry.family!r} does not have that family's coefficients") from None
+        candidates.append(Candidate(entry.probability, curve))
     if len(set(map(len, astuple(runs)))) > 1 or len(set(map(len, stored.history))) > 1:
         raise InputError("the lists of 'runs', or those of 'history', differ in length")
     ranges = {name: (_number(low, -1), _number(high, 1)) for name, (low, high) in settings.ranges.items()}

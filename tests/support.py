@@ -5,6 +5,8 @@ import json
 from decimal import Decimal
 from pathlib import Path
 
+import pytest
+
 import ctr
 from tests.oracle import Oracle, bounds_to_try, exact
 
@@ -62,3 +64,9 @@ def converted(document, divisor):
     sizes = ("tape", "overhead", "checkpoint", "result")
     calls = [call | {name: divided(call[name]) for name in sizes if name in call} for call in document["calls"]]
     return document | {"calls": calls}
+
+
+def in_two_parts(values, every):
+    """For `parametrize`: a sample of the values for the quick tests, and the rest for the slow ones."""
+    rest = [value for place, value in enumerate(values) if place % every]
+    return [pytest.param(values[::every], id="sample"), pytest.param(rest, id="rest", marks=pytest.mark.slow)]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ctr._base import kernels
 from ctr._base.clock import Clock
 from ctr.api.tree import Tree
@@ -10,6 +12,8 @@ from ctr.model.reversal import measure
 from ctr.model.scheme import Choice
 from ctr.model.ties import group_calls
 from ctr.solvers import SOLVERS, abilities
+from ctr.solvers.dp.layout import Layout
+from ctr.solvers.dp.pricing import priced_curves
 from ctr.solvers.search import Search
 
 
@@ -26,7 +30,7 @@ def warm_up(solver: str, calls: int = 0) -> None:
         measure(problem.tree, Choice([1], [1]))
         _ = problem.leanest, problem.twin, problem.better_split
         if uses_all or solver == "dp":
-            SOLVERS["dp"].run(search)
+            priced_curves(Layout(problem, search.bound, search.bound), np.zeros(1, np.int64), np.zeros(1))
 
 
 def _search(callees: int) -> Search:

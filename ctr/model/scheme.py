@@ -87,9 +87,9 @@ class Scheme:
         is_joint, fixed = flags(joint, len(tree)), tree.shape.fixed
         if is_joint[0]:
             raise error(tree.ids[0], "joint", "the root is always split")
-        for call in np.flatnonzero((fixed != FREE) & (is_joint != (fixed == JOINT))):
+        for call in np.flatnonzero((fixed != FREE) & (is_joint != (fixed == JOINT))).tolist():
             raise error(tree.ids[call], "joint", f"the tree has this call fixed as {MODES[fixed[call]]}")
-        for place in np.flatnonzero(tree.sizes.result[results] == NO_RESULT):
+        for place in np.flatnonzero(tree.sizes.result[results] == NO_RESULT).tolist():
             raise error(self.results[place], "results", "the tree gives this call no result size")
         return Choice(joint, results)
 

@@ -79,9 +79,8 @@ def _prover(solver: str) -> Solver:
 
 def _suits_dp(search: Search, solver: str) -> bool:
     groups = search.problem.groups
-    return (
-        solver == "auto" and dp.SOLVER.handles(search.results, groups.tie) and len(groups) > AUTO.changes_method_above
-    )
+    is_small = len(groups) <= AUTO.changes_method_above
+    return solver == "auto" and dp.SOLVER.handles(search.results, groups.tie) and not is_small
 
 
 def _start(search: Search, solver: str) -> None:
@@ -90,11 +89,8 @@ def _start(search: Search, solver: str) -> None:
     is_basic = not groups.tie and not search.results
     if not search.over and is_basic and not _baselines_run_beside_dp(search, solver):
         _run_baselines(search)
-    if (
-        search.over
-        or _suits_dp(search, solver)
-        or len(groups) <= (AUTO.changes_method_above if search.results else FEW_GROUPS)
-    ):
+    needs_no_start = len(groups) <= (AUTO.changes_method_above if search.results else FEW_GROUPS)
+    if search.over or _suits_dp(search, solver) or needs_no_start:
         return
     if search.results and not groups.tie:
         bound_results(search)

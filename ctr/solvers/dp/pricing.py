@@ -47,11 +47,11 @@ def priced_curves(layout: Layout, calls: NDArray[np.int64], least: NDArray[Any])
     is_used = np.ones(starts.shape, bool)
     is_used[:-1] = starts[:-1] < np.minimum.accumulate(starts[:0:-1])[::-1]
 
-    call, line = np.nonzero(is_used.T)
-    pieces = np.empty(len(call), piece_type(float))
-    pieces["free"], pieces["slope"] = starts[line, call], -prices[line]
-    pieces["cost"] = heights[line, call] - prices[line] * starts[line, call]
-    return pieces, np.searchsorted(call, np.arange(len(calls) + 1))
+    curve, used = np.nonzero(is_used.T)
+    pieces = np.empty(len(curve), piece_type(float))
+    pieces["free"], pieces["slope"] = starts[used, curve], -prices[used]
+    pieces["cost"] = heights[used, curve] - prices[used] * starts[used, curve]
+    return pieces, np.searchsorted(curve, np.arange(len(calls) + 1))
 
 
 def _add_cheaper_modes(parent: Any, as_joint: Any, total: Any) -> None:

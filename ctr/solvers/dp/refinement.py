@@ -49,7 +49,7 @@ def solve_in_rounds(search: Search) -> None:
 
         for limit in linear[search.rounds_done :]:
             # Estimates make the root's curve steep where memory is short, which takes pieces from where it matters.
-            estimates = limit == linear[-1] or (limit > linear[0] and _nesting_leaves_the_gap(search))
+            estimates = limit == LINEAR_LIMITS[-1] or (limit > LINEAR_LIMITS[0] and _nesting_leaves_the_gap(search))
             is_last(limit, Round.estimate_nesting if estimates else Round.assume_nesting_is_free)
         refine(islice(limits(layout, FIRST_WORK), max(0, search.rounds_done - len(linear)), None), is_last)
 

@@ -10,7 +10,7 @@ from ctr.model.ties import group_calls
 from ctr.solvers.anneal import circuit
 from ctr.solvers.grid import Grid
 from tests.oracle import Oracle, random_document
-from tests.support import CASES, assert_matches
+from tests.support import CASES, assert_matches, in_two_parts
 
 
 @pytest.mark.parametrize("tie", [None, "name"])
@@ -35,8 +35,9 @@ def test_the_circuit_follows_the_literal_model_switch_by_switch(tie):
 
 
 @pytest.mark.parametrize("results", [False, True])
-def test_finds_the_known_optima_of_tiny_trees(results):
-    for case in CASES[results::4]:
+@pytest.mark.parametrize("starts", in_two_parts(range(0, len(CASES) - 1, 4), 2))
+def test_finds_the_known_optima_of_tiny_trees(results, starts):
+    for case in (CASES[start + results] for start in starts):
         known = case["with_results" if results else "basic"]
         assert_matches(case["tree"], known, proven=False, solver="anneal", result_checkpoints=results)
 

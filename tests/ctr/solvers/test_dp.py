@@ -11,19 +11,20 @@ from ctr.model.ties import group_calls
 from ctr.solvers.dp import frontier, refinement, rounds
 from ctr.solvers.dp.layout import Layout
 from tests.oracle import Oracle, bounds_to_try, exact, random_document
-from tests.support import CASES, DATA, as_decimal, assert_matches, assert_sound, table
+from tests.support import CASES, DATA, as_decimal, assert_matches, assert_sound, in_two_parts, table
 
 MADE = table("made-optima.csv")
 
 
 @pytest.fixture
 def only_round(monkeypatch):
-    """Force one relaxed round with curves of so many pieces, after the round that ignores nesting."""
+    """Force one relaxed round with curves of so many pieces, after the linear ones."""
 
     def force(limit):
         for module in (refinement, frontier):
             monkeypatch.setattr(module, "limits", lambda *_, **__: [limit])
             monkeypatch.setattr(module, "SLOW_ROUND", 0)
+        monkeypatch.setattr(refinement, "LINEAR_LIMITS", (limit // 2, limit))
 
     return force
 
@@ -88,9 +89,10 @@ def test_relaxed_bounds_never_exceed_brute_force(only_round, numbers):
 
 
 @pytest.mark.parametrize("limit", [16, pytest.param(256, marks=pytest.mark.slow)])
-def test_relaxed_bounds_never_exceed_the_made_optima(only_round, limit):
+@pytest.mark.parametrize("rows", in_two_parts(MADE, 5))
+def test_relaxed_bounds_never_exceed_the_made_optima(only_round, limit, rows):
     only_round(limit)
-    for row in MADE:
+    for row in rows:
         solution = ctr.solve(ctr.Tree.from_dict(family(row["kind"], row["calls"])), row["bound"], "dp", gap=0)
         assert solution.lower_bound <= row["cost"] <= solution.cost
         assert solution.peak <= row["bound"]

@@ -9,7 +9,7 @@ from ctr._base.clock import STRAGGLER
 from ctr.solvers.catalog import AUTO
 from ctr.solvers.ip import highs
 from tests.oracle import Oracle, random_document
-from tests.support import CASES, assert_matches, instance
+from tests.support import CASES, assert_matches, in_two_parts, instance
 
 FIGURE_25 = {90: [], 83: ["s8"], 76: ["s7"], 69: ["s6"], 62: ["s6", "s8"], 55: ["s5", "s7", "s8"]}
 
@@ -20,8 +20,9 @@ def test_figure_25(solver):
 
 
 @pytest.mark.parametrize("results", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_known_frontiers(results):
-    for case in CASES:
+@pytest.mark.parametrize("cases", in_two_parts(CASES, 4))
+def test_known_frontiers(results, cases):
+    for case in cases:
         known = case["with_results" if results else "basic"]
         assert_matches(case["tree"], known, solver="ip", result_checkpoints=results)
 
@@ -30,16 +31,18 @@ def test_known_frontiers(results):
     "numbers", ["small", "bytes", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("decimal", "float"))]
 )
 @pytest.mark.parametrize("results", [False, True])
-def test_matches_brute_force(numbers, results):
-    for seed in range(10):
+@pytest.mark.parametrize("seeds", in_two_parts(range(10), 2))
+def test_matches_brute_force(numbers, results, seeds):
+    for seed in seeds:
         document = random_document(seed, 6 if results else 8, numbers)
         assert_matches(document, Oracle(document).frontier(results), solver="ip", result_checkpoints=results)
 
 
 @pytest.mark.parametrize("numbers", ["small", pytest.param("bytes", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("results", [False, True])
-def test_ties_match_brute_force(numbers, results):
-    for seed in range(15):
+@pytest.mark.parametrize("seeds", in_two_parts(range(15), 3))
+def test_ties_match_brute_force(numbers, results, seeds):
+    for seed in seeds:
         document = random_document(seed, 14, numbers, names=4)
         known = Oracle(document).frontier(results, "name")
         assert_matches(document, known, solver="ip", result_checkpoints=results, tie="name")

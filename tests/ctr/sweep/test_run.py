@@ -63,6 +63,7 @@ def test_only_what_is_missing_is_run(database):
     assert list(load_table(database).seconds[2:]) == list(before.seconds)
 
 
+@pytest.mark.slow
 def test_changed_settings_are_run_anew_and_the_old_results_are_not_lost(database):
     files = {"generator": None, "matrix": None, "trees": [str(INSTANCES / "thesis.json")]}
     run(database, **files)

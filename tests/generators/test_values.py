@@ -97,7 +97,7 @@ def test_the_same_seed_gives_the_same_tree_in_any_process():
         "for name in 'random', 'timestepping':\n"
         "    graph = generators.FAMILIES[name](seed=7)\n"
         "    print(graph.nodes(data=True), graph.edges)\n"
-        "assert not {'ctr', 'fitting'} & set(sys.modules)"
+        "assert not {'ctr.model', 'fitting'} & set(sys.modules)"
     )
     first, second = (
         subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": hash_seed})

@@ -49,7 +49,11 @@ def assemble(top: Mapping[str, Any], columns: Columns) -> CallTree:
             raise columns.error(row, name, "it is missing")
         return values
 
+    no_labels = [None] * len(order)
+
     def labels(name: str) -> list[Any]:
+        if not any(columns.labels[name]):
+            return no_labels
         return columns.labels[name] if is_in_order else list(map(columns.labels[name].__getitem__, order.data))
 
     tape_lengths, cost, checkpoint = required("tape"), required("cost"), required("checkpoint", start=1)

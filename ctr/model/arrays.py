@@ -34,13 +34,13 @@ Ticks = NDArray[Any]
 class Shape(NamedTuple):
     """Each array has an entry for each call."""
 
-    parent: NDArray[np.int64]
-    depth: NDArray[np.int64]
-    end: NDArray[np.int64]
+    parent: NDArray[np.int32]
+    depth: NDArray[np.int32]
+    end: NDArray[np.int32]
     """The first call after the subtree."""
-    first_segment: NDArray[np.int64]
+    first_segment: NDArray[np.int32]
     """Where the call's segments start in the arrays that go by segment. A last entry ends the last call's."""
-    segment_after: NDArray[np.int64]
+    segment_after: NDArray[np.int32]
     """The caller's segment that follows the call."""
     fixed: NDArray[np.int8]
 
@@ -90,8 +90,9 @@ def shape_of(parent: NDArray[np.int64], depth: NDArray[np.int64], fixed: NDArray
     """From calls that are in call order."""
     calls = len(parent)
     first_segment = np.concatenate([[0], np.cumsum(np.bincount(parent[1:], minlength=calls) + 1)])
-    shape = Shape(parent, depth, np.arange(1, calls + 1), first_segment, np.zeros(calls, np.int64), fixed)
-    run_kernel(_link, calls, shape, first_segment[1:] - 1)
+    columns = parent, depth, np.arange(1, calls + 1), first_segment, np.zeros(calls)
+    shape = Shape._make([*(column.astype(np.int32) for column in columns), fixed])
+    run_kernel(_link, calls, shape, shape.first_segment[1:] - 1)
     return shape
 
 

@@ -61,7 +61,7 @@ class Layout:
         jobs["call"], jobs["low"], jobs["high"] = np.arange(len(tree)), np.inf, -np.inf
         np.minimum.at(jobs["low"], calls["twin"], self.encoded(self.memory.limit(low) - highest - held))
         np.maximum.at(jobs["high"], calls["twin"], self.encoded(self.memory.limit(high) - lowest))
-        self.distinct = np.flatnonzero(calls["twin"] == jobs["call"])
+        self.distinct = np.flatnonzero(calls["twin"] == jobs["call"]).astype(np.int32)
         self.merges = int(self.size[self.distinct].sum(dtype=np.int64))
         """How many merges one round takes."""
 

@@ -7,8 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count, islice
 
-import numpy as np
-
 from ctr._base.clock import OutOfTimeError
 from ctr.model.problem import Problem
 from ctr.solvers.dp.layout import Layout
@@ -30,6 +28,8 @@ SLOW_ROUND = FIRST_WORK // COARSEST
 LINEAR_LIMITS = (64, 256, 1024)
 """The pieces in those rounds, which walk the root alone. On a million calls, the second proves 0.1 % up to tightness
 0.9, and the third at 0.99."""
+TIGHT = 4
+"""Below the all-split peak divided by this, nested joint calls matter too much for a round that ignores them."""
 
 
 def solve_in_rounds(search: Search) -> None:
@@ -37,7 +37,7 @@ def solve_in_rounds(search: Search) -> None:
         return
     search.running = "dp"
     layout = Layout(search.problem, search.bound, search.bound)
-    linear = LINEAR_LIMITS if layout.merges > SLOW_ROUND else ()
+    linear = _linear_rounds(search) if layout.merges > SLOW_ROUND else []
     with ThreadPoolExecutor(search.threads) as executor, suppress(OutOfTimeError):
 
         def is_last(limit: int, find_callees: Callable[[Round], None] = Round.walk_callees) -> bool:
@@ -47,20 +47,21 @@ def solve_in_rounds(search: Search) -> None:
             search.rounds_done += 1
             return settled
 
-        for limit in linear[search.rounds_done :]:
-            # Estimates make the root's curve steep where memory is short, which takes pieces from where it matters.
-            estimates = limit == LINEAR_LIMITS[-1] or (limit > LINEAR_LIMITS[0] and _nesting_leaves_the_gap(search))
-            is_last(limit, Round.estimate_nesting if estimates else Round.assume_nesting_is_free)
+        for limit, find_callees in linear[search.rounds_done :]:
+            is_last(limit, find_callees)
         refine(islice(limits(layout, FIRST_WORK), max(0, search.rounds_done - len(linear)), None), is_last)
 
 
-def _nesting_leaves_the_gap(search: Search) -> bool:
-    """Whether the best scheme's nested joint calls cost more than half of what it lies above the lower bound."""
-    if not search.best:
-        return False
-    tree, joint = search.problem.tree, np.sort(np.fromiter(search.best.choice.joint, np.int64))
-    is_nested = joint[1:] < np.maximum.accumulate(tree.shape.end[joint])[:-1]
-    return 2 * int(tree.costs.total[joint[1:][is_nested]].sum()) > search.best.extra - (search.lower or 0)
+def _linear_rounds(search: Search) -> list[tuple[int, Callable[[Round], None]]]:
+    """Estimates make the root's curve steep where memory is short, which takes pieces from where a loose bound lies."""
+    coarse, middle, fine = LINEAR_LIMITS
+    if search.bound * TIGHT < search.problem.all_split_peak:
+        return [(middle, Round.estimate_nesting), (fine, Round.estimate_nesting)]
+    return [
+        (coarse, Round.assume_nesting_is_free),
+        (middle, Round.assume_nesting_is_free),
+        (fine, Round.estimate_nesting),
+    ]
 
 
 def holds_sizes_exactly(problem: Problem) -> bool:

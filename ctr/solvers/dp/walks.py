@@ -29,7 +29,7 @@ from ctr.solvers.dp.upper_envelope import shorten_from_above
 
 
 def event_type(size: type) -> np.dtype[Any]:
-    return np.dtype([("call", "i8"), ("tape", size), ("overhead", size)])
+    return np.dtype([("call", "i4"), ("tape", size), ("overhead", size)])
 
 
 def call_type(size: type) -> np.dtype[Any]:
@@ -47,7 +47,7 @@ def call_type(size: type) -> np.dtype[Any]:
 
 def job_type(size: type) -> np.dtype[Any]:
     """Walk this call, for free memory from `low` to `high`."""
-    return np.dtype([("call", "i8"), ("low", size), ("high", size)])
+    return np.dtype([("call", "i4"), ("low", size), ("high", size)])
 
 
 REGISTERS = np.dtype(

@@ -24,7 +24,7 @@ def only_round(monkeypatch):
         for module in (refinement, frontier):
             monkeypatch.setattr(module, "limits", lambda *_, **__: [limit])
             monkeypatch.setattr(module, "SLOW_ROUND", 0)
-        monkeypatch.setattr(refinement, "LINEAR_LIMITS", (limit // 2, limit))
+        monkeypatch.setattr(refinement, "LINEAR_LIMITS", (limit // 2, limit, limit))
 
     return force
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import count, islice
 
 from ctr._base.clock import OutOfTimeError
+from ctr.model.arrays import subtree_sums
 from ctr.model.problem import Problem
 from ctr.solvers.dp.layout import Layout
 from ctr.solvers.dp.rounds import Round
@@ -29,7 +30,8 @@ LINEAR_LIMITS = (64, 256, 1024)
 """The pieces in those rounds, which walk the root alone. On a million calls, the second proves 0.1 % up to tightness
 0.9, and the third at 0.99."""
 TIGHT = 4
-"""Below the all-split peak divided by this, nested joint calls matter too much for a round that ignores them."""
+"""Nested joint calls matter too much to be ignored once the bound is this many times below the all-split peak, unless
+it is also this many times above every callee's whole tape."""
 
 
 def solve_in_rounds(search: Search) -> None:
@@ -55,7 +57,9 @@ def solve_in_rounds(search: Search) -> None:
 def _linear_rounds(search: Search) -> list[tuple[int, Callable[[Round], None]]]:
     """Estimates make the root's curve steep where memory is short, which takes pieces from where a loose bound lies."""
     coarse, middle, fine = LINEAR_LIMITS
-    if search.bound * TIGHT < search.problem.all_split_peak:
+    tree = search.problem.tree
+    largest_callee = int(subtree_sums(tree.shape, tree.own_tape)[1:].max(initial=0))
+    if search.bound < min(search.problem.all_split_peak // TIGHT, largest_callee * TIGHT):
         return [(middle, Round.estimate_nesting), (fine, Round.estimate_nesting)]
     return [
         (coarse, Round.assume_nesting_is_free),

@@ -26,7 +26,7 @@ LARGEST_UNPRICED = 16
 """Calls in a subtree. Nearly all subtrees are this small, so their lines would take most memory and change little."""
 
 
-def priced_curves(layout: Layout, calls: NDArray[np.int64], least: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+def priced_curves(layout: Layout, calls: NDArray[Any], least: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """The pieces of these calls' curves from their `least` memory on, and where each curve starts and the last ends."""
     tree = layout.problem.tree
     own_tape, run = layout.memory(tree.own_tape).astype(float), layout.calls["run_cost"]

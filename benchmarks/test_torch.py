@@ -20,6 +20,7 @@ import torch._functorch.config
 from torch.utils.checkpoint import checkpoint
 
 import ctr.torch
+from ctr.api.warming import warm_up
 from tests.ctr.torch.models import MODELS, build
 from tests.ctr.torch.training import flops_of, peak_of
 
@@ -162,7 +163,7 @@ def time_planning(name, sizes):
     ],
 )
 def test_planning_costs_ten_steps_and_two_seconds(benchmark, name, sizes, pytestconfig):
-    ctr.solvers.warm_up("dp")  # compiles its kernels, which happens once for an installation
+    warm_up("dp")  # compiles its kernels, which happens once for an installation
     command = [sys.executable, "-c", f"from benchmarks.test_torch import *; time_planning({name!r}, {sizes})"]
     run = partial(subprocess.run, command, capture_output=True, check=True, cwd=pytestconfig.rootpath)
     planning, step = json.loads(benchmark.pedantic(run, rounds=1).stdout)

@@ -20,7 +20,7 @@ from tests.ctr.torch.models import build
 from tests.ctr.torch.training import peak_of
 
 RELEASE = "8183b15"
-ROUNDS = 25
+ROUNDS = 15
 WIDE = {"layers": 6, "width": 256, "batch": 2, "length": 128, "vocabulary": 1000}
 HEAVY = {"layers": 6, "width": 128, "batch": 4, "length": 256, "vocabulary": 1000}
 # Without these, glibc gives memory back between steps, and page faults drown the difference.

@@ -7,7 +7,7 @@ plan.apply(model)
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ctr.extras import require
+from ctr._base.extras import require
 
 require("torch", extra="torch")
 

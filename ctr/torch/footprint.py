@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ctr.units import format_bytes
+from ctr._base.units import format_bytes
 
 
 @dataclass(frozen=True)

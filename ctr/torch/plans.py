@@ -11,16 +11,17 @@ from pathlib import Path
 
 from torch import nn
 
-from ctr.atomic import check_output, replacing
-from ctr.errors import InputError, located
-from ctr.text import printable
+from ctr._base.atomic import check_output, replacing
+from ctr._base.errors import InputError, located
+from ctr._base.records import read_record
+from ctr._base.text import printable
+from ctr._base.units import format_bytes
 from ctr.torch.footprint import Footprint
 from ctr.torch.runtime.identity import Identity, unwrapped
 from ctr.torch.runtime.routing import Router, follow
 from ctr.torch.runtime.schedule import Limits, Schedule, path_of
 from ctr.torch.runtime.stand_ins import release
 from ctr.torch.storage import FORMAT, read_plan
-from ctr.units import format_bytes
 
 _MOST_LINES = 12
 
@@ -88,7 +89,7 @@ class Plan:
     @staticmethod
     def load(path: str | PathLike[str]) -> "Plan":
         with located(path):
-            return read_plan(Path(path), Plan)
+            return read_record(read_plan(Path(path)), Plan)
 
     def __repr__(self) -> str:
         peaks = map(format_bytes, (self.predicted_peak, self.measured_peak, self.plain_peak))

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from ctr import InputError
-from ctr.bulk import paused_gc
+from ctr._base.bulk import paused_gc
 from ctr.torch import compat
 from ctr.torch.measure.allocator import Meter
 from ctr.torch.measure.outcome import GRADIENT, Outcome

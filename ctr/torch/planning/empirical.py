@@ -8,7 +8,7 @@ from numbers import Integral
 import numpy as np
 
 from ctr import InputError
-from ctr.extras import require_own
+from ctr._base.extras import require_own
 from ctr.torch.footprint import Footprint
 from ctr.torch.measure.overhead import Sizes
 from ctr.torch.measure.survey import Pass, Survey

@@ -6,7 +6,7 @@ from functools import partial
 from statistics import median
 
 from ctr import Tree
-from ctr.errors import InputError, unknown
+from ctr._base.errors import InputError, unknown
 from ctr.torch.measure.allocator import CUDA_ROUNDING
 from ctr.torch.measure.confirming import Confirmation, Refutation, confirm, time_scheme
 from ctr.torch.measure.rehearsal import Rehearsal, Step

@@ -9,7 +9,8 @@ from torch import nn
 from torch.optim import Optimizer
 
 from ctr import InputError, Tree
-from ctr.errors import located, quoted
+from ctr._base.errors import located, quoted
+from ctr._base.units import format_bytes, parse_bytes, split_quantity
 from ctr.torch.measure.rehearsal import Rehearsal, Step
 from ctr.torch.measure.survey import Gradients, Survey, Wishes
 from ctr.torch.planning.modelling import StepModel, check_cost_model, extrapolate, measure
@@ -17,7 +18,6 @@ from ctr.torch.planning.search import Found, Search
 from ctr.torch.plans import BudgetError, Plan, abridged
 from ctr.torch.runtime.identity import Identity
 from ctr.torch.runtime.schedule import Schedule
-from ctr.units import format_bytes, parse_bytes, split_quantity
 
 _TIMINGS = 3
 _UNREPEATABLE = 0.05

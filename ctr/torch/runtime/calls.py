@@ -3,15 +3,10 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from ctr.torch.runtime.values import Hold, gone
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from ctr.torch.runtime.frames import Frame
 
 
 class Call:
@@ -23,7 +18,8 @@ class Call:
         self.start = self.stop = start
         self.holds: list[weakref.ref[Hold]] = []
         """What it saved itself, and the inputs of its joint callees."""
-        self.frame: Callable[[], Frame | None] = gone
+        self.frame: Callable[[], Any] = gone
+        """Gives its `Frame` while it is joint and a saved tensor needs that."""
         self.is_joint = False
         self.hides_callees = False
         """Whether some of its callees count as its own code: those that are compiled, or taken on trust."""

@@ -9,14 +9,11 @@ from __future__ import annotations
 import weakref
 from collections import deque
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from ctr.torch.runtime.calls import Call
+from ctr.torch.runtime.tape import Tape
 
-if TYPE_CHECKING:
-    from ctr.torch.runtime.tape import Tape
-
-_Queue = deque[tuple["weakref.ref[Tape]", Call]]
+_Queue = deque[tuple[weakref.ref[Tape], Call]]
 
 
 class Candidates:

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from ctr._base.units import format_bytes
 from ctr.torch import compat
 from ctr.torch.runtime.calls import Call
 from ctr.torch.runtime.candidates import Candidates
@@ -27,7 +28,6 @@ from ctr.torch.runtime.operators import Traits
 from ctr.torch.runtime.schedule import Baseline, Limits
 from ctr.torch.runtime.tape import Tape
 from ctr.torch.runtime.values import gone
-from ctr.units import format_bytes
 
 _RESERVE = 0.02
 """The share of the memory beyond the parameters that an alert guard keeps free, for what no estimate covers."""

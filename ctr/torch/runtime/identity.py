@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from ctr.errors import InputError, quoted
+from ctr._base.errors import InputError, quoted
 from ctr.torch.compat import inside_compile
 
 

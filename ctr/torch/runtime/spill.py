@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, UntypedStorage
 
-from ctr.errors import InputError
+from ctr._base.errors import InputError
+from ctr._base.units import format_bytes
 from ctr.torch.compat import is_plain
-from ctr.units import format_bytes
 
 
 def _without_repeats(tensor: Tensor) -> Tensor:

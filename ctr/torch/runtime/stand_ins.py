@@ -6,17 +6,24 @@ They are objects, not closures, so that a copy or a pickle of the model has its 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 from torch import nn
 
 from ctr.torch import compat
 
-if TYPE_CHECKING:
-    from ctr.torch.runtime.routing import Router
-
 _ATTRIBUTES = ("forward", compat.COMPILED_CALL, "train")
+
+
+class Receiver(Protocol):
+    """The router, as its stand-ins know it."""
+
+    is_applied: bool
+    never_compiled: set[str]
+
+    def call(self, stand_in: StandIn, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+    def intercept(self) -> None: ...
 
 
 def modules_by_path(model: nn.Module) -> dict[str, nn.Module]:
@@ -26,7 +33,7 @@ def modules_by_path(model: nn.Module) -> dict[str, nn.Module]:
 
 
 class _Replacement:
-    def __init__(self, module: nn.Module, attribute: str, router: Router) -> None:
+    def __init__(self, module: nn.Module, attribute: str, router: Receiver) -> None:
         self.module, self.attribute, self.router = module, attribute, router
         self.replaced = vars(module).get(attribute)
 
@@ -43,7 +50,7 @@ class _Replacement:
 
 
 class StandIn(_Replacement):
-    def __init__(self, module: nn.Module, attribute: str, router: Router, path: str) -> None:
+    def __init__(self, module: nn.Module, attribute: str, router: Receiver, path: str) -> None:
         super().__init__(module, attribute, router)
         self.path = path
 
@@ -67,7 +74,7 @@ class _Train(_Replacement):
         return result
 
 
-def intercept(modules: dict[str, nn.Module], router: Router) -> set[str]:
+def intercept(modules: dict[str, nn.Module], router: Receiver) -> set[str]:
     """Give each module a stand-in unless it has one, and return the compiled blocks, which count as one call each."""
     compiled: list[str] = []
     wrappers = _later_wrappers(modules)

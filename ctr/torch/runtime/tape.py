@@ -7,12 +7,12 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor, UntypedStorage
 from torch.autograd.graph import saved_tensors_hooks
 
-from ctr.errors import InputError
+from ctr._base.errors import InputError
 from ctr.torch import compat
 from ctr.torch.runtime import frames
 from ctr.torch.runtime.calls import Call
@@ -23,10 +23,15 @@ from ctr.torch.runtime.packing import closed, opened
 from ctr.torch.runtime.spill import ParkedStorage, SpillFile
 from ctr.torch.runtime.values import Data, Hold, Value, detached, is_weight
 
-if TYPE_CHECKING:
-    from ctr.torch.runtime.guard import Guard
-
 _MOST_CALLEES_OF_A_BLOCK = 12
+
+
+class BackwardGuard(Protocol):
+    """What a tape asks of the guard in the backward pass."""
+
+    def watches(self, tape: Tape) -> bool: ...
+    def before_use(self, tape: Tape, position: int | None, recomputed: int = 0) -> None: ...
+    def admits(self, tape: Tape, replay: frames.Replay, position: int | None) -> bool: ...
 
 
 class _Packed(NamedTuple):
@@ -42,7 +47,7 @@ class _Packed(NamedTuple):
 class Tape:
     """Saved tensors always pass through here. Operators are logged only between `start_log` and `stop_log`."""
 
-    def __init__(self, ledger: Ledger, guard: Guard | None) -> None:
+    def __init__(self, ledger: Ledger, guard: BackwardGuard | None) -> None:
         self.ledger, self.guard = ledger, guard
         self.log = self.new_log()
         self.calls: list[Call] = []

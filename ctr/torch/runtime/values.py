@@ -18,7 +18,6 @@ from torch import Tensor, UntypedStorage, nn
 from ctr.torch import compat
 
 if TYPE_CHECKING:
-    from ctr.torch.runtime.frames import Frame
     from ctr.torch.runtime.randomness import RandomState
     from ctr.torch.runtime.spill import ParkedStorage
 
@@ -170,7 +169,8 @@ class Hold:
 
     view: View | None = None
     version: int | None = None
-    frame: Frame | None = None
+    frame: Any = None
+    """A `Frame`, or None."""
     parked: ParkedStorage | None = None
     """Where the data waits instead, if it was never logged."""
     position: int | None = None

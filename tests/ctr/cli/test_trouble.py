@@ -16,7 +16,8 @@ from click.testing import CliRunner
 
 import ctr
 from benchmarks.make_tree import family
-from ctr import cli, tradeoff
+from ctr import cli
+from ctr.api import tradeoff
 from ctr.solvers.ip.model import BasicModel
 from ctr.sweep.database import writing
 from tests.support import ROOT, document_of, instance
@@ -56,6 +57,20 @@ def test_a_closed_pipe_loses_no_file(line, output):
     os.close(writing)
     assert (ended.returncode, ended.stderr) == (141, "")
     assert "h" in Path(output).read_text()
+
+
+@pytest.mark.parametrize("line", ["--help", "solve --help", "solve t.json -b 250 --solver lmd --json"])
+def test_a_closed_pipe_has_its_own_exit_code(line):
+    reading, writing = os.pipe()
+    os.close(reading)
+    ended = python("-m", "ctr", *line.split(), stdout=writing)
+    os.close(writing)
+    assert (ended.returncode, ended.stderr) == (141, "")
+
+
+def test_what_highs_prints_stays_out_of_the_json():
+    ended = python("-m", "ctr", "solve", "t.json", "-b", "250", "--highs", "output_flag=true", "--json")
+    assert (json.loads(ended.stdout)["cost"], "HiGHS" in ended.stderr) == (500, True)
 
 
 def test_the_answer_is_printed_even_if_its_file_cannot_be_written():

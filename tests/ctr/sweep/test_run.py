@@ -63,6 +63,7 @@ def test_only_what_is_missing_is_run(database):
     assert list(load_table(database).seconds[2:]) == list(before.seconds)
 
 
+@pytest.mark.slow
 def test_changed_settings_are_run_anew_and_the_old_results_are_not_lost(database):
     files = {"generator": None, "matrix": None, "trees": [str(INSTANCES / "thesis.json")]}
     run(database, **files)
@@ -162,7 +163,8 @@ def test_a_solver_that_stops_at_its_time_limit_is_marked(database):
 def test_imports_and_compilation_are_not_timed(database, in_workers):
     in_workers(
         "import functools\n"
-        "ctr.solvers.warm_up = functools.cache(lambda name: os.environ.update(WARM='1'))\n"
+        "import ctr.api.warming\n"
+        "ctr.api.warming.warm_up = functools.cache(lambda *_: os.environ.update(WARM='1'))\n"
         "def before_solve(seed): assert os.environ['WARM']"
     )
     assert run(database).statuses == {"feasible": 4}

@@ -15,6 +15,7 @@ from torch import nn
 
 import ctr
 import ctr.torch
+from ctr._base.units import format_bytes
 from ctr.torch import Plan
 from ctr.torch.plans import abridged
 from tests.ctr.torch.blocks import WIDTH, Wide, stack
@@ -154,7 +155,7 @@ def test_each_format_opens_whole_and_keeps_its_budget(sample, tmp_path):
         (lambda text: text[:100], "cut off"),
         (lambda text: "[]", "format is 'not stated'"),
         (lambda text: text.replace('"budget"', '"budgte"'), "did you mean 'budget'"),
-        (lambda text: json.dumps(json.loads(text) | {"budget": "1GiB"}), "field 'budget'.*int"),
+        (lambda text: json.dumps(json.loads(text) | {"budget": "1GiB"}), "field 'budget'.*whole number"),
         (lambda text: text.replace('"joint": [', '"joint": ["model.head",'), "model.head"),
     ],
 )
@@ -186,7 +187,7 @@ def test_printing_says_what_was_chosen_counted_and_measured(plan):
     text = str(plan)
     assert all(line in text for line in abridged(plan.joint))
     assert f"{plan.predicted_slowdown:.2f}x predicted (profile costs), {plan.measured_slowdown:.2f}x measured" in text
-    assert f"{ctr.units.format_bytes(plan.measured_peak)} measured" in text
+    assert f"{format_bytes(plan.measured_peak)} measured" in text
     assert "parameters" in text
     assert "no optimizer" in text
 

@@ -61,10 +61,10 @@ class Router:
             # A call from within the backward pass is the step's own checkpointing at work.
             if compat.backward_pass() < 0 and compat.can_intercept():
                 return self._call_outermost(stand_in, args, kwargs)
-        elif self._is_inner_call(stand_in):
-            if self.tape.expected is None or stand_in.path in self._always_followed:
-                return self._call(self.tape, stand_in, args, kwargs)
+        elif self.tape.expected is not None and stand_in.path not in self._always_followed:
             self.counts[stand_in.path] = self.counts.get(stand_in.path, 0) + 1
+        elif self._is_inner_call(stand_in):
+            return self._call(self.tape, stand_in, args, kwargs)
         return stand_in.original(*args, **kwargs)
 
     def _is_inner_call(self, stand_in: StandIn) -> bool:

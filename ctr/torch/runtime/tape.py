@@ -65,6 +65,8 @@ class Tape:
         self._counted: weakref.WeakSet[Any] = weakref.WeakSet()
         self._own_pack: weakref.ref[Any] | None = None
         self._recomputed = self._shown = 0
+        self._calm_pass: int | None = None
+        """A backward pass that the guard does not watch."""
         self._turns: list[tuple[int, Call]] = []
         self._unlogged: list[weakref.ref[Hold]] = []
 
@@ -169,7 +171,7 @@ class Tape:
             return None
         if isinstance(owner, Tape):  # Another model's plan, which this one takes over from.
             return saved_tensors_hooks(self._pack, self._unpack)
-        self.log.is_steady &= self.current is None or self.current.caller is None
+        self.log.is_steady = False  # What goes through them is not among the totals.
         self.has_own_hooks = True
         self.checkpoints_itself |= compat.is_checkpoint_hook(theirs[0])
         return saved_tensors_hooks(partial(self._pack_through, *theirs), self._unpack_through)
@@ -179,7 +181,11 @@ class Tape:
 
     @compat.never_compiled
     def _pack(self, tensor: Tensor) -> Hold:
-        hold = self.hold(tensor)
+        totals, expected = self.totals, self.expected
+        totals.append(total := totals[-1] + tensor.numel())
+        if expected is not None and (len(totals) > len(expected) or total > expected[len(totals) - 1]):
+            self.expected = None
+        hold = self.hold(tensor) if self.is_logging else self._hold_unlogged(tensor)
         hold.version = compat.version_of(tensor)  # With hooks in place, autograd no longer checks it.
         return hold
 
@@ -187,7 +193,8 @@ class Tape:
     def _pack_through(self, pack: Callable[[Tensor], Any], unpack: Callable[[Any], Tensor], tensor: Tensor) -> _Packed:
         if compat.is_checkpoint_hook(pack):
             return _Packed(pack(tensor), unpack, self._position(), self._count_recomputed(pack, tensor))
-        return _Packed(opened(pack(tensor), self.hold), unpack, self._position(), 0)
+        hold = self.hold if self.is_logging else self._hold_unlogged
+        return _Packed(opened(pack(tensor), hold), unpack, self._position(), 0)
 
     def _count_recomputed(self, pack: Callable[[Tensor], Any], tensor: Tensor) -> int:
         if self._own_pack is None or self._own_pack() is not pack:
@@ -196,17 +203,14 @@ class Tape:
             self._recomputed += self._new_bytes(tensor.untyped_storage())
         return self._recomputed
 
+    def _hold_unlogged(self, tensor: Tensor) -> Hold:
+        alias = tensor if is_weight(tensor) else tensor.detach()
+        hold = Hold(None, alias, alias)
+        self._unlogged.append(weakref.ref(hold))
+        return hold
+
     def hold(self, tensor: Tensor) -> Hold:
         """Keep a saved tensor. A detached one stands for it, since an output would close a cycle with its node."""
-        totals, expected = self.totals, self.expected
-        totals.append(totals[-1] + tensor.numel())
-        if expected is not None and (len(totals) > len(expected) or totals[-1] > expected[len(totals) - 1]):
-            self.expected = None
-        if not self.is_logging:
-            alias = tensor if is_weight(tensor) else tensor.detach()
-            hold = Hold(None, alias, alias)
-            self._unlogged.append(weakref.ref(hold))
-            return hold
         if not compat.is_plain(tensor):
             alias = tensor.detach()
             hold = Hold(None, alias, alias)
@@ -248,7 +252,7 @@ class Tape:
                 "one of the variables needed for gradient computation has been modified by an inplace operation: "
                 f"a tensor of {hold.tensor.dtype} is at version {version}; expected version {hold.version} instead"
             )
-        if hold.data is not None and (self.guard is None or not self.guard.watches(self)):
+        if hold.data is not None and (self.guard is None or self._calm_pass == compat.backward_pass()):
             return hold.tensor if hold.view is None else hold.view.on(hold.take())
         return self.take(hold)
 
@@ -264,8 +268,10 @@ class Tape:
             if hold.parked is None and not hold.refill():
                 with self.log.paused():
                     self._restore([hold], hold.position)
-            if self.guard is not None:
+            if self.guard is not None and self.guard.watches(self):
                 self.guard.before_use(self, hold.position)
+            else:
+                self._calm_pass = compat.backward_pass()
             if hold.parked is not None or hold.refill():
                 break
         if hold.view is None:

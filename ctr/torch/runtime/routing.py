@@ -116,7 +116,7 @@ class Router:
         guard, given = self.guard, tensors_in((args, kwargs))
         if guard is not None and guard.has_parked:
             self.precedents.distrust()
-        key = signature(stand_in.module, self.inventory, given, (*args, *kwargs.values()))
+        key = self.joint, signature(stand_in.module, self.inventory, given, (*args, *kwargs.values()))
         tape = self.new_tape()
         tape.expected = self.precedents.find(key)
         self._is_on_trust = has_precedent = tape.expected is not None

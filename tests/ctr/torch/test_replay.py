@@ -17,8 +17,10 @@ import torch
 from torch import nn
 
 import ctr.torch
+from ctr.torch.runtime import routing
+from ctr.torch.runtime.schedule import Schedule
 from tests.ctr.torch import kinds, models
-from tests.ctr.torch.blocks import WIDTH, Normalised, Stack, Wide, follow, positionally, seed
+from tests.ctr.torch.blocks import WIDTH, Normalised, Stack, Wide, follow, positionally, seed, stack
 from tests.ctr.torch.training import assert_same_state, counting_forwards, counting_replays
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ctr.torch.BudgetWarning")]
@@ -234,3 +236,17 @@ def test_a_forward_pass_that_fails_leaves_nothing_behind():
     with counting_replays() as replays:
         forward().backward()
     assert replays
+
+
+def test_an_input_that_is_overwritten_later_under_the_scheme_for_accumulating():
+    """The first step is no precedent for the second, whose joint call needs a copy of its input."""
+    (model, step), (reference, reference_step) = (
+        stack(*kinds.KINDS["an input that is overwritten later"]) for _ in "ab"
+    )
+    routing.follow(model, routing.Router(model, Schedule({"model": 1}, (), ("model.blocks.0",))))
+    with counting_replays() as replays:
+        for _ in range(3):
+            step()
+            reference_step()
+    assert len(replays) == 2
+    assert_same_state(model, reference)

@@ -8,18 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ctr._base.bulk import paused_gc
 from ctr._base.kernels import run_kernel
-from ctr._base.pareto import undominated
 from ctr.model.arrays import FREE, JOINT, Shape, Sizes, Ticks
+from ctr.model.least_held import leanest_held
 from ctr.model.scheme import Choice
 from ctr.model.tree import CallTree
-
-# A way to reverse part of a call: (the peak, the stack it leaves, its joint calls as nested pairs).
-# In a list of ways the peak rises and the stack falls.
-_Way = tuple[int, int, Any]
-FEW_WAYS = 16
-"""Lists up to this long keep the work linear in the tree, so they are kept whole even when the time is up."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +32,8 @@ class Leanest:
 def leanest(tree: CallTree, is_late: Callable[[], bool] = lambda: False) -> Leanest:
     """Stored results never lower the peak, so they play no part."""
     if tree.hold_checkpoints:
-        return _with_held_checkpoints(tree, is_late)
+        least, joint, proven = leanest_held(tree, is_late)
+        return Leanest(least, Choice(np.flatnonzero(joint).tolist()), proven)
     least, left_on_stack = np.zeros((2, len(tree)), tree.sizes.tape.dtype)
     joint = np.zeros(len(tree), bool)
     run_kernel(_keep_stack_low, len(tree), tree.shape, tree.sizes, least, left_on_stack, joint)
@@ -64,64 +58,3 @@ def _keep_stack_low(shape: Shape, sizes: Sizes, least: Any, left_on_stack: Any, 
         mode = shape.fixed[call]
         joint[call] = call > 0 and (mode == JOINT or (mode == FREE and sizes.checkpoint[call] < stack))
         least[call], left_on_stack[call] = peak, sizes.checkpoint[call] if joint[call] else stack
-
-
-@paused_gc()
-def _with_held_checkpoints(tree: CallTree, is_late: Callable[[], bool]) -> Leanest:
-    """A held checkpoint raises a joint call's recording, so a lower stack may cost a higher peak.
-
-    Work up from the leaves, keeping each call's ways that no other beats in both. Each call can add one.
-    """
-    least, proven = [0] * len(tree), True
-    ways_of: dict[int, list[_Way]] = {}
-    for call in range(len(tree) - 1, -1, -1):
-        tape, overhead = tree.tape[call], tree.overhead[call]
-        # Parts are joined once they are of like length, as in a merge sort, so that a loop is not quadratic.
-        parts: list[list[_Way]] = [[(tape[0] + overhead[0], tape[0], None)]]
-        for segment, callee in enumerate(tree.callees[call], 1):
-            ways = _in_turn(ways_of.pop(callee), [(tape[segment] + overhead[segment], tape[segment], None)])
-            while parts and len(parts[-1]) <= 2 * len(ways):
-                ways = _in_turn(parts.pop(), ways)
-            parts.append(ways)
-        ways = parts.pop()
-        while parts:
-            ways = _in_turn(parts.pop(), ways)
-        peak, _, joint = ways[0]
-        least[call] = peak
-        if call and len(ways) > FEW_WAYS and is_late():
-            ways, proven = [ways[0], ways[-1]], False
-        if call and tree.fixed[call] != "split":
-            checkpoint = tree.checkpoint[call]
-            as_joint = (peak + checkpoint, checkpoint, (joint, call))
-            ways = [as_joint] if tree.fixed[call] else undominated([*ways, as_joint])
-        ways_of[call] = ways
-    return Leanest(np.array(least, tree.sizes.tape.dtype), Choice(_flatten(ways_of[0][0][2])), proven)
-
-
-def _in_turn(first: list[_Way], second: list[_Way]) -> list[_Way]:
-    """The ways of one part after another. As the memory grows, either part moves on to its next way when that fits."""
-    ways: list[_Way] = []
-    i = j = 0
-    while True:
-        (peak, stack, joint), (its_peak, kept, its_joint) = first[i], second[j]
-        peak = max(peak, stack + its_peak)
-        while ways and ways[-1][0] >= peak:
-            ways.pop()
-        ways.append((peak, stack + kept, (joint, its_joint) if joint and its_joint else joint or its_joint))
-        if j + 1 < len(second) and (i + 1 == len(first) or stack + second[j + 1][0] < first[i + 1][0]):
-            j += 1
-        elif i + 1 < len(first):
-            i += 1
-        else:
-            return ways
-
-
-def _flatten(nested: Any) -> list[int]:
-    calls, pending = [], [nested]
-    while pending:
-        item = pending.pop()
-        if type(item) is int:
-            calls.append(item)
-        elif item:
-            pending += item
-    return calls

@@ -43,7 +43,7 @@ def test_compiled_passes_match_brute_force(as_if_large, numbers):
         assert_replays_as_the_literal_model(random_document(seed, 14, numbers), random.Random(seed))
         document = random_document(seed, 6, numbers)
         assert exact(ctr.least_memory(ctr.Tree.from_dict(document))) == Oracle(document).frontier()[0][0]
-    assert numbers == "float" or {"_stack_machine", "_plan", "_keep_stack_low"} <= as_if_large
+    assert numbers == "float" or {"_stack_machine", "_plan", "_keep_stack_low", "_carry_ways_up"} <= as_if_large
 
 
 @pytest.mark.parametrize("size", [MACHINE_LIMIT // 40, MACHINE_LIMIT // 3, 2**63 - 1, 2**63, 2**64 + 1, 10**99])

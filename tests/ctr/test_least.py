@@ -1,7 +1,7 @@
 import pytest
 
 import ctr
-from ctr.model import least
+from ctr.model import least_held
 from tests.oracle import Oracle, exact, random_document
 from tests.support import DATA, instance, table
 
@@ -11,6 +11,14 @@ def test_matches_brute_force(numbers):
     for seed in range(100):
         document = random_document(seed, 8, numbers)
         assert exact(ctr.least_memory(ctr.Tree.from_dict(document))) == Oracle(document).frontier()[0][0]
+
+
+def test_with_held_checkpoints_the_leanest_scheme_needs_just_the_least_memory(monkeypatch):
+    monkeypatch.setattr(least_held, "WAYS_BETWEEN_PAUSES", 3)
+    for seed in range(60):
+        document = random_document(seed, 60) | {"hold_checkpoints": True}
+        solution = ctr.solve(ctr.Tree.from_dict(document), "min", time_limit=0)
+        assert Oracle(document).replay(set(solution.joint), ())[0] == solution.least_memory
 
 
 def test_real_trees():
@@ -48,8 +56,12 @@ def test_the_work_on_a_loop_with_held_checkpoints_is_not_quadratic(monkeypatch):
         ctr.least_memory(ctr.Tree.from_dict(loop_of_trade_offs(steps)))
         return sum(lengths)
 
-    lengths, in_turn = [], least._in_turn
-    monkeypatch.setattr(least, "_in_turn", lambda a, b: lengths.append(len(a) + len(b)) or in_turn(a, b))
+    def counting(parts, count):
+        lengths.append(parts.start[count] - parts.start[count - 2])
+        return join(parts, count)
+
+    lengths, join = [], least_held._join_last_two
+    monkeypatch.setattr(least_held, "_join_last_two", counting)
     assert ways_merged(4000) < 20 * ways_merged(400)
     assert max(lengths) > 100
 

@@ -71,6 +71,7 @@ def from_ticks(ticks: int, places: int) -> float:
         return whole
     digits = f"{whole}.{rest:0{places}d}".rstrip("0")
     number = float(digits)
+    # A float holds any 15 digits.
     return number if ticks < 10**15 or Decimal(repr(number)) == Decimal(digits) else LongFloat(digits)
 
 

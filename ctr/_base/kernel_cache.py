@@ -24,6 +24,7 @@ from ctr._base.shortage import require_room
 
 _SHARED_SOURCES = (Path(__file__).with_name("jit.py"), Path(__file__).parent.parent / "model" / "arrays.py")
 COMPILING_MIB = 150
+"""The address space that compiling a kernel takes. LLVM ends the process if it cannot have it."""
 CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 

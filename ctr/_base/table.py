@@ -11,6 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 from ctr._base.errors import InputError
 
 MAX_TITLE_LINES = 50
+"""Above the header. A large file without one is refused after these, not after trying every line."""
 _DELIMITERS = "\t;,"
 """In the order in which they are tried, since a cell is likelier to hold the later ones."""
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")

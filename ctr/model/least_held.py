@@ -1,8 +1,8 @@
 """The least memory with held checkpoints.
 
-A held checkpoint raises a joint call's recording, so a lower stack may cost a higher peak. A *way* to record and reverse
-a part of a call is therefore a pair: its peak, and the stack that it leaves. Working up from the leaves, each part keeps
-the ways that no other beats in both. In such a list the peak rises and the stack falls, and each call adds at most one.
+A held checkpoint raises a joint call's recording, so a lower stack may cost a higher peak. So a *way* to reverse a part
+of a call is a pair: its peak, and the stack that it leaves. Working up from the leaves, each part keeps the ways that
+no other beats in both. In such a list the peak rises and the stack falls, and each call adds at most one way.
 """
 
 from __future__ import annotations

@@ -17,7 +17,7 @@ from typing import Any
 from ctr._base.atomic import check_output, check_writable
 from ctr._base.errors import InputError, quoted
 from ctr._base.text import encodable
-from ctr.sweep.worker import Failure
+from ctr.sweep.worker import FailedStatus
 
 FORMAT = "ctr-sweep/1"
 SUFFIXES = (".sqlite", ".sqlite3", ".db")
@@ -63,6 +63,7 @@ _SCHEMA = f"""
 """
 _INSERT_RUN = f"INSERT INTO runs ({', '.join(_STORED)}) VALUES ({', '.join('?' * len(_STORED))})"
 _BUSY_SECONDS = 600
+"""A commit waits this long for readers, so that loading a large table never ends a running sweep."""
 
 
 class Database:
@@ -76,7 +77,7 @@ class Database:
     def find_run(self, key: str, solver_version: str, failed_too: bool) -> int | None:
         query = "SELECT id, status FROM runs WHERE key = ? AND solver_version = ? ORDER BY id DESC LIMIT 1"
         run = self._connection.execute(query, (key, solver_version)).fetchone()
-        return run["id"] if run and (failed_too or run["status"] not in set(Failure)) else None
+        return run["id"] if run and (failed_too or run["status"] not in set(FailedStatus)) else None
 
     def start_grid(self, axes: Mapping[str, Sequence[Any]], cells: Iterable[tuple[Any, int | None]]) -> None:
         """Replace the grid by these cells, each given as its parameters and its run so far."""

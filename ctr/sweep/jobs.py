@@ -69,11 +69,11 @@ class BuildTree:
             else:
                 tree = ctr.load(source)
             with located(source if isinstance(source, Path) else tree.description):
-                return self._survey(tree)
+                return self._with_bounds(tree)
         except InputError as error:
             return error
 
-    def _survey(self, tree: ctr.Tree) -> BuiltTree:
+    def _with_bounds(self, tree: ctr.Tree) -> BuiltTree:
         packed = zlib.compress(pickle.dumps(tree), level=1)
         problem = Problem(tree, group_calls(tree, self.tie))
 

@@ -13,12 +13,12 @@ from typing import TypeVar
 from ctr._base.errors import InputError
 from ctr._base.extras import require
 from ctr.sweep.supervisor import Supervisor
-from ctr.sweep.worker import Failure, Job, JobResult
+from ctr.sweep.worker import FailedStatus, Job, JobResult
 
 Tag = TypeVar("Tag")
 
-# Jobs carry their trees, so only enough of them wait to keep every worker busy.
 _QUEUED_PER_WORKER = 4
+"""Jobs carry their trees, so only enough of them wait to keep every worker busy."""
 _CONNECT_SECONDS = 10
 
 
@@ -77,7 +77,7 @@ def cluster_pool(address: str) -> Iterator[Pool]:
             try:
                 return future.result()
             except distributed.KilledWorker:
-                return JobResult(failure=Failure.CRASHED, error="every Dask worker that took it died")
+                return JobResult(failure=FailedStatus.CRASHED, error="every Dask worker that took it died")
 
     with explained():
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)

@@ -15,12 +15,12 @@ from tempfile import TemporaryFile
 from typing import Any
 
 from ctr._base.errors import InputError
+from ctr.sweep.cells import Cell, TreeSpool, list_cells
 from ctr.sweep.database import Database, writing
 from ctr.sweep.jobs import BuiltTree, ReadVersions
-from ctr.sweep.plan import Cell, Trees, plan_cells
 from ctr.sweep.pools import Pool, cluster_pool, local_pool
 from ctr.sweep.settings import Sweep
-from ctr.sweep.worker import Failure, JobResult
+from ctr.sweep.worker import FailedStatus, JobResult
 
 Versions = dict[str, dict[str, str]]  # for each solver, its columns `solver_version` and `packages`
 
@@ -59,9 +59,9 @@ def run_sweep(
         here = stack.enter_context(local_pool(jobs or _cores()))
         pool = stack.enter_context(cluster_pool(scheduler)) if scheduler else here
         store = stack.enter_context(writing(database))
-        trees = Trees(stack.enter_context(TemporaryFile()))
+        trees = TreeSpool(stack.enter_context(TemporaryFile()))
         versions = _read_versions(sweep, pool)
-        cells = plan_cells(sweep, here, trees, partial(progress, "trees"))
+        cells = list_cells(sweep, here, trees, partial(progress, "trees"))
         kept, missing = _start(sweep, cells, versions, store, retry_failed)
 
         done = len(cells) - sum(map(len, missing))
@@ -125,5 +125,5 @@ def _row(sweep: Sweep, cell: Cell, outcome: JobResult, versions: Versions) -> di
         row |= {"bound": repr(cell.bound), "split_peak": repr(tree.split_peak)}
     if not outcome.failure:
         return row | outcome.value
-    timed_out = outcome.failure is Failure.OUT_OF_TIME and isinstance(tree, BuiltTree)  # or else no solver ran
+    timed_out = outcome.failure is FailedStatus.OUT_OF_TIME and isinstance(tree, BuiltTree)  # or else no solver ran
     return row | {"status": outcome.failure, "error": outcome.error, "seconds": outcome.seconds, "timed_out": timed_out}

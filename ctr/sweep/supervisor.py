@@ -19,12 +19,14 @@ from typing import Any
 import psutil
 
 from ctr._base.units import format_bytes
-from ctr.sweep.worker import Failure, Job, JobResult, Prepared, Received, send
+from ctr.sweep.worker import FailedStatus, Job, JobResult, Prepared, Received, send
 
 _POLL_SECONDS = 0.02
+"""A job cannot touch much more than 100 MB of new memory between two checks."""
 _PREPARATION_SECONDS = 900
-# Memory that one job leaves with the allocator would be free to the next, on top of its limit.
+"""Only a hang takes this long, even when all workers compile at once."""
 _LEFTOVER_BYTES = 64 * 2**20
+"""A worker that has grown by more is replaced, or that memory would be free to its next job on top of the limit."""
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
 
 
@@ -93,37 +95,37 @@ class _Worker:
         assert self.process.stdin
         with suppress(OSError, ValueError):  # its end is noticed below
             send(job, self.process.stdin)
-        started, allowed, baseline = time.monotonic(), float(_PREPARATION_SECONDS), None
+        started, allowed, bytes_at_start = time.monotonic(), float(_PREPARATION_SECONDS), None
         while True:
             try:
                 message = self._messages.get(timeout=_POLL_SECONDS)
             except Empty:
-                if failure := self._check(time.monotonic() - started, allowed, baseline, job.memory_limit):
+                if failure := self._check(time.monotonic() - started, allowed, bytes_at_start, job.memory_limit):
                     self.stop()
                     return failure
                 continue
             if isinstance(message, Received):
                 self.received = True
             elif isinstance(message, Prepared):
-                started, allowed, baseline = time.monotonic(), job.seconds_allowed, message.resident_bytes
+                started, allowed, bytes_at_start = time.monotonic(), job.seconds_allowed, message.resident_bytes
             else:
-                if message.failure or (job.memory_limit and self._growth(baseline) > _LEFTOVER_BYTES):
+                if message.failure or (job.memory_limit and self._growth(bytes_at_start) > _LEFTOVER_BYTES):
                     self.stop()
                 return message
 
-    def _check(self, seconds: float, allowed: float, baseline: int | None, limit: int | None) -> JobResult | None:
+    def _check(self, seconds: float, allowed: float, bytes_at_start: int | None, limit: int | None) -> JobResult | None:
         if (code := self.process.poll()) is not None:
             how = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
-            return JobResult(failure=Failure.CRASHED, error=f"the worker {how}")
+            return JobResult(failure=FailedStatus.CRASHED, error=f"the worker {how}")
         if seconds > allowed:
-            return JobResult(failure=Failure.OUT_OF_TIME, error=f"stopped after {allowed:g} s", seconds=seconds)
-        if limit and self._growth(baseline) > limit:
-            return JobResult(failure=Failure.OUT_OF_MEMORY, error=f"stopped at more than {format_bytes(limit)}")
+            return JobResult(failure=FailedStatus.OUT_OF_TIME, error=f"stopped after {allowed:g} s", seconds=seconds)
+        if limit and self._growth(bytes_at_start) > limit:
+            return JobResult(failure=FailedStatus.OUT_OF_MEMORY, error=f"stopped at more than {format_bytes(limit)}")
         return None
 
-    def _growth(self, baseline: int | None) -> int:
+    def _growth(self, bytes_at_start: int | None) -> int:
         try:
-            return 0 if baseline is None else psutil.Process(self.process.pid).memory_info().rss - baseline
+            return 0 if bytes_at_start is None else psutil.Process(self.process.pid).memory_info().rss - bytes_at_start
         except psutil.Error:
             return 0
 

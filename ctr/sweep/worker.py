@@ -25,7 +25,7 @@ IDLE_SECONDS = 30
 _PR_SET_PDEATHSIG = 1
 
 
-class Failure(StrEnum):
+class FailedStatus(StrEnum):
     """The statuses of a cell that gave no solution."""
 
     CRASHED = "crashed"
@@ -45,7 +45,7 @@ class Prepared:
 @dataclass(frozen=True)
 class JobResult:
     value: Any = None
-    failure: Failure | None = None
+    failure: FailedStatus | None = None
     error: str | None = None
     seconds: float | None = None
     """How long a job had run when it was stopped for its time."""
@@ -106,7 +106,7 @@ def _answer(job: Job, replies: IO[bytes], process: psutil.Process) -> None:
         send(Prepared(process.memory_info().rss), replies)
         outcome = JobResult(job.run())
     except BaseException as error:  # a user's generator may even call sys.exit
-        failure = Failure.OUT_OF_MEMORY if isinstance(error, MemoryError) else Failure.CRASHED
+        failure = FailedStatus.OUT_OF_MEMORY if isinstance(error, MemoryError) else FailedStatus.CRASHED
         outcome = JobResult(failure=failure, error=f"{type(error).__name__}: {error}".removesuffix(": "))
     sys.stdout.flush()
     send(outcome, replies)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ctr._base.jit import compiled
 from ctr.model.scheme import Choice
-from ctr.solvers.anneal.chain import STAGES, Cooling, Tracks, run_chain
+from ctr.solvers.anneal.chain import STAGES, ChainLists, Cooling, run_chain
 from ctr.solvers.anneal.circuit import build, new_state
 from ctr.solvers.anneal.moves import MOST_SWITCHES, neighbourhood
 from ctr.solvers.blame import to_blame
@@ -22,6 +22,8 @@ FIRST_MOVES_PER_SWITCH = 30
 """Enough for a first chain to try each switch at several temperatures."""
 FIRST_WORK = 5_000_000
 """The most gate updates in a first chain, so that even on a large tree it cools long before the time is up."""
+GATES_BESIDE_DEPTH = 10
+"""A move updates a gate for each caller, and about this many for the pairs of callees on the way."""
 GROWTH = 1.3
 """Of the chains' length from round to round, so that the eight rounds of the usual patience make it eightfold."""
 WORTHWHILE_GAIN = 1e-3
@@ -35,13 +37,13 @@ def anneal(search: Search, patience: float) -> None:
         return
     search.running = "anneal"
     annealer = Annealer(search)
-    gates_per_move = 10 + search.problem.tree.shape.depth.mean()
+    gates_per_move = GATES_BESIDE_DEPTH + search.problem.tree.shape.depth.mean()
     length, stale = min(FIRST_MOVES_PER_SWITCH * len(annealer.moves.switches), FIRST_WORK / gates_per_move), 0
     with ThreadPoolExecutor(search.threads) as executor, search.within_memory():
         while length and stale < patience and not search.over:
-            over, extra = annealer.standing
+            over, extra = annealer.score
             annealer.round(int(length) + STAGES, executor)
-            gained = annealer.standing[0] < over or annealer.standing[1] < (1 - WORTHWHILE_GAIN) * extra
+            gained = annealer.score[0] < over or annealer.score[1] < (1 - WORTHWHILE_GAIN) * extra
             length, stale = GROWTH * length, 0 if gained else stale + 1
     annealer.offer(annealer.on)
 
@@ -63,10 +65,10 @@ class Annealer:
         for offset, calls in enumerate(start):
             self.on[[2 * group + offset for group in self.groups.containing(calls)]] = 1
         self.on[::2][problem.better_split] = 0
-        self.standing = (0.0 if search.best else np.inf, np.inf)
+        self.score = (0.0 if search.best else np.inf, np.inf)
         """The overshoot and the extra cost of `on`."""
 
-        # The tree's own scales, from which the schedules are drawn.
+        # The tree's own scales, from which the cooling schedules are drawn.
         gates = self.circuit.gates
         costs = _positive(np.bincount(self.groups.of_call, cost(problem.tree.costs.total))[1:])
         self.small_cost, self.usual_cost = np.quantile(costs, 0.1), costs.mean()
@@ -75,13 +77,13 @@ class Annealer:
         self.price = max(1, problem.tree.one_run / cost.unit) / max(1, problem.all_split_peak / memory.unit)
 
     def round(self, length: int, executor: ThreadPoolExecutor) -> None:
-        schedules = [self._draw_schedule(length) for _ in range(CHAINS)]
-        ends = executor.map(self._chain, schedules, self.random.integers(2**31, size=CHAINS).tolist())
-        for standing, on in sorted(ends, key=lambda end: end[0]):
-            if standing >= self.standing:
+        coolings = [self._draw_cooling(length) for _ in range(CHAINS)]
+        ends = executor.map(self._chain, coolings, self.random.integers(2**31, size=CHAINS).tolist())
+        for score, on in sorted(ends, key=lambda end: end[0]):
+            if score >= self.score:
                 break
-            if standing[0] or self.confirm_later or self.offer(on):
-                self.standing, self.on = standing, on
+            if score[0] or self.confirm_later or self.offer(on):
+                self.score, self.on = score, on
             elif self.search.best and not self.search.clock.expired:
                 self._repair(on)
 
@@ -96,12 +98,12 @@ class Annealer:
             if np.array_equal(on, before) or search.clock.expired:
                 return
             if self.offer(on):
-                standing = 0.0, search.problem.measure(self._choice(on))[1] / self.cost_unit
-                if standing < self.standing:
-                    self.standing, self.on = standing, on
+                score = 0.0, search.problem.measure(self._choice(on))[1] / self.cost_unit
+                if score < self.score:
+                    self.score, self.on = score, on
                 return
 
-    def _draw_schedule(self, length: int) -> Cooling:
+    def _draw_cooling(self, length: int) -> Cooling:
         """No one schedule suits all bounds: a knapsack wants a cold start and a soft bound, a tight fit the opposite.
 
         While no scheme fits, the cost counts for nothing.
@@ -110,21 +112,23 @@ class Annealer:
         def between(low: float, high: float) -> float:
             return float(low * (high / low) ** self.random.random())
 
+        # A chain ends too cold to pay for even a cheap call, and may start hot enough to pay for a usual one.
         cold = float(self.small_cost / 100)
         hot = max(2 * cold, self.usual_cost * between(0.002, 1))
+        # The penalty ends up setting in within a small tape, and may start out spread over the whole range of memory.
         hard = float(self.small_size * between(0.01, 0.3))
         soft = max(hard, self.span * between(0.003, 1))
+        # Memory starts at around what the tree pays for it on average, and only gets dearer.
         price = self.price * between(0.4, 10)
         prices = price, price * between(1, 100)
-        return Cooling((hot, cold), (soft, hard), prices, between(0.003, 1), float(not self.standing[0]), length)
+        return Cooling((hot, cold), (soft, hard), prices, between(0.003, 1), float(not self.score[0]), length)
 
-    def _chain(self, schedule: Cooling, seed: int) -> tuple[tuple[float, float], Any]:
+    def _chain(self, cooling: Cooling, seed: int) -> tuple[tuple[float, float], Any]:
         active, place, changed, is_changed = np.zeros((4, len(self.on) + 1), np.int64)
-        tracks = Tracks(np.zeros(MOST_SWITCHES + 1, np.int64), active, place, changed, is_changed, self.on.copy())
+        lists = ChainLists(np.zeros(MOST_SWITCHES + 1, np.int64), active, place, changed, is_changed, self.on.copy())
         state, halt = new_state(self.circuit, self.on), self.search.clock.flag
-        return compiled(run_chain)(
-            self.circuit, self.moves, state, tracks, self.bound, schedule, seed, halt
-        ), tracks.best
+        score = compiled(run_chain)(self.circuit, self.moves, state, lists, self.bound, cooling, seed, halt)
+        return score, lists.best
 
     def offer(self, on: Any) -> bool:
         return self.search.offer(self._choice(on))

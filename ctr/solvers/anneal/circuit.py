@@ -122,14 +122,17 @@ def _write(out: Any, kept: int, peak: int, surge: int, waiting: int, near: int, 
 def _soft_max(a: float, b: float, softness: float) -> float:
     """Close to softness * log(exp(a / softness) + exp(b / softness)), and far quicker.
 
-    It is a parabola that adds 0.7 x softness, about ln 2, where the two are equal, and meets the maximum smoothly.
+    It is a parabola that meets the maximum smoothly where the two are `width` apart. Where they are equal it adds a
+    quarter of that, which is about ln 2 x softness.
     """
-    closeness = max(0.0, 2.8 * softness - abs(a - b))
-    return max(a, b) + closeness * closeness / (11.2 * softness)
+    width = 2.8 * softness
+    closeness = max(0.0, width - abs(a - b))
+    return max(a, b) + closeness * closeness / (4 * width)
 
 
 @jitable
 def evaluate(gates: Any, on: Any, summaries: Any, index: int, softness: float) -> None:
+    """Write a gate's summary from those of its inputs, which must be up to date."""
     gate, out = gates[index], summaries[index]
     a, b = summaries[gate.left], summaries[gate.right]
     out.extra = a.extra + b.extra
@@ -167,7 +170,10 @@ def toggle(circuit: Circuit, state: CircuitState, switch: int) -> None:
 
 @jitable
 def propagate(circuit: Circuit, state: CircuitState, softness: float) -> int:
-    """Update the queued gates and all above them. Returns the length of the undo log."""
+    """Update the queued gates and all above them. Returns the length of the undo log.
+
+    The lowest number goes first, so a gate's inputs are final when it is updated, and it is updated once.
+    """
     logged = 0
     while state.queue[0]:
         index = _pop(state.queue, state.queued)

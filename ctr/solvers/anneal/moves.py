@@ -17,6 +17,13 @@ from ctr.solvers.anneal.circuit import grouped
 
 MOST_SWITCHES = 48
 """The most that one move flips. A larger move would hardly ever be accepted."""
+_FLIP_WITH_RESULT, _FLIP, _DROP, _SWAP = 0.1, 0.2, 0.3, 0.5
+"""The running total of each small move's chance. Near a tight bound most of them overflow or only add cost, so the
+other half are moves that keep the memory about level."""
+_SLIDE, _TRADE = 0.5, 0.7
+"""The same among those; the rest imitate a sibling."""
+_SECOND_MOVE = 0.3
+"""The chance of making two of those at once, so that one may use the memory that the other frees."""
 
 
 class Moves(NamedTuple):
@@ -50,22 +57,22 @@ def propose(moves: Moves, on: Any, active: Any, move: Any) -> None:
     """`active` lists the free switches that are on."""
     move[0], kind = 0, random.random()
     anywhere = _draw(moves.switches, 0, len(moves.switches))
-    if kind < 0.2 or not active[0]:  # flip a call or toggle a result, or both
+    if kind < _FLIP or not active[0]:
         append(move, anywhere)
-        if kind < 0.1 and anywhere % 2 == 0:
+        if kind < _FLIP_WITH_RESULT and anywhere % 2 == 0:
             _want(moves, on, move, anywhere + 1, 1 - on[anywhere])
-    elif kind < 0.5:  # drop one, or swap it for another
+    elif kind < _SWAP:
         append(move, _draw(active, 1, active[0] + 1))
-        if kind > 0.3:
+        if kind > _DROP:
             _want(moves, on, move, anywhere, 1)
     else:
-        for _ in range(1 if random.random() < 0.7 else 2):
+        for _ in range(1 if random.random() < 1 - _SECOND_MOVE else 2):
             switch, kind = _draw(active, 1, active[0] + 1), random.random()
-            if kind < 0.5:
+            if kind < _SLIDE:
                 _slide(moves, on, move, switch)
                 continue
             group = switch // 2 if random.random() < 0.5 else _caller(moves, switch // 2)
-            if kind < 0.7:
+            if kind < _TRADE:
                 _trade_with_callees(moves, on, move, group)
             else:
                 _imitate_sibling(moves, on, move, group)
@@ -73,7 +80,10 @@ def propose(moves: Moves, on: Any, active: Any, move: Any) -> None:
 
 @jitable
 def _slide(moves: Moves, on: Any, move: Any, switch: int) -> None:
-    """Move a checkpoint or a result up or down, mostly together with the call's other one."""
+    """Move a checkpoint or a result up or down, mostly together with the call's other one.
+
+    It takes a random walk, which more often than not ends after one level.
+    """
     group = target = switch // 2
     while True:
         target = _callee(moves, target) if random.random() < 0.5 else _caller(moves, target)
@@ -87,7 +97,7 @@ def _slide(moves: Moves, on: Any, move: Any, switch: int) -> None:
 
 @jitable
 def _trade_with_callees(moves: Moves, on: Any, move: Any, group: int) -> None:
-    """Give up a call's checkpoint for some of its callees', or the other way round."""
+    """Give up a call's checkpoint for some of its callees', or the other way round. Mostly it is for all of them."""
     joint, first, share = on[2 * group], moves.callee_start[group], 0.4 + random.random()
     _want(moves, on, move, 2 * group, 1 - joint)
     for index in range(first, min(moves.callee_start[group + 1], first + MOST_SWITCHES)):

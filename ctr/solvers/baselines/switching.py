@@ -76,6 +76,7 @@ def _fill(state: StackProfile, hold: bool) -> None:
 
 @jitable
 def _switch(state: StackProfile, call: int, joint: bool, hold: bool) -> None:
+    """Afterwards all three segment trees describe the new scheme, so high[1] is its peak."""
     leaves = state.joint_leave
     node = len(leaves) // 2 + call
     leaves[node] = state.leave[call] if joint else 0

@@ -15,7 +15,7 @@ from ctr._base.jit import inlined, jitable
 from ctr.solvers.dp.sizes import below, distance, larger, minus, plus, smaller
 
 NOISE = 1e-13
-"""Sloped pieces that differ by less than this share count as equal."""
+"""Sloped pieces that differ by less than this share count as equal. It is some hundred roundings of a float."""
 
 
 def piece_type(size: type) -> np.dtype[Any]:
@@ -80,6 +80,9 @@ def cheaper_mode(
     `inside` lies in the pool `kept`. `rest` is read below the call's checkpoint. Unless `flip` is negative, each free
     memory at which the cheaper mode changes, starting from split, is written to flips[flip:].
     With `stairs`, all three curves are staircases and no flips are wanted. Returns where both outputs end.
+
+    The loop passes through the ranges in which no curve changes its piece. All below `free` is written, and s, r and i
+    are the pieces of `split`, `rest` and `inside` that hold there.
     """
     low, high = span
     split_shift, rest_shift, inside_shift = split.shift, plus(rest.shift, call.checkpoint), call.held

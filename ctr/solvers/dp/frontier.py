@@ -26,6 +26,10 @@ FIRST_WORK = 3_000_000
 """The same for the first round that shortens curves, which must end within the few seconds that a picture has."""
 SLOW_ROUND = 3_000_000
 """With more merges than this, a full round takes longer than a picture can wait, so a sketch comes first."""
+HEAD_START = 0.2
+"""Of the time, for the exact attempt or the sketch's schemes. Either may come to nothing, so the rounds keep most."""
+SKETCH_BOUNDS = (8, 4, 2, 12, 1, 6, 10)
+"""In sixteenths of the range of memory. Cut off anywhere they still cover it, most closely where the curve is steep."""
 
 Points = list[tuple[int, int]]
 """Peaks and extra costs, in ticks."""
@@ -83,7 +87,7 @@ class FrontierSearch:
             if below.merges > SLOW_ROUND:
                 self._sketch(start(below, COARSEST))
             elif above is below:
-                with self.clock.share(0.2), suppress(OutOfTimeError, TooLongError, MemoryError):
+                with self.clock.share(HEAD_START), suppress(OutOfTimeError, TooLongError, MemoryError):
                     self.exact = self._find_upper(start(above, next(limits(above, EXACT_WORK)), NEVER))
             if not self.exact:
                 refine(limits(below, FIRST_WORK), is_last)
@@ -92,8 +96,8 @@ class FrontierSearch:
         """Where a full round may never end: a bound that ignores nesting, and a few schemes that it points to."""
         curves.assume_nesting_is_free()
         self._read_lower(curves)
-        with self.clock.share(0.2), suppress(OutOfTimeError):
-            self._replay(curves, [self.low + (self.high - self.low) * part // 16 for part in (8, 4, 2, 12, 1, 6, 10)])
+        with self.clock.share(HEAD_START), suppress(OutOfTimeError):
+            self._replay(curves, [self.low + (self.high - self.low) * part // 16 for part in SKETCH_BOUNDS])
 
     def _find_upper(self, curves: Round) -> bool:
         """Returns whether no finer round can change it."""

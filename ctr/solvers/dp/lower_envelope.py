@@ -19,10 +19,10 @@ from ctr.solvers.dp.sizes import below, distance, plus, smaller
 
 
 @jitable
-def shorten_from_below(pool: Any, start: int, stop: int, high: Any, limit: int, tolerances: Any) -> int:
+def shorten_from_below(pool: Any, start: int, stop: int, high: Any, limit: int, registers: Any) -> int:
     """Bring pool[start:stop] to about half of `limit` pieces, and return its new end.
 
-    It needs room for three times its length. `tolerances` remembers the errors that it took the last time.
+    It needs room for three times its length. `registers` remembers the errors that it took the last time.
     """
     first = last = stop
     for index in range(start, stop):
@@ -38,16 +38,16 @@ def shorten_from_below(pool: Any, start: int, stop: int, high: Any, limit: int, 
     largest = 4 * (1 + abs(pool[first].cost))
     smallest = NOISE * largest
     # Neighbouring calls have like curves, so each search starts a little below the last one's tolerance.
-    tolerances.bump = max(smallest, tolerances.bump / 2)
-    last, bumps = _cut_bumps(pool, first, last, tolerances.bump)
+    registers.bump_tolerance = max(smallest, registers.bump_tolerance / 2)
+    last, bumps = _cut_bumps(pool, first, last, registers.bump_tolerance)
     while bumps > limit // 16:  # A bump takes two corners, so they get a quarter of those that are kept.
-        tolerances.bump *= 2
-        last, bumps = _cut_bumps(pool, first, last, tolerances.bump)
-    tolerances.edge = max(smallest, tolerances.edge / 4)
-    while last - first > limit // 2 and tolerances.edge < largest:
-        tolerances.edge *= 2
-        last = _merge_edges(pool, first, last, tolerances.edge)
-        last, _ = _cut_bumps(pool, first, last, tolerances.edge)
+        registers.bump_tolerance *= 2
+        last, bumps = _cut_bumps(pool, first, last, registers.bump_tolerance)
+    registers.edge_tolerance = max(smallest, registers.edge_tolerance / 4)
+    while last - first > limit // 2 and registers.edge_tolerance < largest:
+        registers.edge_tolerance *= 2
+        last = _merge_edges(pool, first, last, registers.edge_tolerance)
+        last, _ = _cut_bumps(pool, first, last, registers.edge_tolerance)
 
     out = start
     for index in range(first, last - 1):

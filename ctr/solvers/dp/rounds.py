@@ -22,6 +22,11 @@ from ctr.solvers.dp.pricing import LARGEST_UNPRICED, priced_curves
 from ctr.solvers.dp.sizes import decoded, distance
 from ctr.solvers.dp.walks import DONE, FROM_BELOW, FULL, HALTED, REGISTERS, Shared, Workspace, walk_jobs
 
+PARTS_PER_THREAD = 8
+"""Of a batch of walks. Their lengths are uneven, and this many even them out."""
+SMALLEST_PART = 200
+"""Merges. Fewer take less time than a thread's task does."""
+
 
 class TooLongError(Exception):
     """A round that may not shorten its curves met one that is over the limit."""
@@ -153,9 +158,9 @@ class Round:
                 self._run(worker, part, len(self.layout.events), 0, decide)
                 return float(self.workspaces[worker].registers["value"][0])
 
-        # Eight parts a thread even out their lengths, but below 200 merges a part is not worth its task.
         work = self.layout.size[jobs["call"]].cumsum()
-        cuts = np.searchsorted(work, np.linspace(0, work[-1], min(8 * self.threads, work[-1] // 200 + 1) + 1)[1:-1])
+        parts = min(PARTS_PER_THREAD * self.threads, work[-1] // SMALLEST_PART + 1)
+        cuts = np.searchsorted(work, np.linspace(0, work[-1], parts + 1)[1:-1])
         return list(self.executor.map(run, [part for part in np.split(jobs, cuts) if len(part)]))
 
     def _walk_large(self, call: int, walks: dict[int, Future[None]]) -> None:
@@ -182,13 +187,13 @@ class Round:
     def _run(self, worker: int, jobs: NDArray[Any], first: int, last: int, decide: bool) -> None:
         own, left = self.workspaces[worker], jobs
         registers = own.registers[0]
-        while (outcome := self.kernel(self.shared, own, left, self.limit, first, last, decide)) == FULL:
+        while (status := self.kernel(self.shared, own, left, self.limit, first, last, decide)) == FULL:
             left, first = left[registers["job"] :], int(registers["position"])
             stack = self._grown(own.stack, registers["stack_needed"], int(own.frames["stop"].max()))
             flips = self._grown(own.flips, registers["flips_needed"], max(0, registers["flip"]))
             own = self.workspaces[worker] = own._replace(stack=stack, flips=flips)
-        if outcome != DONE:
-            raise OutOfTimeError if outcome == HALTED else TooLongError
+        if status != DONE:
+            raise OutOfTimeError if status == HALTED else TooLongError
         if not decide and not last:
             self._keep(jobs["call"], own.stack[: registers["finished"]])
 
@@ -207,7 +212,7 @@ class Round:
         if needed <= len(array):
             return array
         with self._lock:
-            # Near the end of the allowance, each array leaves half of it to the others.
+            # An array grows by half, but near the end of the allowance it leaves half of that to the others.
             spare = self._allowed // array.itemsize - (needed - len(array))
             if spare < 0:
                 raise MemoryError

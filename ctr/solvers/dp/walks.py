@@ -53,13 +53,13 @@ def job_type(size: type) -> np.dtype[Any]:
 REGISTERS = np.dtype(
     [
         ("finished", "i8"),  # The curves of finished jobs end here in the stack, and those of the walk follow.
-        ("flip", "i8"),
+        ("flip", "i8"),  # The next free place in `flips`, or -1 if the walk decides nothing.
         ("shortening", "i8"),
-        ("shortened", "i8"),
+        ("shortened", "i8"),  # Whether any curve was, so that the round is not exact.
         *[(name, "i8") for name in ("job", "position", "stack_needed", "flips_needed")],  # These explain FULL.
-        ("bump", "f8"),
-        ("edge", "f8"),
-        ("value", "f8"),
+        ("bump_tolerance", "f8"),  # `lower_envelope` starts from the two that it took last.
+        ("edge_tolerance", "f8"),
+        ("value", "f8"),  # The extra cost of the last job that was followed.
     ]
 )
 """The state of one thread's walk, which lasts from one call of the kernel to the next."""
@@ -78,6 +78,7 @@ class Shared(NamedTuple):
     """The pool of those curves, which the kernel only reads."""
     first_flip: Any
     last_flip: Any
+    """Each call's part of `flips`: the free memories at which its cheaper mode changes, starting from split."""
     entry_free: Any
     """The memory that is free on recording each joint call, or -1 for a split call."""
     halt: Any
@@ -109,10 +110,11 @@ def walk_jobs(shared: Shared, own: Workspace, jobs: Any, limit: int, first: int,
                 return FULL
             put(own.stack, registers.finished, 0.0, 0.0, 0.0)
             _set(own.frames[top.depth], registers.finished, registers.finished + 1, 0.0, 0.0)
-            registers.flip, registers.bump, registers.edge = 0 if decide else -1, 0.0, 0.0
-        outcome = _walk(shared, own, job, limit, start, max(last, top.enter + 1))
-        if outcome != DONE:
-            return outcome
+            registers.flip = 0 if decide else -1
+            registers.bump_tolerance = registers.edge_tolerance = 0.0
+        status = _walk(shared, own, job, limit, start, max(last, top.enter + 1))
+        if status != DONE:
+            return status
         if last <= top.enter + 1:
             if decide:
                 _follow(shared, own, job, own.frames[top.depth + 1])
@@ -128,6 +130,7 @@ def _set(view: Any, start: int, stop: int, shift: Any, least: Any) -> None:
 
 @jitable
 def _walk(shared: Shared, own: Workspace, job: Any, limit: int, first: int, last: int) -> int:
+    """Before each event, the deepest frame is the least extra cost of all that the job's call does after the event."""
     pool, frames, registers = own.stack, own.frames, own.registers[0]
     top = shared.calls[job.call]
     stairs = registers.shortening != FROM_BELOW and registers.flip < 0
@@ -141,6 +144,7 @@ def _walk(shared: Shared, own: Workspace, job: Any, limit: int, first: int, last
         else:
             inside = shared.curves[call.twin]
             out = max(rest.stop, split.stop)
+            # Each piece of the three curves starts one range of memory, in which the two modes cross at most once.
             most = 2 * (rest.stop - rest.start + split.stop - split.start + inside.stop - inside.start + 2)
             registers.position, registers.stack_needed = position, out + (3 * most if most > limit else most)
             registers.flips_needed = registers.flip + most if registers.flip >= 0 else 0

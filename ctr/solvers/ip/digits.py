@@ -19,6 +19,7 @@ from ctr.solvers.ip.model import BasicModel
 SUM_BITS = 17
 """A digit summed over all calls has about this many bits, which HiGHS handles reliably."""
 MOST_DIGIT_BITS = 10
+"""A carry's factor times HiGHS's tolerance for whole numbers must stay far below 1."""
 MOST_VARIABLES = 20_000
 """More would take longer to build than single cuts do."""
 

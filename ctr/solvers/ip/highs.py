@@ -16,12 +16,11 @@ from pyomo.repn import generate_standard_repn
 
 from ctr._base.clock import Clock
 from ctr._base.errors import InputError, quoted
-from ctr.solvers.ip.watch import Watch
+from ctr.solvers.ip.watch import WatchedRun
 
 Status = highspy.HighsModelStatus
 # Presolve now and then removes the optimum of a big-M model, and then calls another scheme optimal.
 DEFAULTS = {"output_flag": False, "mip_abs_gap": 0.0, "presolve": "off"}
-
 
 _UNDERSTOOD = (pyo.Constraint, pyo.Objective, pyo.Block)
 _INERT = (pyo.Var, pyo.BooleanVar, pyo.Expression, pyo.Param, pyo.Set, pyo.RangeSet, pyo.SetOf, pyo.Suffix)
@@ -83,7 +82,7 @@ class Highs:
             self.clock.check()
             low, body, high = constraint.to_bounded_expression(evaluate_bounds=True)
             its_columns, its_factors, constant = self._terms(body, constraint)
-            low, high = _finite(low, high)
+            low, high = _as_limits(low, high)
             lows.append(low - constant)
             highs.append(high - constant)
             starts.append(len(columns))
@@ -103,7 +102,7 @@ class Highs:
 
         After a run that is not finished, this object must not be used again.
         """
-        highs, watch = self.highs, Watch(self.clock, on_solution, should_stop)
+        highs, watch = self.highs, WatchedRun(self.clock, on_solution, should_stop)
         highs.clearSolver()  # The last solution would serve as a start.
         if start and not self._set_start(start):
             return HighsResult(False, None, -math.inf)
@@ -123,7 +122,7 @@ class Highs:
             status == Status.kOptimal, np.array(highs.getSolution().col_value) if feasible else None, lower
         )
 
-    def _watched(self, watch: Watch) -> bool:
+    def _watched(self, watch: WatchedRun) -> bool:
         self.highs.setOptionValue("time_limit", float(min(self.own_time_limit, self.clock.remaining)))
         return watch.run(self.highs)
 
@@ -139,7 +138,7 @@ class Highs:
         values, most_nodes = np.clip(values, lows, ups), highs.getOptionValue("mip_max_nodes")[1]
         highs.changeColsBounds(count, columns, values, values)
         highs.setOptionValue("mip_max_nodes", highs.getOptionValue("mip_max_start_nodes")[1])
-        if not self._watched(Watch(self.clock, lambda _: None, lambda _: False)):
+        if not self._watched(WatchedRun(self.clock, lambda _: None, lambda _: False)):
             return False
         whole = highs.getSolution()
         is_whole = highs.getInfo().primal_solution_status == highspy.SolutionStatus.kSolutionStatusFeasible
@@ -154,19 +153,19 @@ class Highs:
         """Solve with the variable at most `cap`, for this run only."""
         row = self.highs.getNumRow()
         self.highs.addRow(-math.inf, cap, 1, np.array([self.column[id(variable)]], np.int32), np.ones(1))
-        outcome = self.run([], on_solution, lambda _: False)
-        if outcome.finished:
+        answer = self.run([], on_solution, lambda _: False)
+        if answer.finished:
             self.highs.changeRowBounds(row, -math.inf, math.inf)
-        return outcome
+        return answer
 
     def _run_without_objective(self) -> HighsResult:
         """HiGHS may not know whether a model whose relaxation is unbounded has any solution."""
         count = len(self.variables)
         self.highs.changeColsCost(count, np.arange(count, dtype=np.int32), np.zeros(count))
-        outcome = self.run([], lambda _: None, lambda _: False)
-        if outcome.values is not None:
+        answer = self.run([], lambda _: None, lambda _: False)
+        if answer.values is not None:
             raise InputError(f"the objective {self.objective.name} is unbounded; give its variables bounds")
-        return HighsResult(outcome.finished, None, math.inf if outcome.finished else -math.inf)
+        return HighsResult(answer.finished, None, math.inf if answer.finished else -math.inf)
 
     def _column_of(self, variable: Any) -> int:
         """Cuts and Pyomo's transformations use variables that lie outside the model's active blocks."""
@@ -182,7 +181,7 @@ class Highs:
             self.clock.check()
             if not (variable.is_continuous() or variable.is_integer() or variable.fixed):
                 raise InputError(f"the domain of {variable.name} has gaps, so HiGHS cannot solve this model")
-        ends = np.array([(v.value, v.value) if v.fixed else _finite(*v.bounds) for v in new], float).reshape(-1, 2)
+        ends = np.array([(v.value, v.value) if v.fixed else _as_limits(*v.bounds) for v in new], float).reshape(-1, 2)
         self._check(self.highs.addVars(len(new), ends[:, 0].copy(), ends[:, 1].copy()))
         integers = first + np.flatnonzero([variable.is_integer() for variable in new]).astype(np.int32)
         self.highs.changeColsIntegrality(len(integers), integers, np.ones(len(integers), np.uint8))
@@ -200,5 +199,5 @@ class Highs:
             raise InputError("HiGHS rejects the model; a coefficient may be too large")
 
 
-def _finite(low: float | None, high: float | None) -> tuple[float, float]:
+def _as_limits(low: float | None, high: float | None) -> tuple[float, float]:
     return -math.inf if low is None else low, math.inf if high is None else high

@@ -1,5 +1,7 @@
 """The two integer programs.
 
+Their equations are in docs/integer-programs.md, under the same names.
+
 Every quantity belongs to one call and is measured from the stack below that call, so it does not depend on where the
 call stands. With ties, equal subtrees therefore share their variables. Variables are indexed by call number.
 The switches `joint` and `stored` become `joint_group` and `stored_group` with ties, and are indexed by group.
@@ -38,13 +40,13 @@ class BasicModel:
         segments = list(self.scaled.measured_segments(call))
         stack: Any = 0
         moments = []
-        for station in segments:
-            passed = sum(count * model.kept[callee] for callee, count in station.passed.items())
-            stack = let.sum("stack", (call, station.segment), stack + passed + station.tape, at_most=room)
-            if station.overhead or station.callee is None:
-                moments.append(stack + station.overhead)
-            if station.callee is not None:
-                moments.append(stack + self.reach(station.callee))
+        for measured in segments:
+            passed = sum(count * model.kept[callee] for callee, count in measured.passed.items())
+            stack = let.sum("stack", (call, measured.segment), stack + passed + measured.tape, at_most=room)
+            if measured.overhead or measured.callee is None:
+                moments.append(stack + measured.overhead)
+            if measured.callee is not None:
+                moments.append(stack + self.reach(measured.callee))
         let.largest("peak", call, moments, at_most=room)
         if call:
             self.add_modes(call, segments, recorded=stack)
@@ -94,7 +96,7 @@ class ResultModel(BasicModel):
         checkpoint, room = self.checkpoint(call), scaled.room(call)
 
         def over_callees(variables: str) -> Any:
-            passed = (item for station in segments for item in station.passed.items())
+            passed = (item for measured in segments for item in measured.passed.items())
             return sum(count * getattr(model, variables)[callee] for callee, count in passed)
 
         # Results at or inside the call: `near` with no joint call in between, `far` with one.
@@ -104,9 +106,9 @@ class ResultModel(BasicModel):
         let.require("near_is_split_or_joint", call, near_if_split + near_if_joint >= near)
         far_until = {}
         far: Any = 0
-        for station in segments:
-            passed = sum(count * model.waiting[callee] for callee, count in station.passed.items())
-            far = far_until[station.segment] = let.sum("far", (call, station.segment), far + passed)
+        for measured in segments:
+            passed = sum(count * model.waiting[callee] for callee, count in measured.passed.items())
+            far = far_until[measured.segment] = let.sum("far", (call, measured.segment), far + passed)
         let.sum("waiting", call, far + near_if_joint)
         let.either("kept", call, joint, checkpoint + far, recorded, at_most=max(room, checkpoint))
 

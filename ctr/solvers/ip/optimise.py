@@ -19,6 +19,10 @@ from ctr.solvers.search import QUICK_REPLAY, Incumbent, Search
 
 TOLERANCE = 1e-4
 """How far HiGHS's bound is trusted, in the model's scaled units."""
+GAP_MARGIN = 0.99
+"""HiGHS is asked for a little less than the gap, so that its bound still closes it once TOLERANCE is taken off."""
+OVERFLOWS_BEFORE_SECURING = 2
+"""One may be chance. After this many, many more may overflow by a hair, so a scheme that surely fits is secured."""
 
 
 def build_and_solve(search: Search) -> None:
@@ -38,7 +42,7 @@ def highs_options(search: Search) -> dict[str, object]:
 
     It then takes the same path under any gap, and a stricter one cannot end with a dearer scheme.
     """
-    gap = 0.0 if len(search.problem.tree) <= QUICK_REPLAY else 0.99 * float(search.gap)
+    gap = 0.0 if len(search.problem.tree) <= QUICK_REPLAY else GAP_MARGIN * float(search.gap)
     return {"random_seed": search.seed % 2**31, "threads": search.threads, "mip_rel_gap": gap, **search.highs_options}
 
 
@@ -68,19 +72,19 @@ def minimise_cost(search: Search, session: Session, first: Choice | None) -> Any
     start, overflows = session.start(first) if first else [], 0
     search.running = "ip"
     while not search.over:
-        outcome = session.highs.run(start, on_solution, prove)
-        prove(outcome.lower)
-        fits = outcome.values is not None and offer(outcome.values)
-        prove(outcome.lower)
-        if not outcome.finished or search.over:
+        answer = session.highs.run(start, on_solution, prove)
+        prove(answer.lower)
+        fits = answer.values is not None and offer(answer.values)
+        prove(answer.lower)
+        if not answer.finished or search.over:
             break
-        if outcome.values is None:
+        if answer.values is None:
             search.infeasible = search.best is None
             break
         if not fits:
             overflows += 1
-            session.cut_overflow(session.choice(outcome.values), search.bound)
-            if overflows == 2:  # Many more may overflow by a hair, so secure a good scheme that surely fits.
+            session.cut_overflow(session.choice(answer.values), search.bound)
+            if overflows == OVERFLOWS_BEFORE_SECURING:
                 safe = session.run_below_bound(on_solution)
                 if safe.values is not None:
                     offer(safe.values)
@@ -91,7 +95,7 @@ def minimise_cost(search: Search, session: Session, first: Choice | None) -> Any
         elif search.highs_options.keys() & {"mip_rel_gap", "mip_abs_gap"}:
             break  # the user's own rule for stopping is met
         else:
-            session.cut_no_cheaper(session.choice(outcome.values))
+            session.cut_no_cheaper(session.choice(answer.values))
             start, best_is_cut_off = [], True
     return best_values
 
@@ -104,14 +108,14 @@ def least_peak(search: Search, lean: Incumbent) -> tuple[Incumbent, bool]:
         built.model.objective.expr = built.model.peak[0]
         session = Session(built, search.clock, highs_options(search))
         while not search.clock.expired:
-            outcome = session.highs.run([], lambda _: None, lambda _: False)
-            if outcome.values is None:
-                return lean, outcome.finished
-            choice = session.choice(outcome.values)
+            answer = session.highs.run([], lambda _: None, lambda _: False)
+            if answer.values is None:
+                return lean, answer.finished
+            choice = session.choice(answer.values)
             lean = min(lean, Incumbent(choice, *problem.measure(choice), "ip"), key=lambda scheme: scheme.peak)
-            if (outcome.lower - SLACK) * built.scaled.memory_unit > lean.peak - step:
+            if (answer.lower - SLACK) * built.scaled.memory_unit > lean.peak - step:
                 return lean, True
-            if not outcome.finished:
+            if not answer.finished:
                 break
             session.cut_overflow(choice, lean.peak - 1)
     return lean, False

@@ -12,10 +12,11 @@ from ctr.model.problem import Problem
 LARGEST_BOUND = 2**14
 """HiGHS's tolerances are absolute, about 1e-6, and it calls wrong answers optimal on sizes such as 1e9."""
 LARGEST_COST = 2**13
+"""Of one run, for the same reason."""
 SLACK = 0.0625
 """Added to the bound, so that no tolerance can lose a scheme that fits exactly. The replay rejects what overflows."""
 NEGLIGIBLE = 2e-4
-"""Smaller scaled sizes count as 0, which errs in the same safe direction."""
+"""Smaller scaled sizes come too near those tolerances. They count as 0, which errs in the same safe direction."""
 
 
 class MeasuredSegment(NamedTuple):

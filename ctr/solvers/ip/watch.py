@@ -13,9 +13,11 @@ from typing import Any
 from ctr._base.clock import STRAGGLER, Clock
 
 GRACE_SECONDS = 1
+"""After the time is up. Outside a large linear program, HiGHS reaches a callback well within this."""
+_POLL_SECONDS = 0.1
 
 
-class Watch:
+class WatchedRun:
     def __init__(
         self, clock: Clock, on_solution: Callable[[Any], object], should_stop: Callable[[float], bool]
     ) -> None:
@@ -33,7 +35,7 @@ class Watch:
         thread.start()
         try:
             while thread.is_alive() and not self.clock.expired:
-                thread.join(0.1)
+                thread.join(_POLL_SECONDS)
             thread.join(GRACE_SECONDS)
         finally:
             with self._lock:

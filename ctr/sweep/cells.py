@@ -1,4 +1,4 @@
-"""Build every tree of a sweep, and work out which cells the database already answers."""
+"""Build every tree of a sweep, and list its cells with the keys under which their results are stored."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ctr.sweep.settings import Sweep
 from ctr.sweep.worker import JobResult
 
 
-class Trees:
+class TreeSpool:
     """The built trees wait in a file, as all of them together may not fit in memory."""
 
     def __init__(self, spool: IO[bytes]) -> None:
@@ -52,7 +52,7 @@ class Cell:
         parts = self.tree.fingerprint, self.bound, self.parameters["solver"], self.parameters["seed"], sweep.tie, limits
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
-    def job(self, sweep: Sweep, trees: Trees) -> SolveCell:
+    def job(self, sweep: Sweep, trees: TreeSpool) -> SolveCell:
         assert isinstance(self.tree, BuiltTree)
         assert self.bound is not None
         solver, seed = self.parameters["solver"], self.parameters["seed"]
@@ -70,7 +70,7 @@ class Cell:
         )
 
 
-def plan_cells(sweep: Sweep, pool: Pool, trees: Trees, progress: Callable[[int, int], None]) -> list[Cell]:
+def list_cells(sweep: Sweep, pool: Pool, trees: TreeSpool, progress: Callable[[int, int], None]) -> list[Cell]:
     """The cells in the order of the grid.
 
     Only the tree itself tells whether an old result still holds, so the trees are built on every run.

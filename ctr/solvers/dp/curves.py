@@ -16,6 +16,8 @@ from ctr.solvers.dp.sizes import below, distance, larger, minus, plus, smaller
 
 NOISE = 1e-13
 """Sloped pieces that differ by less than this share count as equal. It is some hundred roundings of a float."""
+LONG_MERGE = 32
+"""Steps. A shorter merge would not repay the search for its middle."""
 
 
 def piece_type(size: type) -> np.dtype[Any]:
@@ -126,8 +128,8 @@ def cheaper_mode(
             flips[flip] = free
             flip += 1
         if stairs and i + 1 == inside_stop and not below(free, both_least):
-            sides = (s + 1, split_stop, split_shift), (r + 1, rest_stop, rest_shift)
-            return _merge_stairs(pool, sides[0], sides[1], run_cost + kept[i].cost, beyond, last_level, out), flip
+            sides = (split_stop, split_shift), (rest_stop, rest_shift), run_cost + kept[i].cost
+            return _merge_stairs(pool, sides, s + 1, r + 1, beyond, last_level, out), flip
         was_joint, last_source, free = joint, source, end
         if s_end == end:
             s += 1
@@ -142,24 +144,51 @@ def cheaper_mode(
 
 
 @jitable
-def _merge_stairs(pool: Any, split: Any, rest: Any, joint_cost: float, beyond: Any, level: float, out: int) -> int:
+def _merge_stairs(pool: Any, sides: Any, s: int, r: int, beyond: Any, level: float, out: int) -> int:
     """The rest of `cheaper_mode` once the callee's curve is level, which is nearly all of a long merge.
 
-    Each side is (next step, stop, shift), and `level` the lowest cost so far. Which side comes next cannot be
-    predicted, so the loop has no branch on it: every step is written, and `out` passes only those that are lower.
+    Each step must wait for the loads of the one before it. So a long merge is cut at its middle, and the two halves
+    advance in one loop, where the processor overlaps them.
     """
-    (s, split_stop, split_shift), (r, rest_stop, rest_shift) = split, rest
-    while True:
-        split_free = plus(pool[s].free, split_shift) if s < split_stop else beyond
-        joint_free = plus(pool[r].free, rest_shift) if r < rest_stop else beyond
-        free = smaller(split_free, joint_free)
-        if not below(free, beyond):
-            return out
-        is_split, is_joint = not below(joint_free, split_free), not below(split_free, joint_free)
-        s, r = s + is_split, r + is_joint
-        cost = min(pool[s - 1].cost, pool[r - 1].cost + joint_cost)
-        put(pool, out, free, cost, 0.0)
-        out, level = out + (cost < level), cost
+    (split_stop, split_shift), (rest_stop, rest_shift), joint_cost = sides
+    s_middle = (s + split_stop) // 2
+    middle = plus(pool[s_middle].free, split_shift) if split_stop - s > LONG_MERGE else beyond
+    if not below(middle, beyond):
+        return _finish(pool, sides, (s, r, level, out, True), beyond)
+    r_middle = _piece_at(pool, r - 1, rest_stop, minus(plus(middle, -1.0), rest_shift)) + 1
+    upper_start = out + (s_middle - s) + (r_middle - r) + 1
+    level_there = min(pool[s_middle - 1].cost, pool[r_middle - 1].cost + joint_cost)
+    lower, upper = (s, r, level, out, True), (s_middle, r_middle, level_there, upper_start, True)
+    while lower[-1] and upper[-1]:
+        lower, upper = _step(pool, sides, lower, middle), _step(pool, sides, upper, beyond)
+    return move(pool, upper_start, _finish(pool, sides, upper, beyond), _finish(pool, sides, lower, middle))
+
+
+@inlined
+def _finish(pool: Any, sides: Any, merge: Any, beyond: Any) -> int:
+    while merge[-1]:
+        merge = _step(pool, sides, merge, beyond)
+    return merge[-2]
+
+
+@inlined
+def _step(pool: Any, sides: Any, merge: Any, beyond: Any) -> Any:
+    """A merge is the next step of each side, the lowest cost so far, where to write, and whether it goes on.
+
+    Which side comes next cannot be predicted, so there is no branch on it: every step is written, and `out` passes only
+    those that are lower.
+    """
+    (split_stop, split_shift), (rest_stop, rest_shift), joint_cost = sides
+    s, r, level, out, _ = merge
+    split_free = plus(pool[s].free, split_shift) if s < split_stop else beyond
+    joint_free = plus(pool[r].free, rest_shift) if r < rest_stop else beyond
+    free = smaller(split_free, joint_free)
+    if not below(free, beyond):
+        return s, r, level, out, False
+    s, r = s + (not below(joint_free, split_free)), r + (not below(split_free, joint_free))
+    cost = min(pool[s - 1].cost, pool[r - 1].cost + joint_cost)
+    put(pool, out, free, cost, 0.0)
+    return s, r, cost, out + (cost < level), True
 
 
 @jitable

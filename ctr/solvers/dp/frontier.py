@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from ctr._base.bulk import paused_gc
 from ctr._base.clock import Clock, OutOfTimeError, Stop
 from ctr._base.pareto import undominated
 from ctr._base.shortage import is_out_of_memory
@@ -103,8 +104,9 @@ class FrontierSearch:
         """Returns whether no finer round can change it."""
         curves.walk_callees()
         (frees, costs, _), layout = curves.root_curve(), curves.layout
-        steps = zip(frees, costs.tolist(), strict=False)
-        self._add([(free * layout.memory.unit, int(cost) * layout.cost.unit) for free, cost in steps])
+        steps = zip(frees, costs.astype(np.int64).tolist(), strict=False)
+        with paused_gc():
+            self._add([(free * layout.memory.unit, cost * layout.cost.unit) for free, cost in steps])
         return not curves.shortened
 
     def _find_lower(self, curves: Round) -> None:

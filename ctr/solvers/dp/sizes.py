@@ -29,6 +29,8 @@ def encoded(sizes: Any, wide: bool) -> NDArray[Any]:
 
 
 def decoded(sizes: NDArray[Any]) -> list[int]:
+    if not np.iscomplexobj(sizes):
+        return sizes.astype(np.int64).tolist()
     return [int(size.real) + int(size.imag) for size in sizes.tolist()]
 
 

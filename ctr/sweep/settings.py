@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import glob
 import math
+import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from itertools import product
@@ -48,7 +50,7 @@ class Sweep:
             try:
                 document = tomllib.loads(text)
             except (ValueError, RecursionError) as error:
-                raise InputError(f"not valid TOML: {error}") from None
+                raise InputError(f"not valid TOML: {error}{_stray_character(text, str(error))}") from None
             return Sweep.from_dict(document | changes, Path(path).parent)
 
     @staticmethod
@@ -76,6 +78,13 @@ class Sweep:
 def split_solver(name: str) -> tuple[str, bool]:
     """The solver in a name such as `ip+results`, and whether it may store results."""
     return name.removesuffix(RESULTS_SUFFIX), name.endswith(RESULTS_SUFFIX)
+
+
+def _stray_character(text: str, complaint: str) -> str:
+    """A word processor's spaces and quotes look like TOML's own, so name the one at which the parser stopped."""
+    place = re.search(r"line (\d+), column (\d+)\)$", complaint)
+    character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    return "" if character.isascii() else f"; retype the {unicodedata.name(character, 'character').lower()} there"
 
 
 def _read(document: Mapping[str, Any], folders: tuple[Path, Path]) -> Sweep:

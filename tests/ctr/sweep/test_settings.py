@@ -63,6 +63,8 @@ def test_files_are_found_beside_the_sweep_and_then_in_the_working_folder(tmp_pat
         ('"fork"', '"frok"', "did you mean 'fork'"),
         ('"fork"', '"missing.py:f"', "no such file"),
         ('"fork"', "fork", "not valid TOML"),
+        ('"fork"', '\N{NO-BREAK SPACE}"fork"', "retype the no-break space there"),
+        ('"fork"', "\N{LEFT DOUBLE QUOTATION MARK}fork", "retype the left double quotation mark there"),
         ('"lmi"', '"lmii"', "did you mean 'lmi'"),
         ('"ip+results"', '"ip+result"', "did you mean 'ip+results'"),
         ('"ip+results"', '"lmi+results"', "key 'solvers'"),

@@ -1,3 +1,6 @@
+import gc
+import signal
+
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
@@ -5,6 +8,11 @@ pytest.register_assert_rewrite("tests.support")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail if any test or module is skipped")
+
+
+def pytest_configure():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts a background job with Ctrl-C ignored.
+    gc.set_threshold(20_000)  # Else the collector walks the imported libraries again and again.
 
 
 def pytest_sessionfinish(session):

@@ -1,9 +1,12 @@
 """The model read literally, with none of the product's code: a recursive interpreter, and brute force on top of it."""
 
+import math
 import random
 from collections import Counter
 from fractions import Fraction
 from itertools import chain, combinations
+
+_NUMBER_FIELDS = ("tape", "overhead", "checkpoint", "result", "cost")
 
 
 def exact(number):
@@ -20,11 +23,23 @@ class Oracle:
                 self.callees[str(call["parent"])].append(label)
             else:
                 self.root = label
+        # Brute force adds whole multiples of the numbers' common fraction, which is many times quicker than fractions.
+        numbers = [call[name] for call in self.calls.values() for name in _NUMBER_FIELDS if name in call]
+        numbers = list(chain(*(value if isinstance(value, list) else [value] for value in numbers)))
+        self.scale = math.lcm(*(exact(number).denominator for number in numbers))
+        self.scaled = {
+            label: {name: self._scaled(call[name]) for name in _NUMBER_FIELDS if name in call}
+            for label, call in self.calls.items()
+        }
+
+    def _scaled(self, value):
+        return list(map(self._scaled, value)) if isinstance(value, list) else int(exact(value) * self.scale)
 
     def replay(self, joint, results=()):
         """Peak and cost. A first reversal counts the restores, so that the second knows which is the last."""
         restores = self._reverse(joint, dict.fromkeys(results, float("inf")))[2] if results else {}
-        return self._reverse(joint, dict(restores))[:2]
+        peak, cost, _ = self._reverse(joint, dict(restores))
+        return (peak, cost) if self.scale == 1 else (Fraction(peak, self.scale), Fraction(cost, self.scale))
 
     def _reverse(self, joint, restores_left):
         memory = peak = cost = 0
@@ -33,7 +48,8 @@ class Oracle:
         def change(size):
             nonlocal memory, peak
             memory += size
-            peak = max(peak, memory)
+            if memory > peak:
+                peak = memory
 
         def run(label):
             nonlocal cost
@@ -42,37 +58,37 @@ class Oracle:
                 restores_left[label] -= 1
                 if not restores_left[label]:
                     stored.remove(label)
-                    change(-exact(self.calls[label]["result"]))
+                    change(-self.scaled[label]["result"])
                 return
-            cost += exact(self.calls[label]["cost"])
+            cost += self.scaled[label]["cost"]
             for callee in self.callees[label]:
                 run(callee)
             if restores_left.get(label):
                 stored.add(label)
-                change(exact(self.calls[label]["result"]))
+                change(self.scaled[label]["result"])
 
         def record(label):
             nonlocal cost
-            cost += exact(self.calls[label]["cost"])
-            tape = self.calls[label]["tape"]
-            change(exact(tape[0]))
+            cost += self.scaled[label]["cost"]
+            tape = self.scaled[label]["tape"]
+            change(tape[0])
             for callee, segment in zip(self.callees[label], tape[1:], strict=True):
                 if callee in joint:
-                    change(exact(self.calls[callee]["checkpoint"]))
+                    change(self.scaled[callee]["checkpoint"])
                     run(callee)
                 else:
                     record(callee)
-                change(exact(segment))
+                change(segment)
 
         def reverse(label):
-            call = self.calls[label]
+            call = self.scaled[label]
             for index in reversed(range(len(call["tape"]))):
-                overhead = exact(call["overhead"][index]) if "overhead" in call else 0
+                overhead = call["overhead"][index] if "overhead" in call else 0
                 change(overhead)
-                change(-overhead - exact(call["tape"][index]))
+                change(-overhead - call["tape"][index])
                 if index:
                     callee = self.callees[label][index - 1]
-                    checkpoint = exact(self.calls[callee]["checkpoint"]) if callee in joint else 0
+                    checkpoint = self.scaled[callee]["checkpoint"] if callee in joint else 0
                     change(0 if self.hold else -checkpoint)
                     if callee in joint:
                         record(callee)

@@ -38,16 +38,16 @@ def shorten_from_below(pool: Any, start: int, stop: int, high: Any, limit: int, 
     largest = 4 * (1 + abs(pool[first].cost))
     smallest = NOISE * largest
     # Neighbouring calls have like curves, so each search starts a little below the last one's tolerance.
-    registers.bump_tolerance = max(smallest, registers.bump_tolerance / 2)
-    last, bumps = _cut_bumps(pool, first, last, registers.bump_tolerance)
+    registers.bump = max(smallest, registers.bump / 2)
+    last, bumps = _cut_bumps(pool, first, last, registers.bump)
     while bumps > limit // 16:  # A bump takes two corners, so they get a quarter of those that are kept.
-        registers.bump_tolerance *= 2
-        last, bumps = _cut_bumps(pool, first, last, registers.bump_tolerance)
-    registers.edge_tolerance = max(smallest, registers.edge_tolerance / 4)
-    while last - first > limit // 2 and registers.edge_tolerance < largest:
-        registers.edge_tolerance *= 2
-        last = _merge_edges(pool, first, last, registers.edge_tolerance)
-        last, _ = _cut_bumps(pool, first, last, registers.edge_tolerance)
+        registers.bump *= 2
+        last, bumps = _cut_bumps(pool, first, last, registers.bump)
+    registers.edge = max(smallest, registers.edge / 4)
+    while last - first > limit // 2 and registers.edge < largest:
+        registers.edge *= 2
+        last = _merge_edges(pool, first, last, registers.edge)
+        last, _ = _cut_bumps(pool, first, last, registers.edge)
 
     out = start
     for index in range(first, last - 1):

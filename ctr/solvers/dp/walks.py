@@ -57,8 +57,8 @@ REGISTERS = np.dtype(
         ("shortening", "i8"),
         ("shortened", "i8"),  # Whether any curve was, so that the round is not exact.
         *[(name, "i8") for name in ("job", "position", "stack_needed", "flips_needed")],  # These explain FULL.
-        ("bump_tolerance", "f8"),  # `lower_envelope` starts from the two that it took last.
-        ("edge_tolerance", "f8"),
+        ("bump", "f8"),  # This and `edge` are the errors that `lower_envelope` allowed last.
+        ("edge", "f8"),
         ("value", "f8"),  # The extra cost of the last job that was followed.
     ]
 )
@@ -111,7 +111,7 @@ def walk_jobs(shared: Shared, own: Workspace, jobs: Any, limit: int, first: int,
             put(own.stack, registers.finished, 0.0, 0.0, 0.0)
             _set(own.frames[top.depth], registers.finished, registers.finished + 1, 0.0, 0.0)
             registers.flip = 0 if decide else -1
-            registers.bump_tolerance = registers.edge_tolerance = 0.0
+            registers.bump = registers.edge = 0.0
         status = _walk(shared, own, job, limit, start, max(last, top.enter + 1))
         if status != DONE:
             return status

@@ -21,6 +21,8 @@ from ctr.solvers.ip.watch import WatchedRun
 Status = highspy.HighsModelStatus
 # Presolve now and then removes the optimum of a big-M model, and then calls another scheme optimal.
 DEFAULTS = {"output_flag": False, "mip_abs_gap": 0.0, "presolve": "off"}
+_FIRST_SOLUTION_SEARCH = "mip_heuristic_run_feasibility_jump"
+"""It is of no use where there is a start, and takes longer than all the rest on a small model."""
 
 _UNDERSTOOD = (pyo.Constraint, pyo.Objective, pyo.Block)
 _INERT = (pyo.Var, pyo.BooleanVar, pyo.Expression, pyo.Param, pyo.Set, pyo.RangeSet, pyo.SetOf, pyo.Suffix)
@@ -63,6 +65,7 @@ class Highs:
         self.variables: list[Any] = []
         self.column: dict[int, int] = {}
         self.own_time_limit = self.highs.getOptionValue("time_limit")[1]
+        self.own_first_search = options.get(_FIRST_SOLUTION_SEARCH)
         self.is_linear_program = True
         for variable in model.component_data_objects(pyo.Var):
             self._column_of(variable)
@@ -104,6 +107,8 @@ class Highs:
         """
         highs, watch = self.highs, WatchedRun(self.clock, on_solution, should_stop)
         highs.clearSolver()  # The last solution would serve as a start.
+        if self.own_first_search is None:
+            highs.setOptionValue(_FIRST_SOLUTION_SEARCH, not start)
         if start and not self._set_start(start):
             return HighsResult(False, None, -math.inf)
         if not self._watched(watch):

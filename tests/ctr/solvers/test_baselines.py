@@ -11,7 +11,7 @@ from tests.support import instance
 def test_does_just_what_is_published(monkeypatch, name, numbers, compiled):
     if compiled:
         monkeypatch.setattr(baselines, "MAX_UNCOMPILED_CALLS", 0)
-    for seed in range(10 if numbers == "float" else 30):  # The oracle is slow on long fractions.
+    for seed in range(10 if numbers == "float" else 30):
         document = random_document(seed, 16, numbers)
         tree = ctr.Tree.from_dict(document)
         for tightness in (1, 0.8, 0.4, 0):

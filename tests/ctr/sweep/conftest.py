@@ -7,9 +7,24 @@ from pathlib import Path
 import pytest
 
 import ctr
-from ctr.sweep import load_table
+from ctr.sweep import load_table, pools
+from ctr.sweep.supervisor import Supervisor
 
 ROOT = Path(__file__).parents[3]
+
+
+@pytest.fixture(scope="session")
+def lasting_supervisor():
+    supervisor = Supervisor()
+    close, supervisor.close = supervisor.close, lambda: None
+    yield supervisor
+    close()
+
+
+@pytest.fixture
+def warm_workers(monkeypatch, lasting_supervisor):
+    """Workers go on from sweep to sweep, for the tests that are not about their start or their end."""
+    monkeypatch.setattr(pools, "Supervisor", lambda: lasting_supervisor)
 
 
 @pytest.fixture

@@ -52,6 +52,7 @@ def test_the_sweep_gives_the_table_of_the_thesis(database):
     assert not table.timed_out.any()
 
 
+@pytest.mark.usefixtures("warm_workers")
 def test_only_what_is_missing_is_run(database):
     run(database)
     before = load_table(database)
@@ -64,6 +65,7 @@ def test_only_what_is_missing_is_run(database):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("warm_workers")
 def test_changed_settings_are_run_anew_and_the_old_results_are_not_lost(database):
     files = {"generator": None, "matrix": None, "trees": [str(INSTANCES / "thesis.json")]}
     run(database, **files)
@@ -73,6 +75,7 @@ def test_changed_settings_are_run_anew_and_the_old_results_are_not_lost(database
     assert run(database, **files).ran == 0
 
 
+@pytest.mark.usefixtures("warm_workers")
 def test_a_changed_tree_file_is_run_anew(database):
     file = Path(shutil.copy(INSTANCES / "thesis.json", database.parent))
     files = {"generator": None, "matrix": None, "trees": ["*.json"], "tightness": None, "bounds": [300, "100%"]}
@@ -171,6 +174,7 @@ def test_imports_and_compilation_are_not_timed(database, in_workers):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("warm_workers")
 def test_ties_reach_the_solver(database):
     settings = {"generator": "timestepping", "matrix": {"steps": 2}, "tightness": [0.5, 1], "solvers": "ip"}
     run(database, **settings)
@@ -190,6 +194,7 @@ def test_ties_reach_the_solver(database):
         ({"generator": None, "matrix": None, "trees": __file__}, "not valid JSON"),
     ],
 )
+@pytest.mark.usefixtures("warm_workers")
 def test_what_does_not_suit_a_tree_is_refused_and_the_database_keeps_its_sweep(database, changes, message):
     run(database, generator=None, matrix=None, trees=str(INSTANCES / "thesis.json"))
     with pytest.raises(ctr.InputError, match=message):

@@ -1,4 +1,5 @@
 import gc
+import os
 import signal
 
 import pytest
@@ -12,6 +13,7 @@ def pytest_addoption(parser):
 
 def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts a background job with Ctrl-C ignored.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Else each of many commands compiles the package again.
     gc.set_threshold(20_000)  # Else the collector walks the imported libraries again and again.
 
 

@@ -16,6 +16,7 @@ from ctr._base.errors import InputError, located
 from ctr._base.records import read_record
 from ctr._base.text import printable
 from ctr._base.units import format_bytes
+from ctr.torch.breakdown import Breakdown
 from ctr.torch.footprint import Footprint
 from ctr.torch.runtime.identity import Identity, unwrapped
 from ctr.torch.runtime.routing import Router, follow
@@ -27,11 +28,14 @@ _MOST_LINES = 12
 
 
 class BudgetError(InputError):
-    """No scheme fits. `least` is the budget that would do, and `floor` how much of it no checkpointing can save."""
+    """No scheme fits. `least` is the budget that would do, and `floor` how much of it no checkpointing can save.
 
-    def __init__(self, message: str, least: int = 0, floor: int = 0) -> None:
+    `memory` is what fills that budget, if the device had room to run the leanest scheme.
+    """
+
+    def __init__(self, message: str, least: int = 0, floor: int = 0, memory: Breakdown | None = None) -> None:
         super().__init__(message)
-        self.least, self.floor = least, floor
+        self.least, self.floor, self.memory = least, floor, memory
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,6 +57,8 @@ class Plan:
     unsafe: dict[str, str] = field(default_factory=dict)
     """The calls that must stay split, and why."""
     notes: tuple[str, ...] = ()
+    memory: Breakdown | None = None
+    """What fills the measured peak. A plan from a file of an earlier format lacks it."""
 
     def __post_init__(self) -> None:
         schedule = self.schedule

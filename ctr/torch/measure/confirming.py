@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import nn
 
+from ctr.torch.breakdown import Breakdown
 from ctr.torch.measure.allocator import Meter
+from ctr.torch.measure.attribution import break_down
 from ctr.torch.measure.recording import Recorder
 from ctr.torch.measure.rehearsal import Rehearsal, Step
 from ctr.torch.measure.survey import Gradients, Survey
@@ -24,6 +26,7 @@ class Confirmation:
     baseline: Baseline
     slowdown: float
     """The step's time over what it took without dropping and replaying."""
+    memory: Breakdown
 
     @property
     def peak(self) -> int:
@@ -86,6 +89,9 @@ def confirm(
     try:
         with meter.recording():
             rehearsal.allocate_leftovers(with_gradients=accumulating or survey.gradients is Gradients.KEPT)
+            for leaf in rehearsal.trained:
+                with meter.pause() as addresses:
+                    rehearsal.look_up_gradient(leaf, meter, addresses)
             outcome = rehearsal.run(step, router, meter)
     except (RuntimeError, MemoryError) as error:
         # On CPU, PyTorch reports a failed allocation as a plain RuntimeError.
@@ -98,7 +104,9 @@ def confirm(
         return Refutation(f"recomputing it changes {changed}")
     at = meter.clock.seconds()
     extra = sum(at[ended] - at[began] for began, ended in router.extra)
-    return Confirmation(router.recorder.as_baseline(survey.footprint.resident), float(at[-1] / (at[-1] - extra)))
+    baseline = router.recorder.as_baseline(survey.footprint.resident)
+    memory = break_down(rehearsal, router.recorder, survey.footprint)
+    return Confirmation(baseline, float(at[-1] / (at[-1] - extra)), memory)
 
 
 def time_scheme(rehearsal: Rehearsal, step: Step, survey: Survey, joint: Collection[str]) -> float:

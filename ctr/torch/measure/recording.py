@@ -17,24 +17,27 @@ from ctr.torch.runtime.schedule import Baseline, Limits, Usage
 from ctr.torch.runtime.tape import Tape
 
 
-class _Doing(Enum):
+class Doing(Enum):
     FORWARD = auto()
     OUTSIDE = auto()
     BACKWARD = auto()
+    REPLAY = auto()
     OTHER = auto()
 
 
 @dataclass(slots=True)
-class _Stretch:
-    """From one pause of the meter until the next stretch."""
+class Phase:
+    """From one pause of the meter until the next phase."""
 
-    doing: _Doing
+    doing: Doing
     call: str
     pause: int
     live: int
     """What the ledger had as it began."""
     estimate: int
     """Of the most that the ledger's tensors and the operators' own needed in it."""
+    given: int | None = None
+    """The bytes that the call was given, if it begins with this phase."""
 
 
 class Recorder(Guard):
@@ -48,14 +51,14 @@ class Recorder(Guard):
         self._usage: dict[str, dict[str, int]] = {}
         self._trainable = self._most_returned = 0
         self._retains_graph = False
-        self._stretches: list[_Stretch] = []
+        self.phases: list[Phase] = []
 
-    def _begin(self, doing: _Doing, call: Call | None = None, need: int = 0) -> None:
+    def _begin(self, doing: Doing, call: Call | None = None, need: int = 0) -> None:
         with self.meter.pause():
-            if self._stretches and self._stretches[-1].doing is _Doing.FORWARD:
-                self._stretches[-1].estimate = self.ledger.peak
+            if self.phases and self.phases[-1].doing is Doing.FORWARD:
+                self.phases[-1].estimate = self.ledger.peak
             live = self.ledger.peak = self.ledger.live
-            self._stretches.append(_Stretch(doing, call.id if call else "", self.meter.pauses - 1, live, live + need))
+            self.phases.append(Phase(doing, call.id if call else "", self.meter.pauses - 1, live, live + need))
 
     def _raise_usage(self, call: str, **figures: int) -> None:
         usage = self._usage.setdefault(call, {})
@@ -69,21 +72,22 @@ class Recorder(Guard):
 
     def note_entry(self, call: Call, module: nn.Module, given: int) -> None:
         self._raise_usage(call.id, given=given, before=self.ledger.live)
-        self._begin(_Doing.FORWARD, call)
+        self._begin(Doing.FORWARD, call)
+        self.phases[-1].given = given
 
     def note_exit(self, tape: Tape, call: Call) -> None:
         self._raise_usage(call.id, saved=call.saved, allocated=call.allocated, after=self.ledger.live)
         if call.caller is not None:
-            self._begin(_Doing.FORWARD, call.caller)
+            self._begin(Doing.FORWARD, call.caller)
 
     def note_return(self, tape: Tape, returned: int) -> None:
         self.returned += returned
         self._most_returned = max(self._most_returned, self.returned)
-        self._begin(_Doing.OUTSIDE)
+        self._begin(Doing.OUTSIDE)
 
     def begin_pass(self) -> None:
         self._retains_graph |= compat.retains_graph()
-        compat.after_backward(lambda: self._begin(_Doing.OTHER))
+        compat.after_backward(lambda: self._begin(Doing.OTHER))
 
     def watches(self, tape: Tape) -> bool:
         super().watches(tape)
@@ -93,29 +97,29 @@ class Recorder(Guard):
         if self.watches(tape) and position is not None and tape.current is None:
             with self.meter.pause():
                 likely = self.backward_need(tape, position).likely + recomputed
-            self._begin(_Doing.BACKWARD, tape.call_at(position), likely)
+            self._begin(Doing.BACKWARD, tape.call_at(position), likely)
 
     def admits(self, tape: Tape, replay: Replay, position: int | None) -> bool:
         if tape.current is None:
-            self._begin(_Doing.OTHER)
+            self._begin(Doing.REPLAY, replay.frame.call)
         return True
 
     def as_baseline(self, resident: int) -> Baseline:
-        heap, stretches = self.meter.heap, self._stretches
-        live, starts = resident + heap.live(), [heap.pause_ticks[stretch.pause] for stretch in stretches]
+        heap, phases = self.meter.heap, self.phases
+        live, starts = resident + heap.live(), [heap.pause_ticks[phase.pause] for phase in phases]
         entries = [
-            live[start] - stretch.live
-            for earlier, stretch, start in zip([None, *stretches], stretches, starts, strict=False)
-            if stretch.doing is _Doing.FORWARD and (earlier is None or earlier.doing is not _Doing.FORWARD)
+            live[start] - phase.live
+            for earlier, phase, start in zip([None, *phases], phases, starts, strict=False)
+            if phase.doing is Doing.FORWARD and (earlier is None or earlier.doing is not Doing.FORWARD)
         ]
         unseen, outside = max(entries, default=0), 0
-        for stretch, peak in zip(stretches, np.maximum.reduceat(live, starts) if starts else (), strict=True):
-            missed = peak - unseen - stretch.estimate
-            if stretch.doing is _Doing.FORWARD:
-                self._raise_usage(stretch.call, missed_forward=missed)
-            elif stretch.doing is _Doing.BACKWARD:
-                self._raise_usage(stretch.call, missed_backward=missed)
-            elif stretch.doing is _Doing.OUTSIDE:
+        for phase, peak in zip(phases, np.maximum.reduceat(live, starts) if starts else (), strict=True):
+            missed = peak - unseen - phase.estimate
+            if phase.doing is Doing.FORWARD:
+                self._raise_usage(phase.call, missed_forward=missed)
+            elif phase.doing is Doing.BACKWARD:
+                self._raise_usage(phase.call, missed_backward=missed)
+            elif phase.doing is Doing.OUTSIDE:
                 outside = max(outside, missed)
         afterwards = live[starts[-1] :].max() - unseen - self.inventory.size if starts else 0
         return Baseline(

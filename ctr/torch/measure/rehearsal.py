@@ -69,6 +69,8 @@ class Rehearsal:
         self.model, self.optimizer, self.progress = model, optimizer, Progress(progress)
         self.trained: dict[Tensor, None] = {}
         """The tensors that have been seen to get a dense gradient."""
+        self.gradient_pauses: list[tuple[int, Tensor]] = []
+        """The pauses of this run's meter that look up a gradient's block, and whose gradient that is."""
         self.left_gradients = False
         """Whether the last step returned with gradients allocated."""
         self.renewed: list[tuple[nn.Module, str]] = []
@@ -99,6 +101,7 @@ class Rehearsal:
     def reset(self, purpose: str) -> None:
         """Go to the state in which a run begins."""
         self.progress.begin_run(purpose)
+        self.gradient_pauses = []
         states = {(o, p): dict(state) for o in self.snapshot.optimizers for p, state in o.state.items() if state}
         self.snapshot.restore()
         release(self.model)
@@ -123,6 +126,12 @@ class Rehearsal:
         for module, name in self.renewed:
             vars(module)[name] = vars(module)[name].detach().clone()
         return bytes_of([vars(module)[name] for module, name in self.renewed])
+
+    def look_up_gradient(self, leaf: Tensor, meter: Meter, addresses: list[int]) -> None:
+        """In the pause that has these `addresses`."""
+        if leaf.grad is not None:
+            addresses.append(address(leaf.grad))
+            self.gradient_pauses.append((meter.pauses - 1, leaf))
 
     def _attributes(self) -> dict[tuple[nn.Module, str], tuple[int, int]]:
         found = ((module, name, item) for module in self.model.modules() for name, item in vars(module).items())
@@ -200,7 +209,7 @@ class Rehearsal:
             with marking(Event.GRADIENT) as addresses:
                 if leaf.grad is not None and compat.is_plain(leaf.grad):
                     self.trained[leaf] = None
-                    addresses.append(address(leaf.grad))
+                    self.look_up_gradient(leaf, meter, addresses)
 
         with ExitStack() as hooks:
             with marking(Event.BACKWARD):

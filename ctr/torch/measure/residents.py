@@ -26,7 +26,7 @@ def resident_footprint(rehearsal: Rehearsal, used_storages: Iterable[Any]) -> Fo
         return sum(storage.nbytes() for storage in new)
 
     def tensor_bytes(tensors: Iterable[Tensor]) -> int:
-        parts = (part for tensor in tensors for part in _plain_parts(tensor))
+        parts = (part for tensor in tensors for part in plain_parts(tensor))
         return storage_bytes(part.untyped_storage() for part in parts)
 
     states = [state for optimizer in rehearsal.snapshot.optimizers for state in optimizer.state.values()]
@@ -60,7 +60,7 @@ def with_allocations(footprint: Footprint, trace: Trace, heap: Heap, renewed: in
     )
 
 
-def _plain_parts(tensor: Tensor) -> list[Tensor]:
+def plain_parts(tensor: Tensor) -> list[Tensor]:
     if tensor.is_sparse:
         return sparse_parts(tensor)
     if tensor.layout is torch.sparse_csr:

@@ -94,6 +94,11 @@ class Snapshot:
                 if parameter not in self.leaves and parameter.is_leaf:  # The step may clear it before it uses it.
                     self._undo_at_last.append(partial(_set, parameter, "grad", parameter.grad))
 
+    def keep_attributes(self, item: Any, leaving_out: Iterable[Any]) -> None:
+        """Those of one more object, and the containers in them."""
+        self._kept |= {id(other): other for large in leaving_out for other in (large, getattr(large, "__dict__", None))}
+        self._keep_container(vars(item), _DEPTH)
+
     def _is_new(self, item: Any) -> bool:
         known = id(item) in self._kept
         self._kept[id(item)] = item

@@ -73,6 +73,12 @@ def check_cost_model(costs: str, sizes: Sequence[int] | None, size: int | None) 
         raise InputError('`sizes` and `size` go with costs="empirical"')
 
 
+def check_measured_costs(costs: str) -> None:
+    """For callers whose step takes no small sizes to extrapolate from."""
+    if costs not in COST_MODELS[:2]:
+        raise unknown("cost model", costs, COST_MODELS[:2])
+
+
 def measure(rehearsal: Rehearsal, step: Step, costs: str = "profile", wishes: Wishes | None = None) -> StepModel:
     survey = survey_step(rehearsal, step, wishes or Wishes())
     return StepModel(rehearsal, step, survey, Costs.counted(survey) if costs == "analytic" else Costs.timed(survey))

@@ -2,21 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Integral, Real
+from numbers import Integral
 
 import torch
 from torch import nn
 from torch.optim import Optimizer
 
 from ctr import InputError, Tree
-from ctr._base.errors import located, quoted
-from ctr._base.units import format_bytes, parse_bytes, split_quantity
-from ctr.torch.measure.rehearsal import Rehearsal, Step
+from ctr._base.errors import quoted
+from ctr._base.units import format_bytes
+from ctr.torch.breakdown import Breakdown
+from ctr.torch.measure.rehearsal import Rehearsal, Step, device_of
 from ctr.torch.measure.survey import Gradients, Survey, Wishes
+from ctr.torch.planning.budget import read_budget
 from ctr.torch.planning.modelling import StepModel, check_cost_model, extrapolate, measure
 from ctr.torch.planning.search import Found, Search
 from ctr.torch.plans import BudgetError, Plan, abridged
-from ctr.torch.runtime.identity import Identity
+from ctr.torch.runtime.identity import Identity, unwrapped
 from ctr.torch.runtime.schedule import Schedule
 
 _TIMINGS = 3
@@ -69,16 +71,16 @@ def plan(
     """Choose which module calls to recompute so that `step()` fits the budget, and confirm that by running it.
 
     `step` runs the forward and the backward pass. `budget` is a number of bytes, a size such as "6GiB", a share of
-    the plain step's peak such as "60%", or "min". Pass the `optimizer` to have its state counted; it is stepped
-    after `step` unless that does so itself. The model, the optimizer and the random state are left as they were.
-    With `accumulate`, the budget is also confirmed for a step that begins with gradients still allocated.
+    the plain step's peak such as "60%", "min", or on CUDA "auto". Pass the `optimizer` to have its state counted; it
+    is stepped after `step` unless that does so itself. The model, the optimizer and the random state are left as they
+    were. With `accumulate`, the budget is also confirmed for a step that begins with gradients still allocated.
 
     `costs` is "profile" (measured times), "analytic" (FLOP counts) or "empirical", which measures `step(s)` for each
     small s in `sizes` and plans for `step(size)`. With `candidates` above 1, that many good schemes are timed, and
     the fastest is kept. Raises BudgetError if nothing fits.
     """
     check_cost_model(costs, sizes, size)
-    _read_budget(budget, plain_peak=1)
+    read_budget(budget, device_of(unwrapped(model)))
     if not isinstance(candidates, Integral) or candidates < 1:
         raise InputError(f"candidates: {quoted(candidates)} is not a whole number from 1 up")
     with Rehearsal(model, step, optimizer, progress) as rehearsal:
@@ -89,7 +91,7 @@ def plan(
         survey = modelled.survey
         # The scheme for the steps that need more comes first, since it decides whether the budget can be met.
         search = modelled.search(accumulating=accumulate and survey.gradients is not Gradients.KEPT)
-        limit = _read_budget(budget, search.plain_peak)
+        limit = read_budget(budget, survey.device, search.plain_peak)
         found = _fit(search, limit)
         limit = found.peak if limit is None else limit
         if candidates > 1:
@@ -118,20 +120,8 @@ def plan(
         model=Identity.of(rehearsal.model),
         unsafe=search.unsafe,
         notes=_notes(survey, schedule, has_optimizer),
+        memory=found.confirmation.memory,
     )
-
-
-def _read_budget(budget: object, plain_peak: int) -> int | None:
-    """Bytes, or None for the least that is possible."""
-    with located("budget"):
-        if isinstance(budget, str):
-            if budget.strip().lower() == "min":
-                return None
-            quantity = split_quantity(budget)
-            return int(quantity[0] * plain_peak / 100) if quantity and quantity[1] == "%" else parse_bytes(budget)
-        if isinstance(budget, Real) and not isinstance(budget, bool) and 0 <= float(budget) < float("inf"):
-            return int(float(budget))
-        raise InputError(f'{quoted(budget)} is not a number of bytes, a size such as "6GiB", "60%" or "min"')
 
 
 def _fit(search: Search, budget: int | None) -> Found:
@@ -144,11 +134,11 @@ def _fit(search: Search, budget: int | None) -> Found:
         least = search.predicted_peak(search.leanest())
         raise _budget_error("the device", least, search) from None
     if budget is not None and found.peak > budget:
-        raise _budget_error(format_bytes(budget), found.peak, search)
+        raise _budget_error(format_bytes(budget), found.peak, search, found.confirmation.memory)
     return found
 
 
-def _budget_error(room: str, least: int, search: Search) -> BudgetError:
+def _budget_error(room: str, least: int, search: Search, memory: Breakdown | None = None) -> BudgetError:
     footprint, unsafe = search.survey.footprint, search.unsafe
     floor = min(footprint.floor, least)
     message = (
@@ -161,7 +151,7 @@ def _budget_error(room: str, least: int, search: Search) -> BudgetError:
         message += f" {len(unsafe)} calls cannot be recomputed, such as {calls[0]}: {reason}."
     if search.survey.checkpoints_itself:
         message += f" Note that {_OWN_CHECKPOINTS}."
-    return BudgetError(message, least, floor)
+    return BudgetError(f"{message}\n{memory}" if memory else message, least, floor, memory)
 
 
 def _fastest(modelled: StepModel, search: Search, found: Found, budget: int, candidates: int) -> Found:

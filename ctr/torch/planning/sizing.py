@@ -1,0 +1,180 @@
+"""Find the largest batch or sequence that fits a budget."""
+
+import sys
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from math import inf, sqrt
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from ctr._base.errors import InputError, quoted
+from ctr._base.text import printable
+from ctr._base.units import LEAST, format_bytes
+from ctr.torch.measure.rehearsal import Step, device_of
+from ctr.torch.planning.budget import AUTO, is_relative, read_budget
+from ctr.torch.planning.modelling import check_measured_costs
+from ctr.torch.planning.planner import plan
+from ctr.torch.plans import BudgetError, Plan
+from ctr.torch.runtime.identity import unwrapped
+
+_ALL_SIZES = range(1, 2**40)
+_MOST_FLAT = 256
+"""A step that needs no more at this many times a size does not use its size."""
+_PATIENCE = 3
+"""After this many guesses that together have not halved the range, it is halved."""
+
+
+class Trial(NamedTuple):
+    """One size that was run. If the step failed, both peaks are None."""
+
+    size: int
+    least: int | None
+    """The measured peak under the leanest scheme."""
+    plain: int | None
+    failure: str | None = None
+
+    def __str__(self) -> str:
+        if self.least is None or self.plain is None:
+            return f"{self.size} {self.failure}"
+        return f"{self.size} needs {format_bytes(self.least)} ({format_bytes(self.plain)} without a plan)"
+
+
+@dataclass(frozen=True, repr=False)
+class Largest:
+    size: int
+    plan: Plan
+    """For that size, confirmed by a run."""
+    trials: tuple[Trial, ...]
+    """From the smallest size up."""
+
+    def __repr__(self) -> str:
+        place = [trial.size for trial in self.trials].index(self.size)
+        rows = {
+            "fits": str(self.trials[place]),
+            "next": str(self.trials[place + 1]) if self.trials[place + 1 :] else "none was among the sizes to try",
+            "slowdown": f"{self.plan.measured_slowdown:.2f}x, measured",
+        }
+        lines = [f"The largest size within {format_bytes(self.plan.budget)} is {self.size}"]
+        return "\n".join(map(printable, lines + [f"  {heading:12}{text}" for heading, text in rows.items()]))
+
+
+def largest(
+    model: nn.Module,
+    step: Step,
+    budget: int | str = AUTO,
+    *,
+    sizes: Sequence[int] = _ALL_SIZES,
+    optimizer: Optimizer | None = None,
+    costs: str = "profile",
+    accumulate: bool = False,
+    progress: bool = True,
+) -> Largest:
+    """The largest of the rising `sizes` at which `step(size)` fits the budget, with the plan for it.
+
+    The size is whatever the step makes of it, such as a batch size or a sequence length. Both the result and the next
+    size are run. The other arguments are those of `plan`. Raises BudgetError if not even the smallest size fits.
+    """
+    check_measured_costs(costs)
+    _check_sizes(sizes)
+    if is_relative(budget):
+        raise InputError(f'budget: {quoted(budget)} grows with the size; give bytes, a size such as "6GiB", or "auto"')
+    if not callable(step):
+        raise InputError(f"the step must be a function that takes a size, not {type(step).__name__}")
+    limit = read_budget(budget, device_of(unwrapped(model)))
+    assert limit is not None
+
+    def plan_at(size: int, budget: int | str, costs: str) -> Plan:
+        options: dict[str, Any] = {"optimizer": optimizer, "costs": costs, "accumulate": accumulate, "progress": False}
+        return plan(model, partial(step, size), budget, **options)
+
+    bracket = _Bracket(sizes, limit)
+    while (size := bracket.next_size()) is not None:
+        try:
+            leanest = plan_at(size, LEAST, "analytic")
+        except Exception as error:
+            # A step that fails at all sizes has a fault. One that fails from some size on has met the model's limit.
+            is_shortage = isinstance(error, BudgetError | torch.OutOfMemoryError | MemoryError)
+            if not is_shortage and (isinstance(error, InputError) or bracket.fitting is None):
+                raise
+            reason = f"raises {type(error).__name__}: {quoted(str(error).partition(chr(10))[0])}"
+            trial = bracket.add(Trial(size, None, None, "runs out of memory" if is_shortage else reason))
+        else:
+            trial = bracket.add(Trial(size, leanest.measured_peak, leanest.plain_peak), leanest)
+        if progress:
+            print(printable(f"ctr.torch: size {trial}"), file=sys.stderr, flush=True)
+    size = sizes[0] if bracket.fitting is None else bracket.fitting.size  # Planning the first says why none fits.
+    return Largest(size, plan_at(size, limit, costs), tuple(sorted(bracket.trials)))
+
+
+def _check_sizes(sizes: Sequence[int]) -> None:
+    is_listed = isinstance(sizes, Sequence) and len(sizes) > 0
+    listed = (sizes[:2] if isinstance(sizes, range) else sizes) if is_listed else [None]
+    if not all(isinstance(size, Integral) for size in listed) or any(a >= b for a, b in pairwise([0, *listed])):
+        raise InputError(f"sizes: {quoted(sizes)} is not a rising series of whole numbers, such as range(8, 513, 8)")
+
+
+class _Bracket:
+    """Closes in on the place in `sizes` up to which all fit, since a larger step never needs less."""
+
+    def __init__(self, sizes: Sequence[int], budget: int) -> None:
+        self.sizes, self.budget = sizes, budget
+        self.trials: list[Trial] = []
+        self.fitting: Trial | None = None
+        self._low, self._high = -1, len(sizes)
+        self._widths: list[int] = []
+        self._growth = 2.0
+        self._first_with: dict[tuple[int, ...], int] = {}
+
+    def add(self, trial: Trial, leanest: Plan | None = None) -> Trial:
+        self.trials.append(trial)
+        place = bisect_left(self.sizes, trial.size)
+        if leanest is None or leanest.measured_peak > self.budget:
+            self._high = place
+        else:
+            self._low, self.fitting = place, trial
+            self._note_fit(trial.size, leanest)
+        if self._high < len(self.sizes):
+            self._widths.append(self._high - self._low)
+        return trial
+
+    def _note_fit(self, size: int, leanest: Plan) -> None:
+        # On CPU a size that is far too large gets the process killed. Nothing grows faster than attention's square.
+        resident = leanest.footprint.resident - leanest.footprint.other
+        self._growth = max(2, sqrt((self.budget - resident) / max(leanest.measured_peak - resident, 1)))
+        # The peak alone would not do, since it can lie in the optimizer's step for a long while.
+        usage = leanest.schedule.baseline.usage.values() if leanest.schedule.baseline else ()
+        first = self._first_with.setdefault((leanest.plain_peak, sum(call.allocated for call in usage)), size)
+        if size >= _MOST_FLAT * first and self.sizes is _ALL_SIZES:
+            raise InputError(
+                f"the step needs no more at size {size} than at {first}; make its batch as large as the size says, "
+                "or pass the `sizes` to choose from"
+            )
+
+    def next_size(self) -> int | None:
+        low, high, widths = self._low, self._high, self._widths
+        if high - low == 1:
+            return None
+        if self.fitting is None:  # Batch norm and a shifted loss fail at size 1, so that is tried only if need be.
+            return self.sizes[int(self.sizes[0] == 1 and high > 1)]
+        guess = self._crossing()
+        if not widths:
+            guess = min(guess, self._growth * self.fitting.size)
+        elif guess >= self.sizes[high] or (len(widths) > _PATIENCE and 2 * widths[-1] > widths[-1 - _PATIENCE]):
+            return self.sizes[(low + high) // 2]
+        return self.sizes[max(bisect_right(self.sizes, guess, low, high) - 1, low + 1)]
+
+    def _crossing(self) -> float:
+        """Where the line through the two peaks that are nearest to the budget meets it."""
+        measured = [(trial.size, trial.least) for trial in self.trials if trial.least is not None]
+        if len(measured) < 2:
+            return inf
+        (size, peak), (other, its_peak) = sorted(measured, key=lambda m: (abs(m[1] - self.budget), -m[0]))[:2]
+        slope = (peak - its_peak) / (size - other)
+        return size + (self.budget - peak) / slope if slope > 0 else inf

@@ -1,0 +1,110 @@
+"""A budget for the `Trainer` of transformers."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from accelerate.optimizer import AcceleratedOptimizer
+from accelerate.utils import recursively_apply
+from torch import Tensor
+
+from ctr._base.errors import InputError
+from ctr.torch.measure.snapshot import Snapshot
+from ctr.torch.plans import Plan
+from ctr.torch.runtime.identity import unwrapped
+from ctr.torch.trainers.keeper import Keeper, Training, do_nothing, replaced
+
+_METHODS = ("train", "get_batch_samples")
+
+
+class Attachment:
+    """It stands in for two methods of one trainer, since its callbacks are never shown a batch."""
+
+    def __init__(self, trainer: Any, keeper: Keeper) -> None:
+        _check(trainer)
+        if isinstance(earlier := getattr(trainer.train, "__self__", None), Attachment):
+            earlier.detach()
+        self._trainer, self._keeper = trainer, keeper
+        self._train, self._get_batch_samples = trainer.train, trainer.get_batch_samples
+        self._own_methods = {name: vars(trainer)[name] for name in _METHODS if name in vars(trainer)}
+        trainer.train, trainer.get_batch_samples = self._train_within_budget, self._fetch_and_plan
+
+    @property
+    def plan(self) -> Plan | None:
+        """The latest, or None before the first batch."""
+        return self._keeper.plan
+
+    def detach(self) -> None:
+        """Leave the trainer and its model as they were."""
+        self._keeper.release()
+        own = vars(self._trainer)
+        if own.get("train") == self._train_within_budget:
+            for name in _METHODS:
+                del own[name]
+            own.update(self._own_methods)
+
+    def _train_within_budget(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._train(*args, **kwargs)
+        finally:
+            self._keeper.release()
+
+    def _fetch_and_plan(self, *args: Any, **kwargs: Any) -> Any:
+        """The trainer fetches the batches of one update together, when it has no gradients and has not begun it."""
+        trainer = self._trainer
+        batches, items = self._get_batch_samples(*args, **kwargs)
+        optimizer, count = trainer.optimizer, trainer.args.gradient_accumulation_steps
+        while isinstance(optimizer, AcceleratedOptimizer):
+            optimizer = optimizer.optimizer
+        # Its data loader is one batch ahead.
+        training = Training(unwrapped(trainer.model), [optimizer], count > 1, batches, most_batches=count + 1)
+        if batches and self._keeper.is_due(training):
+            with _rehearsing(trainer, len(batches)) as attributes:
+                self._keeper.replan(training, partial(_step, trainer, attributes, items))
+        return batches, items
+
+
+def _check(trainer: Any) -> None:
+    if trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled:
+        raise InputError("a budget is for the whole model on one device, so it cannot be kept under DeepSpeed or FSDP")
+    if trainer.args.n_gpu > 1:
+        raise InputError(
+            f"the trainer would use nn.DataParallel on {trainer.args.n_gpu} GPUs, under which no plan holds; "
+            "start it with torchrun, or choose one GPU with CUDA_VISIBLE_DEVICES"
+        )
+
+
+@contextmanager
+def _rehearsing(trainer: Any, batches: int) -> Iterator[Snapshot]:
+    """Make each step the last of an update, that no logger or other process hears of. Give the attributes by then."""
+    accelerator = trainer.accelerator
+    with ExitStack() as stack:
+        stack.enter_context(replaced(trainer, log=do_nothing, current_gradient_accumulation_steps=batches))
+        stack.enter_context(replaced(trainer.callback_handler, callbacks=[]))
+        stack.enter_context(replaced(accelerator.gradient_state, sync_gradients=True))
+        if accelerator.num_processes > 1:  # Subclasses gather their metrics as they compute the loss.
+            stack.enter_context(replaced(accelerator, gather=partial(_gather_alone, accelerator.num_processes)))
+        attributes = Snapshot()
+        stack.callback(attributes.close)
+        attributes.keep_attributes(trainer, leaving_out=[trainer.train_dataset, trainer.eval_dataset])
+        yield attributes
+
+
+def _gather_alone(processes: int, tensors: Any) -> Any:
+    def repeated(tensor: Tensor) -> Tensor:
+        return torch.cat([torch.atleast_1d(tensor.detach())] * processes)
+
+    return recursively_apply(repeated, tensors)
+
+
+def _step(trainer: Any, attributes: Snapshot, items: Any, batch: Any) -> None:
+    attributes.restore()
+    model = unwrapped(trainer.model)  # DDP's forward pass can communicate, even under no_sync().
+    trainer.training_step(model, batch, items)
+    # Where it does not clip, the trainer works out the norm all the same, to log it.
+    limit = trainer.args.max_grad_norm
+    trainer.accelerator.clip_grad_norm_(model.parameters(), limit if limit and limit > 0 else float("inf"))
+    trainer.optimizer.step()
+    model.zero_grad()

@@ -1,0 +1,147 @@
+"""Plan on a run's first batch, and again when a batch or the training outgrows that plan."""
+
+import copy
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import inf
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from ctr.torch import compat
+from ctr.torch.measure.rehearsal import device_of
+from ctr.torch.planning.budget import check_budget, is_relative
+from ctr.torch.planning.modelling import check_measured_costs
+from ctr.torch.planning.planner import plan
+from ctr.torch.plans import BudgetError, Plan
+from ctr.torch.runtime.guard import BudgetWarning
+from ctr.torch.runtime.objects import bytes_of, tensors_in
+
+_GROWTH = 1.25
+"""A batch up to this much larger than the planned one is left to the guard, so that a run plans only a few times."""
+_SCALARS = 8 * 2**10
+"""Room for the losses, norms and counts that a trainer keeps between steps. On CUDA each takes 512 bytes."""
+
+
+@dataclass(frozen=True)
+class Training:
+    """What a trainer is about to do."""
+
+    model: nn.Module
+    optimizers: Sequence[Optimizer]
+    accumulates: bool
+    batches: Sequence[Any]
+    """Those that it has fetched."""
+    most_batches: int
+    """How many it can have in the host's memory at once."""
+
+    @property
+    def largest(self) -> Any:
+        return max(self.batches, key=size_of)
+
+    @property
+    def setting(self) -> Hashable:
+        """All but the batch that a plan depends on, and that can change in the course of a run."""
+        groups = [(id(optimizer), len(optimizer.param_groups)) for optimizer in self.optimizers]
+        return self.accumulates, *groups, *((id(p), p.requires_grad) for p in self.model.parameters())
+
+
+def size_of(batch: Any) -> int:
+    return bytes_of([tensor for tensor in tensors_in(batch) if not tensor.is_nested])
+
+
+class Keeper:
+    def __init__(self, budget: int | str, costs: str, progress: bool) -> None:
+        check_budget(budget)
+        check_measured_costs(costs)
+        self.budget, self.costs, self.progress = budget, costs, progress
+        self.plan: Plan | None = None
+        self._model: nn.Module | None = None
+        """The one that follows the plan."""
+        self._setting: Hashable = None
+        self._planned_size, self._refused_size = 0, inf
+
+    def is_due(self, training: Training) -> bool:
+        """Whether to plan before these batches are trained on."""
+        if self._model is None:
+            return True
+        if compat.is_profiling():  # Planning needs the profiler for itself, so the guard must do for now.
+            return False
+        if training.setting != self._setting:
+            return True
+        # "min" and a share are worked out for one batch, and leave no room for a larger one.
+        growth = 1 if is_relative(self.budget) else _GROWTH
+        return growth * self._planned_size < size_of(training.largest) < self._refused_size
+
+    def replan(self, training: Training, step: Callable[[Any], object]) -> None:
+        """Plan for `step(batch)`, which runs all that the trainer does for one batch, and apply the plan."""
+        batch, model = training.largest, training.model
+        held = [*tensors_in(training.batches), _reserve(training)]
+
+        def rehearsed() -> object:
+            for tensor in held:
+                tensor.detach()  # On CPU, only the tensors that a step touches are counted.
+            return step(_with_own_containers(batch))
+
+        try:
+            made = plan(
+                model,
+                rehearsed,
+                self.budget,
+                optimizer=next(iter(training.optimizers), None),
+                costs=self.costs,
+                accumulate=training.accumulates,
+                progress=self.progress,
+            )
+        except BudgetError as error:
+            if self._model is not model:
+                raise
+            self._setting, self._refused_size = training.setting, size_of(batch)
+            message = f"The run goes on over its budget, since the next step needs more than earlier ones: {error}"
+            warnings.warn(message, BudgetWarning, stacklevel=1)
+        else:
+            self.release()
+            made.apply(model)
+            self.plan, self._model, self._setting = made, model, training.setting
+            self._planned_size, self._refused_size = size_of(batch), inf
+
+    def release(self) -> None:
+        """Leave the model as it came. The next batch is a run's first."""
+        if self._model is not None:
+            Plan.remove(self._model)
+        self._model = None
+
+
+def _reserve(training: Training) -> Tensor:
+    """It stands for what the trainer will hold during later steps, and does not yet."""
+    device, size = device_of(training.model), size_of(training.largest)
+    batches = training.most_batches if device.type == "cpu" else len(training.batches)
+    lacking = batches * size - sum(map(size_of, training.batches))
+    return torch.empty(max(lacking, 0) + _SCALARS, dtype=torch.uint8, device=device)
+
+
+def _with_own_containers(batch: Any) -> Any:
+    """A step may pop the labels off its batch. What it writes into the tensors, planning puts back."""
+    return copy.deepcopy(batch, {id(tensor): tensor for tensor in tensors_in(batch)})
+
+
+@contextmanager
+def replaced(owner: object, **attributes: object) -> Iterator[None]:
+    """Give an object other attributes of its own for a while."""
+    own = vars(owner)
+    before = {name: own[name] for name in attributes if name in own}
+    own.update(attributes)
+    try:
+        yield
+    finally:
+        for name in attributes:
+            own.pop(name, None)
+        own.update(before)
+
+
+def do_nothing(*args: object, **kwargs: object) -> None:
+    pass

@@ -1,0 +1,99 @@
+"""What fills the peak, against sizes worked out by hand."""
+
+import pickle
+
+import pytest
+
+pytest.importorskip("torch")
+
+import torch
+from torch import nn
+
+import ctr.torch
+from tests.ctr.torch.blocks import WIDTH, Normalised, Wide, stack
+from tests.ctr.torch.models import build
+from tests.ctr.torch.training import step_peak
+
+pytestmark = pytest.mark.slow
+
+LOGITS = "logits and loss"
+
+
+def bytes_in(module):
+    return sum(parameter.nbytes for parameter in module.parameters())
+
+
+def test_the_plain_step_by_kind_and_by_module(tmp_path):
+    model, step = stack(batch=1024)
+    plan = ctr.torch.plan(model, step, "100%", optimizer=torch.optim.SGD(model.parameters(), momentum=0.9))
+    memory, narrow = plan.memory, 4 * 1024 * WIDTH
+    assert memory.peak == plan.measured_peak == sum(memory.by_module.values())
+    assert memory.by_kind["parameters"] == memory.by_kind["optimizer state"] == bytes_in(model)
+    assert memory.by_kind["batch and other"] == narrow
+    # A block makes its tanh, which is eight times as wide, and its result, which the next block saves.
+    assert memory.shares["model.blocks.1"] == {"activations": 9 * narrow}
+    assert memory.by_module["model.blocks.*"] == 3 * 9 * narrow
+    assert memory.by_module["model.blocks.*.up"] == 3 * 2 * bytes_in(model.blocks[0].up)
+    assert memory.moment == "in the backward pass of model.others.2"
+    assert memory.remedy is None
+    plan.save(tmp_path / "plan.json")
+    assert ctr.torch.Plan.load(tmp_path / "plan.json").memory == memory
+
+
+def test_a_peak_in_the_optimizer_has_all_gradients():
+    model, step = stack(batch=2)
+    memory = ctr.torch.plan(model, step, "min", optimizer=torch.optim.Adam(model.parameters(), foreach=True)).memory
+    assert "optimizer" in memory.moment
+    assert memory.by_kind["gradients"] == bytes_in(model)
+    assert memory.by_kind["temporaries"] == pytest.approx(bytes_in(model), rel=0.01)
+    assert memory.shares["model.first"]["gradients"] == bytes_in(model.first)
+
+
+def test_gradients_that_accumulate_and_what_is_recomputed():
+    model, step = stack(Normalised, batch=1024)  # Its largest blocks are not the last, so they are recomputed.
+    memory = ctr.torch.plan(model, step, "min", accumulate=True).memory
+    assert memory.by_kind["gradients"] == bytes_in(model)
+    assert memory.by_kind["recomputed activations"] >= 8 * 4 * 1024 * WIDTH
+
+
+@pytest.mark.parametrize(("name", "head"), [("gpt2", "model.lm_head"), ("bert", "model.cls.predictions.decoder")])
+def test_the_error_blames_the_logits_of_a_large_vocabulary(name, head):
+    model, _ = build(name, layers=1, width=16)
+    model.resize_token_embeddings(4000, mean_resizing=False)
+    tokens = torch.randint(4000, (4, 32))
+    with pytest.raises(ctr.torch.BudgetError, match=r"(?s)by kind +logits and loss.*in chunks") as refusal:
+        ctr.torch.plan(model, lambda: model(tokens, labels=tokens).loss.backward(), "1MiB")
+    memory = pickle.loads(pickle.dumps(refusal.value)).memory
+    assert memory.peak == refusal.value.least
+    # The logarithms of the probabilities, their gradient, and that of the logits.
+    assert memory.shares[head][LOGITS] == pytest.approx(3 * 4 * 128 * 4000, rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["gpt2", "vit"])
+def test_a_small_head_is_not_blamed(name):
+    assert ctr.torch.plan(*build(name, layers=2), "100%").memory.remedy is None
+
+
+@pytest.mark.parametrize("tied", [False, True], ids=["a module", "a function"])
+def test_the_remedy_helps(tied):
+    model = nn.ModuleDict({"trunk": nn.Sequential(Wide(), Wide()), "head": nn.Linear(WIDTH, 2000, bias=False)})
+    x, labels = torch.randn(512, WIDTH), torch.randint(2000, (512,))
+
+    def whole():
+        hidden = model.trunk(x)
+        logits = hidden @ model.head.weight.T if tied else model.head(hidden)
+        nn.functional.cross_entropy(logits, labels).backward()
+
+    def chunked():
+        hidden = model.trunk(x)
+        cut = hidden.detach().requires_grad_()
+        for part, wanted in zip(cut.chunk(32), labels.chunk(32), strict=True):
+            nn.functional.cross_entropy(model.head(part), wanted).backward()
+        hidden.backward(cut.grad)
+
+    before, after = (ctr.torch.plan(model, step, "100%").memory for step in (whole, chunked))
+    assert before.peak == step_peak(model, whole, x, labels)
+    assert before.by_kind[LOGITS] == pytest.approx(4 * 4 * 512 * 2000, rel=0.01)
+    assert before.remedy
+    assert after.peak < before.peak / 4
+    assert after.remedy is None

@@ -1,5 +1,6 @@
 """One added callback keeps each step of a real Lightning Trainer within the budget, and changes nothing else."""
 
+import copy
 import pickle
 from types import SimpleNamespace
 
@@ -84,7 +85,7 @@ def batches(rows):
 
 
 def shuffled():
-    return DataLoader(list(batches([768] * 4)), batch_size=None, shuffle=True)
+    return DataLoader(list(batches([768] * 4)), batch_size=None, shuffle=True, collate_fn=copy.deepcopy)
 
 
 def fit(folder, kind, data, budget=None, callbacks=(), resume=None, **options):

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,9 +23,13 @@ require_own("fitting")
 import fitting  # noqa: E402
 from fitting.series import LEAST_SIZES  # noqa: E402
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 FORMAT = "ctr-scaling/1"
 FAR = 10
 """A size that is this many times the largest finished one is far beyond the measurements."""
+SIZE_LABEL, TIME_LABEL = "size of the tree (calls)", "time to solve (s)"
 
 Row = dict[str, Any]
 
@@ -49,6 +53,12 @@ class Scaling(fitting.Analysis):
     """The most calls that the solver takes on."""
     switch: int = 0
     """The solver changes its method above this many calls."""
+
+    @property
+    def all_runs(self) -> fitting.Series:
+        """Also those that were left out of the fit for the solver's change of method."""
+        fitted = self.model.runs
+        return fitted + self.runs.where(~np.isin(self.runs.sizes, fitted.sizes))
 
     def largest(self, level: float | None = None) -> float:
         """The most calls that a typical run solves within the budget, or with a `level` the interval's upper end.
@@ -108,6 +118,30 @@ class Study:
     series: list[Scaling] = field(default_factory=list)
     unfitted: dict[str, str] = field(default_factory=dict)
     """Why, by the name of the series."""
+    runs: dict[str, fitting.Series] = field(default_factory=dict)
+    """Of every series, fitted or not."""
+
+    def figure(
+        self, width: float | None = None, height: float | None = None, title: bool = True, log: str | None = None
+    ) -> Figure:
+        """All solvers in one chart. `width` and `height` are in inches; `log` names the logarithmic axes."""
+        shown: dict[str, fitting.Analysis | fitting.Series] = {name: own for name, own in self.runs.items() if len(own)}
+        shown |= {entry.name: entry for entry in self.series}
+        # A setting that all series share goes into the title, and leaves the legend short.
+        words = [name.split(" ") for name in shown]
+        shared = [word for word in words[0][1:] if "=" in word and all(word in own for own in words)] if words else []
+        names = [" ".join(word for word in own if word not in shared) for own in words]
+        longest = max((own.times.max() for own in self.runs.values() if len(own)), default=0)
+        return fitting.draw(
+            dict(zip(names, shown.values(), strict=True)),
+            width=width,
+            height=height,
+            title=", ".join(["Time to solve", *shared]) if title else None,
+            log=log,
+            size_label=SIZE_LABEL,
+            time_label=TIME_LABEL,
+            budget=self.budget if self.budget <= FAR * longest else None,
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -149,6 +183,7 @@ def study(
     for values in sorted(groups, key=lambda values: results.axes["solver"].index(values[0])):
         settings = dict(zip(apart, values, strict=True))
         name = " ".join([settings["solver"], *(f"{axis}={settings[axis]}" for axis in named)])
+        found.runs[name] = _runs(_timed(groups[values]))
         try:
             found.series.append(_fit(name, settings, groups[values], pooled, budget, hold_out_above))
         except InputError as error:
@@ -180,13 +215,21 @@ def _left_out_because(row: Row) -> str | None:
     return _FAILURES.get(row["status"])
 
 
+def _timed(rows: list[Row]) -> list[Row]:
+    """Cells with equal trees share one run, which is no repetition."""
+    timed = [row for row in rows if not _left_out_because(row)]
+    return [equal[0] for equal in _grouped(timed, ["fingerprint", "bound", "seed"]).values()]
+
+
+def _runs(rows: list[Row]) -> fitting.Series:
+    return fitting.Series.of(*([row[column] for row in rows] for column in ("calls", "seconds", "timed_out")))
+
+
 def _fit(name: str, settings: Row, rows: list[Row], pooled: list[str], budget: float, largest_fitted: float) -> Scaling:
     left_out = Counter(filter(None, map(_left_out_because, rows)))
     remarks = [f"Left out: {count} of {len(rows)} runs {cause}." for cause, count in left_out.items()]
-    # Cells with equal trees share one run, which is no repetition.
-    timed = [row for row in rows if not _left_out_because(row)]
-    timed = [equal[0] for equal in _grouped(timed, ["fingerprint", "bound", "seed"]).values()]
-    runs = fitting.Series.of(*([row[column] for row in timed] for column in ("calls", "seconds", "timed_out")))
+    timed = _timed(rows)
+    runs = _runs(timed)
     training, held_out = runs.where(runs.sizes <= largest_fitted), runs.where(runs.sizes > largest_fitted)
     switch = _switch(rows[0])
     later = training.where(training.sizes > switch)
@@ -210,6 +253,8 @@ def _fit(name: str, settings: Row, rows: list[Row], pooled: list[str], budget: f
         model,
         validation,
         budget=budget,
+        size_label=SIZE_LABEL,
+        time_label=TIME_LABEL,
         settings=settings,
         runs=runs,
         remarks=(*_differences(timed, pooled), *remarks),

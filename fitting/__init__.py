@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ctr._base.errors import InputError as InputError
+from ctr._base.figures import save as save_figure
 
 if TYPE_CHECKING:
     from fitting.analysis import Analysis as Analysis
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from fitting.family import Belief as Belief
     from fitting.family import Family as Family
     from fitting.family import Parameter as Parameter
+    from fitting.figures import draw as draw
     from fitting.fitter import fit as fit
     from fitting.metrics import METRICS as METRICS
     from fitting.metrics import Metric as Metric
@@ -44,6 +46,7 @@ _HOMES = {
     "Schedule": "annealer",
     "Series": "series",
     "Validation": "validation",
+    "draw": "figures",
     "fit": "fitter",
     "from_dict": "model",
     "load": "model",
@@ -51,7 +54,7 @@ _HOMES = {
     "validate": "validation",
     "write_report": "report",
 }
-__all__ = ["InputError", *_HOMES]
+__all__ = ["InputError", "save_figure", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

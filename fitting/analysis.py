@@ -10,6 +10,7 @@ from ctr._base.text import printable
 from fitting.display import Table, aligned, candidate_table, listed, metric_table, percent, size_text
 from fitting.model import Model
 from fitting.notation import from_logarithm, number
+from fitting.series import Series
 from fitting.storage import finite
 from fitting.validation import Validation
 
@@ -23,6 +24,13 @@ class Analysis:
     budget: float | None = None
     level: float = 0.9
     skipped_lines: tuple[int, ...] = ()
+    size_label: str = "size p"
+    time_label: str = "time"
+
+    @property
+    def all_runs(self) -> Series:
+        """Those of the model, then the held-out ones."""
+        return self.model.runs + self.validation.runs if self.validation else self.model.runs
 
     @property
     def notes(self) -> list[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 import fitting
+from ctr._base import figures
 from ctr._base.atomic import check_output
 from ctr._base.errors import InputError
 from ctr._base.text import printable
@@ -17,6 +18,7 @@ from ctr._base.text import printable
 if TYPE_CHECKING:
     from fitting.analysis import Analysis
     from fitting.readers.runs import Group
+    from fitting.series import Series
 
 _SCHEDULE = {
     "chains": int,
@@ -47,10 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace) -> None:
-    if options.report and Path(options.report).exists() and Path(options.report).samefile(options.file):
-        raise InputError(f"cannot write {options.report}: it is the input file")
-    if options.report:
-        check_output(options.report)
+    _check_outputs(options)
     groups = fitting.read(
         options.file, size=options.size, time=options.time, group=options.group, timed_out=options.timed_out
     )
@@ -70,6 +69,9 @@ def _run(options: argparse.Namespace) -> None:
     if not analyses:
         raise InputError(f"{options.file}: {next(iter(unfitted.values()))}")
 
+    if options.figure:
+        shown = {name: groups[name].training + groups[name].held_out for name in unfitted}
+        _draw(analyses, {name: runs for name, runs in shown.items() if len(runs)}, options)
     if options.report:
         fitting.write_report(analyses, options.report)
     if options.json:
@@ -79,6 +81,32 @@ def _run(options: argparse.Namespace) -> None:
         print(f"\n\n{'-' * 40}\n".join(entry.text() for entry in analyses))
     for cause in unfitted.values():
         print(printable(f"Not fitted: {options.file}: {cause}"), file=sys.stderr)
+
+
+def _check_outputs(options: argparse.Namespace) -> None:
+    figures.check_options(options.figure, options.width, options.height, options.no_title, options.log)
+    for output in filter(None, [options.report, options.figure]):
+        if Path(output).exists() and Path(options.file).exists() and Path(output).samefile(options.file):
+            raise InputError(f"cannot write {output}: it is the input file")
+        check_output(output)
+    if options.report and options.figure and Path(options.report).resolve() == Path(options.figure).resolve():
+        raise InputError(f"cannot write {options.figure}: it is given for two outputs")
+
+
+def _draw(analyses: list["Analysis"], unfitted: dict[str, "Series"], options: argparse.Namespace) -> None:
+    size_labels, time_labels = {entry.size_label for entry in analyses}, {entry.time_label for entry in analyses}
+    figure = fitting.draw(
+        {**{entry.name: entry for entry in analyses}, **unfitted},
+        width=options.width,
+        height=options.height,
+        title=None if options.no_title else Path(options.file).name,
+        log=options.log,
+        size_label=options.size_label or ", ".join(sorted(size_labels)),
+        time_label=options.time_label or ", ".join(sorted(time_labels)),
+        budget=options.budget,
+        until=max(options.predict or [None]),
+    )
+    figures.save(figure, options.figure)
 
 
 def _analyse(name: str, group: "Group", options: argparse.Namespace) -> "Analysis":
@@ -134,6 +162,15 @@ def _parser() -> argparse.ArgumentParser:
     add("--timed-out", metavar="COLUMN", help="true where the time is only a lower bound (default: timed_out)")
     add("--only", action="extend", nargs="+", metavar="NAME", help="fit only these series")
     add("--hold-out-above", type=_positive, default=math.inf, metavar="P", help="test on the larger sizes")
+
+    add = parser.add_argument_group("figure").add_argument
+    add("--figure", metavar="FILE", help="draw all series in one .pdf, .svg or .png")
+    add("--width", type=float, metavar="INCHES", help="3.5 is one column of a paper")
+    add("--height", type=float, metavar="INCHES", help="default: to suit the width")
+    add("--no-title", action="store_true")
+    add("--log", choices=figures.LOG_AXES, help="the logarithmic axes (default: those with a wide range)")
+    add("--size-label", metavar="TEXT", help="default: from the file")
+    add("--time-label", metavar="TEXT", help="default: from the file")
 
     add = parser.add_argument_group("annealer").add_argument
     add("--seed", type=int, default=0, metavar="N")

@@ -24,12 +24,22 @@ class Model(Estimate):
         return display.notes(self)
 
     def plot(
-        self, axes: "Axes | None" = None, held_out: Series | None = None, until: float | None = None, level: float = 0.9
+        self,
+        axes: "Axes | None" = None,
+        held_out: Series | None = None,
+        until: float | None = None,
+        level: float = 0.9,
+        *,
+        label: str | None = None,
+        color: str | None = None,
     ) -> "Axes":
-        """Draw the runs, the formula and its interval, as far as the runs go or `until` a larger size."""
+        """Draw the runs, the formula and its interval, as far as the runs go or `until` a larger size.
+
+        Axes that are in use keep their scales and labels and all that they show, and the model takes a new colour.
+        """
         from fitting.plots import plot_model
 
-        return plot_model(self, axes, held_out, until, level)
+        return plot_model(self, axes, held_out, until, level, label, color)
 
     def to_dict(self) -> dict[str, Any]:
         return storage.to_dict(self)

@@ -16,7 +16,7 @@ from ctr._base.atomic import replacing
 from ctr._base.text import printable
 from fitting.analysis import Analysis
 from fitting.model import Model
-from fitting.plots import HELD_OUT_COLOUR, plot_curve, plot_history
+from fitting.plots import HELD_OUT_COLOUR, literal, plot_curve, plot_history
 
 _STYLE: dict[Any, Any] = {"font.size": 9, "axes.spines.top": False, "axes.spines.right": False, "pdf.fonttype": 42}
 _A4_LANDSCAPE = (11.69, 8.27)
@@ -49,6 +49,8 @@ def page(analysis: Analysis) -> Figure:
     heading.text(0.02, 0.65, name, fontsize=13, fontweight="bold", parse_math=False)
     heading.text(0.02, 0.2, f"$t(p) = {model.latex()}$", fontsize=14)
     fit, prediction, history = pictures.subplots(1, 3, width_ratios=[1, 1.25, 0.85])
+    for axes in (fit, prediction):
+        axes.set(xlabel=literal(analysis.size_label), ylabel=literal(analysis.time_label))
     model.plot(fit, level=analysis.level).set_title("Fit")
     _plot_prediction(analysis, prediction)
     plot_history(model, history)

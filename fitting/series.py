@@ -1,4 +1,4 @@
-"""Measured runs: a size, a time, and whether that time is only a lower bound."""
+"""Measured runs: a size, a time, and whether that time is only a bound."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,13 +14,13 @@ Flags = NDArray[np.bool_]
 LEAST_SIZES = 3
 
 
-def positive(values: ArrayLike, what: str) -> Floats:
+def positive(values: ArrayLike, what: str, or_zero: bool = False) -> Floats:
     """`values` as an array with at least one axis, refused unless all are finite and above zero."""
     try:
         array = np.array(values, dtype=float, ndmin=1)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"each {what} must be a number: {error}") from None
-    wrong = np.flatnonzero(~(np.isfinite(array) & (array > 0)))
+    wrong = np.flatnonzero(~(np.isfinite(array) & (array >= 0 if or_zero else array > 0)))
     if wrong.size:
         place = f" (at index {wrong[0]})" if array.size > 1 else ""
         raise InputError(f"a {what} must be positive and finite, not {array.flat[wrong[0]]:g}{place}")
@@ -29,7 +29,10 @@ def positive(values: ArrayLike, what: str) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """Runs, in any order. A size may repeat. A run that `timed_out` took at least its time."""
+    """Runs, in any order. A size may repeat.
+
+    A run that `timed_out` took at least its time. One with a time of 0 was `too_fast` for the timer.
+    """
 
     sizes: Floats
     times: Floats
@@ -53,6 +56,7 @@ class Series:
             if not np.isin(marks, (0, 1)).all():
                 raise InputError("timed_out must hold only true and false")
             flags = marks.astype(bool)
+            positive(flat_times[flags], "time limit")
         return cls(np.repeat(size_array, counts), flat_times, flags)
 
     def __len__(self) -> int:
@@ -69,13 +73,30 @@ class Series:
         return Series(self.sizes[keep], self.times[keep], self.timed_out[keep])
 
     @property
+    def too_fast(self) -> Flags:
+        return self.times == 0
+
+    @property
+    def sides(self) -> Floats:
+        """Where the true time lies: above `limits` (1), below (-1), or on it (0)."""
+        return self.timed_out.astype(float) - self.too_fast
+
+    @property
+    def limits(self) -> Floats:
+        """The times, with the shortest that the timer did show in place of 0."""
+        shown = self.times[~self.too_fast]
+        return np.where(self.too_fast, shown.min() if shown.size else 0, self.times)
+
+    @property
     def finished(self) -> "Series":
-        return self.where(~self.timed_out)
+        """The runs whose time is known."""
+        return self.where(self.sides == 0)
 
     def check_enough_sizes(self) -> None:
         found = len(np.unique(self.finished.sizes))
         if found < LEAST_SIZES:
-            bounds = " (runs that timed out are only lower bounds)" if self.timed_out.any() else ""
+            bounds = " (runs that timed out are only lower bounds)" * bool(self.timed_out.any())
+            bounds += " (times of 0 are only upper bounds)" * bool(self.too_fast.any())
             raise InputError(f"too few sizes: a fit needs finished runs at {LEAST_SIZES} sizes, found {found}{bounds}")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,13 +32,23 @@ class _Call:
     id: str = ""
 
 
-def generate(root: Constructor, seed: int | np.random.Generator = 0, *, max_calls: int = MAX_CALLS) -> nx.DiGraph:
+def generate(
+    root: Constructor,
+    seed: int | np.random.Generator = 0,
+    *,
+    max_calls: int = MAX_CALLS,
+    units: Mapping[str, str] | None = None,
+) -> nx.DiGraph:
     """The call tree that `root` unfolds into, as a graph that `ctr.solve` takes as it is.
 
     Calls are numbered by name in call order (`step1`, `step2`, ...), the unnamed ones as `s1`, `s2`, ...
+    `units` are those of a tree file, as in `{"memory": "MiB", "cost": "ms"}`.
     """
     with paused_gc():
-        return as_graph(list_calls(root, seed, max_calls))
+        graph = as_graph(list_calls(root, seed, max_calls))
+    if units:
+        graph.graph["units"] = dict(units)
+    return graph
 
 
 def list_calls(root: Constructor, seed: int | np.random.Generator, max_calls: int = MAX_CALLS) -> list[dict[str, Any]]:

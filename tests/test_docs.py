@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -56,7 +55,6 @@ def as_python(language, code):
     ],
 )
 def test_examples_run_and_print_what_is_shown(page, tmp_path):
-    shutil.copytree(ROOT / "instances", tmp_path / "instances")
     ending = f"\nprint({NEXT_EXAMPLE!r}, flush=True)\n"
     script = "".join(as_python(language, code) + ending for language, code, _ in examples(page))
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])

@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import subprocess
 import sys
 
@@ -21,12 +20,11 @@ def test_the_commands_run_outside_the_checkout(source, tmp_path):
         pip("wheel", ROOT, "--wheel-dir", tmp_path)
     site = tmp_path / "site"
     pip("install", next(tmp_path.glob("*.whl")) if source == "wheel" else f"git+{ROOT.as_uri()}", "--target", site)
-    shutil.copy(ROOT / "instances" / "thesis.json", tmp_path)
 
     def output(*command):
         return subprocess.check_output(command, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(site)}, text=True)
 
     places = output(sys.executable, "-c", "import ctr, fitting, generators; print(ctr, fitting, generators)")
     assert places.count(str(site)) == 3
-    solution = output(site / "bin" / "ctr", "solve", "thesis.json", "--bound", "250", "--json", "--report", "a.html")
+    solution = output(site / "bin" / "ctr", "solve", "thesis", "--bound", "250", "--json", "--report", "a.html")
     assert json.loads(solution)["joint"] == ["h"]

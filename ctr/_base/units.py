@@ -22,6 +22,11 @@ def bytes_in(unit: str | None) -> int | None:
     return _BYTES.get((unit or "").lower())
 
 
+def seconds_in(unit: str | None) -> Fraction | None:
+    """How many seconds a unit such as ms is, or None if it is no unit of time."""
+    return Fraction(str(_SECONDS[unit])) if unit in _SECONDS else None
+
+
 def split_quantity(text: str) -> tuple[Fraction, str] | None:
     """The number and the unit of a text such as `1.5 GiB`."""
     match = _QUANTITY.fullmatch(text)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect
 from collections import Counter
 from collections.abc import Sequence
+from decimal import Decimal
 from math import inf
 
 from ctr._base.units import bytes_in, format_cost, format_memory
@@ -50,7 +51,7 @@ def cost(tree: CallTree, amount: float) -> str:
 
 
 def percent(share: float) -> str:
-    return f"{100 * share:.3g} %" if share < 1 else f"{100 * share:,.0f} %"
+    return f"{Decimal(f'{100 * share:.3g}'):f} %" if share < 1 else f"{100 * share:,.0f} %"
 
 
 def recomputation(tree: CallTree, extra_cost: float) -> str:

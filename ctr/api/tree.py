@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ctr._base.notebook import ShownAsHtml
 from ctr.formats.document import call_entries, read_document, top_fields
+from ctr.formats.examples import file_or_example
 from ctr.formats.files import read_tree, write_tree
 from ctr.formats.graph import read_graph, write_graph
 from ctr.model.tree import CallTree
@@ -41,8 +42,8 @@ def as_tree(tree: Tree | nx.DiGraph) -> Tree:
 
 
 def load(path: str | PathLike[str]) -> Tree:
-    """Read a tree: CSV if the name ends in .csv or .tsv, and otherwise JSON."""
-    return _for_users(read_tree(path))
+    """Read a tree: CSV if the name ends in .csv or .tsv, and otherwise JSON. A word such as "gpt2" is an example."""
+    return _for_users(read_tree(file_or_example(path)))
 
 
 def save(tree: Tree | nx.DiGraph, path: str | PathLike[str]) -> None:

@@ -8,11 +8,12 @@ import click
 
 import ctr
 from ctr._base.atomic import replacing
+from ctr._base.figures import FORMATS, LOG_AXES, check_size
 from ctr.cli import _options as options
 from ctr.cli._output import print_rows, showing_progress
 
 KINDS = ("tree", "reversal", "memory", "frontier")
-PICTURES = (".svg", ".png", ".pdf")
+CHARTS = KINDS[2:]
 LARGE_TREE = 10_000
 SOLVE_SECONDS, LARGE_SOLVE_SECONDS = 60, 4
 
@@ -32,6 +33,14 @@ SOLVE_SECONDS, LARGE_SOLVE_SECONDS = 60, 4
     f"{SOLVE_SECONDS} for solving a tree of up to {LARGE_TREE:,} calls]",
 )
 @click.option("--rows", type=int, metavar="N", help="Fold a large tree or reversal into this many rows at most.")
+@click.option("--width", type=float, metavar="INCHES", help="3.5 is one column of a paper.")
+@click.option("--height", type=float, metavar="INCHES", help="At most, for tree and reversal.  [default: to suit]")
+@click.option("--no-title", is_flag=True, help="Leave out the title and the line below it.")
+@click.option(
+    "--log",
+    type=click.Choice(LOG_AXES),
+    help="The logarithmic axes of memory or frontier.  [default: the frontier's, where its range is wide]",
+)
 @click.option("--output", "-o", type=options.PATH, metavar="FILE", help="An .svg, .png or .pdf; .txt for a listing.")
 def draw(
     tree_file: Path,
@@ -42,6 +51,10 @@ def draw(
     tie: str | None,
     time_limit: float | None,
     rows: int | None,
+    width: float | None,
+    height: float | None,
+    no_title: bool,
+    log: str | None,
     output: Path | None,
 ) -> None:
     """Draw a tree, its reversal, its memory or its frontier.
@@ -56,8 +69,15 @@ def draw(
     if bound is None and (result_checkpoints or tie):
         raise click.UsageError("--result-checkpoints and --tie are for solving, and need --bound")
     as_text = kind == "reversal" and (output is None or output.suffix.lower() == ".txt")
-    if not as_text and (output is None or output.suffix.lower() not in PICTURES):
-        raise click.UsageError(f"--kind {kind} needs -o FILE, ending in {', '.join(PICTURES)}")
+    if not as_text and (output is None or output.suffix.lower() not in FORMATS):
+        raise click.UsageError(f"--kind {kind} needs -o FILE, ending in {', '.join(FORMATS)}")
+    if as_text and (no_title or (width, height) != (None, None)):
+        raise click.UsageError("--width, --height and --no-title are for pictures, and a listing is text")
+    if kind not in CHARTS and log:
+        raise click.UsageError(f"--log is for the kinds {' and '.join(CHARTS)}")
+    if kind == "memory" and "x" in (log or ""):
+        raise click.UsageError("the steps of --kind memory cannot be logarithmic; give --log y")
+    check_size(width, height)
     options.check_outputs([tree_file, scheme_file], (output, []))
 
     from ctr import plot
@@ -71,7 +91,7 @@ def draw(
     if solution and not solution.fits:
         _print(solution, quiet=output is None)
         raise SystemExit(1)
-    drawn = solution or tree
+    drawn, title = solution or tree, not no_title
 
     if output is None:
         click.echo(plot.listing(drawn, scheme), nl=False)
@@ -80,11 +100,13 @@ def draw(
             temporary.write_text(plot.listing(drawn, scheme), encoding="utf-8")
     elif kind == "frontier":
         seconds = 0 if solution and solution.stopped == "interrupt" else time_limit
-        plot.save(plot.frontier(drawn, scheme, time_limit=seconds), output)
+        chart = plot.frontier(drawn, scheme, time_limit=seconds, width=width, height=height, title=title, log=log)
+        plot.save(chart, output)
     elif kind == "memory":
-        plot.save(plot.memory(drawn, scheme), output)
+        plot.save(plot.memory(drawn, scheme, width=width, height=height, title=title, log=log), output)
     else:
-        plot.save((plot.tree if kind == "tree" else plot.reversal)(drawn, scheme, rows), output)
+        diagram = plot.tree if kind == "tree" else plot.reversal
+        plot.save(diagram(drawn, scheme, rows, width=width, height=height, title=title), output)
     if solution:
         _print(solution, quiet=output is None)
 

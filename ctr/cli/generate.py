@@ -25,8 +25,18 @@ if TYPE_CHECKING:
 @click.option(
     "-o", "--output", type=click.Path(path_type=Path), help="A .json, .csv or .tsv file.  [default: print JSON]"
 )
+@click.option("--memory-unit", metavar="UNIT", help="Of the sizes, such as B or MiB.")
+@click.option("--cost-unit", metavar="UNIT", help="Of the costs, such as us or flop.")
 @click.option("--list", "listing", is_flag=True, help="Show the families, or just FAMILY, with their parameters.")
-def generate(family: str | None, settings: tuple[str, ...], seed: int, output: Path | None, listing: bool) -> None:
+def generate(
+    family: str | None,
+    settings: tuple[str, ...],
+    seed: int,
+    output: Path | None,
+    memory_unit: str | None,
+    cost_unit: str | None,
+    listing: bool,
+) -> None:
     """Make a call tree of a built-in FAMILY, or of your own as FILE.py:FUNCTION."""
     from ctr.formats.files import TREE_SUFFIXES
     from ctr.formats.tree_json import write_json
@@ -49,6 +59,7 @@ def generate(family: str | None, settings: tuple[str, ...], seed: int, output: P
             document = found.document(seed, **parameters)
     except GeneratorError as error:
         raise InputError(str(error)) from None
+    document["units"] = {kind: unit for kind, unit in (("memory", memory_unit), ("cost", cost_unit)) if unit}
     with paused_gc():
         tree = ctr.Tree.from_dict(document)
         del document

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ctr._base import figures
 from ctr._base.errors import InputError
 from ctr._base.extras import require_own
 from ctr._base.text import printable
@@ -28,14 +29,30 @@ if TYPE_CHECKING:
 )
 @click.option("--by", multiple=True, metavar="AXIS", help="Fit each value of this parameter apart. May be repeated.")
 @click.option("--report", type=_options.PATH, metavar="OUT.pdf", help="Write a page of pictures for each model.")
+@click.option("--figure", type=_options.PATH, metavar="FILE", help="Draw all solvers in one .pdf, .svg or .png.")
+@click.option("--width", type=float, metavar="INCHES", help="Of the figure; 3.5 is one column of a paper.")
+@click.option("--height", type=float, metavar="INCHES", help="Of the figure.  [default: to suit the width]")
+@click.option("--no-title", is_flag=True, help="Leave out the figure's title.")
+@click.option("--log", type=click.Choice(figures.LOG_AXES), help="Logarithmic axes.  [default: the wide ones]")
 @_options.as_json
 def scaling(
-    database: Path, budget: float, hold_out_above: float, by: tuple[str, ...], report: Path | None, as_json: bool
+    database: Path,
+    budget: float,
+    hold_out_above: float,
+    by: tuple[str, ...],
+    report: Path | None,
+    figure: Path | None,
+    width: float | None,
+    height: float | None,
+    no_title: bool,
+    log: str | None,
+    as_json: bool,
 ) -> None:
     """Model each solver's time from a sweep, and predict the largest tree that it solves within a budget."""
     if report and report.suffix.lower() != ".pdf":
         raise InputError(f"cannot write {report}: the report's name must end in .pdf")
-    _options.check_outputs([database], (report, [".pdf"]))
+    figures.check_options(figure, width, height, no_title, log)
+    _options.check_outputs([database], (report, [".pdf"]), (figure, []))
     require_own("fitting")
     import fitting
     from ctr.scaling import study
@@ -44,6 +61,8 @@ def scaling(
     if not found.series:
         name, cause = next(iter(found.unfitted.items()))
         raise InputError(f"{database}: no solver can be fitted; {name}: {cause}")
+    if figure:
+        figures.save(found.figure(width, height, not no_title, log), figure)
     if report:
         fitting.write_report(found.series, report)
     if as_json:

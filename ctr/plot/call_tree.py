@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from ctr._base import lettering
 from ctr.api import summary
 from ctr.api.tree import Tree
 from ctr.model.results import stored_results
 from ctr.model.reversal import measure
 from ctr.model.scheme import Choice
-from ctr.plot import diagram, folding, lettering
+from ctr.plot import diagram, folding
 from ctr.plot.canvas import Canvas, Key, Symbol, swatch
-from ctr.plot.outline import Outline
+from ctr.plot.outline import Outline, within_height
 from ctr.plot.picture import CHECKPOINT, INK, JOINT_FILL, MUTED, RESULT, SPLIT_FILL, TAPE, Picture, styled
+from ctr.plot.sheet import Sheet
 from ctr.plot.subject import Chosen, Source, counted, describe_scheme, resolve, solution_in
 
 TITLE = "Call tree"
@@ -19,11 +21,21 @@ HEIGHT, LEVEL = 30, 68
 
 
 @styled()
-def tree(source: Source, scheme: Chosen = None, rows: int = folding.ROWS) -> Picture:
+def tree(
+    source: Source,
+    scheme: Chosen = None,
+    rows: int = folding.ROWS,
+    *,
+    width: float | None = None,
+    height: float | None = None,
+    title: bool = True,
+) -> Picture:
     """The calls with their tapes, checkpoints and costs, and with a scheme or a solution, which of them are joint.
 
     A small tree is a diagram of boxes. A larger one is an outline of at most `rows` rows, with repeated calls folded.
+    `width` and the most `height` are in inches.
     """
+    sheet = Sheet.from_inches(width, height, title)
     drawn, choice = resolve(source, scheme)
     one_run = summary.cost(drawn, drawn.as_cost(drawn.total_cost[0]))
     caption = f"{counted(len(drawn), 'call')}, depth {max(drawn.depth):,}; one run costs {one_run}."
@@ -31,7 +43,8 @@ def tree(source: Source, scheme: Chosen = None, rows: int = folding.ROWS) -> Pic
         caption += f" {describe_scheme(drawn, choice, *measure(drawn, choice))}"
     choice = Choice(choice.joint, set(stored_results(drawn, choice)))
     small = diagram.is_small(drawn, folding.read_rows(rows))
-    return (small and _diagram(drawn, choice, caption)) or _outline(drawn, choice, caption, rows)
+    boxed = _diagram(drawn, choice, caption, sheet) if small else None
+    return within_height(sheet, boxed, lambda most: _outline(drawn, choice, caption, most, sheet), rows)
 
 
 def _size(tree: Tree, ticks: int) -> str:
@@ -42,7 +55,7 @@ def _cost(tree: Tree, ticks: int) -> str:
     return lettering.shorten(summary.cost(tree, tree.as_cost(ticks)), 110, 8)
 
 
-def _diagram(tree: Tree, choice: Choice, caption: str) -> Picture | None:
+def _diagram(tree: Tree, choice: Choice, caption: str, sheet: Sheet) -> Picture | None:
     """None if it would be too wide."""
     calls = range(len(tree))
     names = [lettering.shorten(name, diagram.NAME_ROOM, 10) for name in tree.names]
@@ -61,10 +74,10 @@ def _diagram(tree: Tree, choice: Choice, caption: str) -> Picture | None:
             reach[callee] = max(reach[callee], room)
         reach[call] = max(reach[call], room / 2)
     middles, width = diagram.spread(tree.callees, reach)
-    if width > diagram.MOST_WIDTH:
+    if diagram.is_too_wide(width, sheet):
         return None
 
-    canvas = Canvas()
+    canvas = Canvas(sheet)
     for call, x in enumerate(middles):
         top, joint = LEVEL * tree.depth[call], call in choice.joint
         canvas.box(x - half[call], top, 2 * half[call], HEIGHT, JOINT_FILL if joint else SPLIT_FILL, INK)
@@ -115,9 +128,9 @@ def _sample(text: str) -> Symbol:
     return lambda canvas, x, y: canvas.text(x, y, text, 9, TAPE, ha="center")
 
 
-def _outline(tree: Tree, choice: Choice, caption: str, most: int) -> Picture:
+def _outline(tree: Tree, choice: Choice, caption: str, most: int, sheet: Sheet) -> Picture:
     rows = folding.fold(tree, most)
-    outline = Outline(rows, pitch=16)
+    outline = Outline(rows, sheet, pitch=16)
     own, whole = folding.sums(rows, list(map(sum, tree.tape)))
     outline.bars("tape", [_size(tree, size) for size in whole], own, whole, TAPE)
     own, whole = folding.sums(rows, tree.cost)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from matplotlib.collections import LineCollection, PolyCollection
 
-from ctr.plot import lettering
-from ctr.plot.picture import INK, MARGIN, MUTED, Picture
+from ctr._base import lettering
+from ctr.plot.picture import INK, MUTED, Picture
+from ctr.plot.sheet import Sheet
 
 Point = tuple[float, float]
 Symbol = Callable[["Canvas", float, float], None]
@@ -19,7 +21,8 @@ MIN_WIDTH = 440
 
 
 class Canvas:
-    def __init__(self) -> None:
+    def __init__(self, sheet: Sheet) -> None:
+        self.sheet = sheet
         self.figure = Picture()
         self.axes = self.figure.add_axes((0, 0, 1, 1))
         self.axes.set_axis_off()
@@ -49,8 +52,10 @@ class Canvas:
         self.shapes.append((corners, color, "none"))
 
     def finish(self, title: str, caption: str, width: float, height: float, legend: Sequence[Key]) -> Picture:
-        """Frame what was drawn from (0, 0) to (width, height), with the legend below it."""
-        room = max(width, MIN_WIDTH)
+        """Frame what was drawn from (0, 0) to (width, height), with the legend below it. It shrinks to the sheet."""
+        sheet, margin = self.sheet, self.sheet.margin
+        room = max(width, sheet.width - 2 * margin if sheet.width else MIN_WIDTH)
+        scale = sheet.width / (room + 2 * margin) if sheet.width else 1
         start = (width - room) / 2
         x, y = start, height + 22
         for symbol, meaning in legend:
@@ -61,12 +66,17 @@ class Canvas:
             self.text(x + 24, y, meaning, 8, MUTED)
             x += needed + 14
         corners, fills, edges = zip(*self.shapes, strict=True)
-        self.axes.add_collection(LineCollection(self.lines, colors="#8a959f", linewidths=0.8, zorder=1, snap=False))
-        self.axes.add_collection(PolyCollection(corners, facecolors=fills, edgecolors=edges, linewidths=0.8, zorder=2))
-        top, bottom = -6, y + MARGIN
-        self.axes.set(xlim=(start - MARGIN, start + room + MARGIN), ylim=(bottom, top))
-        self.figure.frame(title, caption, room + 2 * MARGIN, bottom - top)
-        self.figure.place(self.axes, 0, 0, room + 2 * MARGIN, bottom - top)
+        pen = 0.8 * scale
+        self.axes.add_collection(LineCollection(self.lines, colors="#8a959f", linewidths=pen, zorder=1, snap=False))
+        self.axes.add_collection(PolyCollection(corners, facecolors=fills, edgecolors=edges, linewidths=pen, zorder=2))
+        for text in self.axes.texts:
+            text.set_fontsize(scale * float(text.get_fontsize()))
+        top, bottom = -6, y + max(margin, 8)
+        self.axes.set(xlim=(start - margin, start + room + margin), ylim=(bottom, top))
+        share = self.figure.frame(
+            replace(sheet, height=None), title, caption, scale * (room + 2 * margin), scale * (bottom - top)
+        )
+        self.axes.set_position((0, 0, 1, share))
         return self.figure
 
 

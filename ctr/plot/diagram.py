@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ctr.api.tree import Tree
 from ctr.plot.canvas import Canvas
+from ctr.plot.sheet import Sheet
 
 MOST_CALLS, MOST_LEVELS, MOST_WIDTH = 40, 12, 1000
 """Beyond these a diagram no longer fits a screen, and an outline takes its place."""
@@ -14,6 +15,10 @@ NAME_ROOM = 120
 
 def is_small(tree: Tree, rows: int) -> bool:
     return len(tree) <= min(rows, MOST_CALLS) and tree.height < MOST_LEVELS
+
+
+def is_too_wide(width: float, sheet: Sheet) -> bool:
+    return width > min(MOST_WIDTH, sheet.diagram_room)
 
 
 def spread(children: Sequence[Sequence[int]], reach: Sequence[float]) -> tuple[list[float], float]:

@@ -7,6 +7,7 @@ import html
 import io
 from collections.abc import Iterable, Sequence
 
+from ctr._base.figures import FORMATS
 from ctr._base.text import printable
 from ctr.api import summary
 from ctr.api.solution import Solution
@@ -14,13 +15,15 @@ from ctr.api.solving import least_memory
 from ctr.api.tradeoff import Frontier
 from ctr.api.tree import Tree
 from ctr.plot import call_tree, memory_chart, trade_off
-from ctr.plot.picture import FORMATS, Picture
+from ctr.plot.picture import Picture
 
 MOST_DRAWN = 20_000
 """A larger tree is neither replayed nor drawn unless the user asks."""
 MOST_WITH_BASELINES = 1_000
 MOST_CHARACTERS = 600
 _CELL = "padding:3px 16px 3px 0;vertical-align:top;"
+_WORDS = "max-width:44em;overflow-wrap:break-word"
+"""A column is as wide as its longest word. Only one that is longer than a line is broken."""
 # Jupyter would otherwise hand a pair of dollar signs to MathJax.
 _NO_MATH = "tex2jax_ignore mathjax_ignore"
 
@@ -63,7 +66,7 @@ def facts(rows: summary.Rows) -> str:
     left = f"{_CELL}text-align:left;"
     lines = (
         f'<tr><th style="{left}white-space:nowrap">{escape(heading)}</th>'
-        f'<td style="{left}overflow-wrap:anywhere">{escape(text)}</td></tr>'
+        f'<td style="{left}{_WORDS}">{escape(text)}</td></tr>'
         for heading, text in rows
     )
     return f"<table>{''.join(lines)}</table>"
@@ -73,9 +76,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], words: Sequence[
     """The cells are HTML already. The columns `words` are set left, and the rest, being numbers, right."""
 
     def line(tag: str, cells: Sequence[str]) -> str:
-        styles = (
-            "left;overflow-wrap:anywhere" if i in words else "right;white-space:nowrap" for i in range(len(cells))
-        )
+        styles = (f"left;{_WORDS}" if i in words else "right;white-space:nowrap" for i in range(len(cells)))
         pairs = zip(styles, cells, strict=True)
         return "<tr>" + "".join(f'<{tag} style="{_CELL}text-align:{s}">{cell}</{tag}>' for s, cell in pairs) + "</tr>"
 

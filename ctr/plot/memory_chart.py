@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import math
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Bbox
 
+from ctr._base import lettering
+from ctr._base.figures import check_log
 from ctr.api import summary
 from ctr.model.bounds import Bound, Bounds, as_number
 from ctr.model.problem import Problem
@@ -16,25 +22,22 @@ from ctr.model.reversal import Kind
 from ctr.model.scheme import Choice
 from ctr.model.ties import group_calls
 from ctr.model.timeline import PARTS, Timeline
-from ctr.plot import lettering
 from ctr.plot.picture import (
-    BOUND,
     BOUND_LINE,
-    CHART_WIDTH,
     CHECKPOINT,
     INK,
     INTERPRET,
-    MARGIN,
     MUTED,
     OVERHEAD,
     RESULT,
     TAPE,
     Picture,
-    legend_above,
+    logarithmic,
     memory_scale,
     plain_numbers,
     styled,
 )
+from ctr.plot.sheet import Sheet
 from ctr.plot.subject import Chosen, Source, describe_scheme, resolve, solution_in
 
 COLORS = dict(zip(PARTS, (TAPE, CHECKPOINT, RESULT, OVERHEAD), strict=True))
@@ -43,8 +46,10 @@ STACKING = ("checkpoints", "results", "tape", "overhead")
 MOST_SINGLE_STEPS = 700
 """More steps than this are narrower than a pixel or two, and share columns."""
 STACK_COLUMNS, LANE_COLUMNS = 350, 100
-MOST_NAMED_STEPS = 56
-LEFT, RIGHT = 68, CHART_WIDTH - MARGIN - 6
+LOG_AXES = ("none", "y")
+MOST_DECADES = 6
+NAMED_STEPS_ABOVE = 32
+"""In type sizes: the height that the rest of the chart keeps before the names of the steps get any."""
 LANES = {
     "record": (TAPE, [Kind.PUSH]),
     "run only": (MUTED, [Kind.STORE_ARGUMENTS, Kind.RUN, Kind.STORE_RESULT, Kind.FREE_RESULT]),
@@ -61,16 +66,36 @@ DOING = {
 }
 
 
-def memory(source: Source, scheme: Chosen = None, bound: Bound | None = None) -> Picture:
-    """Memory at each step of the reversal, stacked by what holds it, with the bound and the peak marked."""
+def memory(
+    source: Source,
+    scheme: Chosen = None,
+    bound: Bound | None = None,
+    *,
+    width: float | None = None,
+    height: float | None = None,
+    title: bool = True,
+    log: str | None = None,
+) -> Picture:
+    """Memory at each step of the reversal, stacked by what holds it, with the bound and the peak marked.
+
+    `width` and `height` are in inches. With `log="y"` the memory's axis is logarithmic.
+    """
+    sheet = Sheet.from_inches(width, height, title)
+    check_log(log, LOG_AXES)
     tree, choice = resolve(source, scheme)
     if bound is None and (solution := solution_in(scheme, source)):
         bound = solution.bound
-    return draw_timeline(Timeline.of(tree, choice), choice, bound)
+    return draw_timeline(Timeline.of(tree, choice), choice, bound, sheet, log == "y")
 
 
-@styled()
-def draw_timeline(timeline: Timeline, choice: Choice, bound: Bound | None) -> Picture:
+def draw_timeline(
+    timeline: Timeline, choice: Choice, bound: Bound | None, sheet: Sheet, is_log: bool = False
+) -> Picture:
+    with styled(sheet.type_size):
+        return _draw(timeline, choice, bound, sheet, is_log)
+
+
+def _draw(timeline: Timeline, choice: Choice, bound: Bound | None, sheet: Sheet, is_log: bool) -> Picture:
     tree, count = timeline.tree, len(timeline.memory)
     problem, peak = Problem(tree, group_calls(tree)), tree.as_memory(timeline.peak)
     caption = describe_scheme(tree, choice, timeline.peak, timeline.extra_cost)
@@ -82,29 +107,24 @@ def draw_timeline(timeline: Timeline, choice: Choice, bound: Bound | None) -> Pi
         if limit > 4 * peak:
             caption += f" The bound of {summary.memory(tree, limit)} is far above."
             limit = None
-    top = max(peak, limit or 0) or 1
-    scale, unit = memory_scale(tree, top)
+    scale, unit = memory_scale(tree, max(peak, limit or 0) or 1)
+    top = (max(peak, limit or 0) or 1) / scale
 
     figure = Picture()
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, count), ylim=(0, 1.14 * top / scale), ylabel=f"memory{unit}")
-    axes.yaxis.set_major_formatter(plain_numbers())
-    axes.grid(axis="y")
-    axes.set_yticks([tick for tick in axes.get_yticks() if tick <= 1.03 * top / scale])
-    axes.tick_params(bottom=False, labelbottom=False)
-    _stack(axes, timeline, _edges(count, STACK_COLUMNS), scale)
-    _mark_peak(axes, timeline, peak / scale, top / scale)
+    axes = figure.add_subplot(xlim=(0, count), ylabel=f"memory{unit}")
+    keys, lowest = _stack(axes, timeline, _edges(count, STACK_COLUMNS), scale)
+    _scale_memory(axes, lowest if is_log else None, top)
+    _mark_peak(axes, timeline, peak / scale, sheet)
     if limit is not None:
-        axes.axhline(limit / scale, label="bound", **BOUND_LINE)
-        x, side = (0.995, "right") if timeline.peak_step < count / 2 else (0.008, "left")
-        text = f"bound {summary.memory(tree, limit)}"
-        axes.text(x, (limit + 0.025 * top) / scale, text, color=BOUND, ha=side, transform=axes.get_yaxis_transform())
+        keys.append(axes.axhline(limit / scale, label=f"bound {summary.memory(tree, limit)}", **BOUND_LINE))
 
-    lanes = figure.add_axes((0, 0, 1, 1), sharex=axes)
+    lanes_height = 3.7 * sheet.type_size
+    lanes = axes.inset_axes((0, 0, 1, 1), sharex=axes)
+    lanes.set_axes_locator(partial(_strip_below, axes, lanes_height))
     _lanes(lanes, timeline, _edges(count, LANE_COLUMNS))
-    bottom = MARGIN + _label_steps(lanes, timeline)
-    figure.frame("Memory over the reversal", caption, CHART_WIDTH, bottom + 286)
-    figure.place(lanes, LEFT, bottom, RIGHT, bottom + 33)
-    figure.place(axes, LEFT, bottom + 41, RIGHT, bottom + 266)
+    furniture = lanes_height + _label_steps(lanes, timeline, sheet) + 3 * sheet.type_size
+    body = furniture + min(max(0.34 * sheet.chart_width, 95), 300)
+    figure.frame_chart(sheet, "Memory over the reversal", caption, keys, body, furniture + 32)
     return figure
 
 
@@ -112,35 +132,58 @@ def _edges(steps: int, columns: int) -> list[int]:
     return [*range(0, steps, 1 if steps <= MOST_SINGLE_STEPS else -(-steps // columns)), steps]
 
 
-def _stack(axes: Axes, timeline: Timeline, edges: list[int], scale: float) -> None:
-    """Each column shows the fullest of its steps, so that no peak is lost."""
+def _stack(axes: Axes, timeline: Timeline, edges: list[int], scale: float) -> tuple[list[Artist], float]:
+    """Each column shows the fullest of its steps, so that no peak is lost. Returns the keys and the lowest layer."""
     tree = timeline.tree
     fullest = [max(range(start, end), key=timeline.memory.__getitem__) for start, end in pairwise(edges)]
     held = timeline.parts_at(fullest)
     at_peak = held[fullest.index(timeline.peak_step)]
-    floor, keys = np.zeros(len(fullest)), []
+    floor, lowest = np.zeros(len(fullest)), math.inf
+    keys: list[Artist] = []
     for name in STACKING:
         part = PARTS.index(name)
         if not any(sizes[part] for sizes in held):
             continue
         ceiling = floor + [tree.as_memory(sizes[part]) / scale for sizes in held]
         axes.stairs(ceiling, edges, baseline=floor, fill=True, color=COLORS[name], linewidth=0, label=name)
-        keys.append(Patch(color=COLORS[name], label=f"{name} {summary.memory(tree, tree.as_memory(at_peak[part]))}"))
-        floor = ceiling
-    if keys:
-        legend_above(axes, [Patch(visible=False, label="At the peak:"), *keys], handle=1)
+        size = summary.memory(tree, tree.as_memory(at_peak[part]))
+        keys.append(Patch(color=COLORS[name], label=f"{name} {size}{'' if keys else ' at the peak'}"))
+        floor, lowest = ceiling, min(lowest, ceiling[ceiling > 0].min())
+    return keys, lowest
 
 
-def _mark_peak(axes: Axes, timeline: Timeline, height: float, top: float) -> None:
-    tree, step = timeline.tree, timeline.peak_step
-    call = timeline.calls[step]
-    name = lettering.shorten(tree.ids[call] if lettering.width(tree.ids[call], 9) <= 150 else tree.names[call], 150, 9)
-    text = f"peak {summary.memory(tree, tree.as_memory(timeline.peak))}, in {name}"
-    room = lettering.width(text, 9) / (RIGHT - LEFT) * len(timeline.memory)
-    middle = min(max(step + 0.5, 0.55 * room), len(timeline.memory) - 0.5 * room)
-    axes.plot([step + 0.5] * 2, [height, 1.05 * top], color=INK, linewidth=0.7)
-    axes.plot(step + 0.5, height, "o", color=INK, markeredgecolor="white", markersize=7, clip_on=False, label="peak")
-    axes.text(middle, 1.07 * top, text, ha="center")
+def _scale_memory(axes: Axes, lowest: float | None, top: float) -> None:
+    """Logarithmic if there is a `lowest` size to show."""
+    if lowest is None:
+        axes.set_ylim(0, 1.04 * top)
+        axes.yaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_formatter(plain_numbers())
+    else:
+        bottom = max(min(lowest, top) / 2, top / 10**MOST_DECADES)
+        axes.set(yscale="log", ylim=(bottom, top * (top / bottom) ** 0.04))
+        logarithmic(axes.yaxis)
+    axes.grid(axis="y")
+    axes.tick_params(bottom=False, labelbottom=False)
+
+
+def _mark_peak(axes: Axes, timeline: Timeline, height: float, sheet: Sheet) -> None:
+    """Its label stands above the axes, as near to it as their ends allow."""
+    tree, size, share = timeline.tree, sheet.type_size, (timeline.peak_step + 0.5) / len(timeline.memory)
+    call, room = timeline.calls[timeline.peak_step], min(150, 0.3 * sheet.chart_width)
+    name = tree.ids[call] if lettering.width(tree.ids[call], size) <= room else tree.names[call]
+    text = f"peak {summary.memory(tree, tree.as_memory(timeline.peak))}, in {lettering.shorten(name, room, size)}"
+    half = lettering.width(text, size) / 2 / (sheet.chart_width - 2 * sheet.margin - 7 * size)
+    x, side = (0, "left") if share < half else (1, "right") if share > 1 - half else (share, "center")
+    step = timeline.peak_step + 0.5
+    axes.plot([step] * 2, [height, axes.get_ylim()[1]], color=INK, linewidth=0.7)
+    axes.plot(step, height, "o", color=INK, mec="white", markersize=size - 2, clip_on=False, label="peak", zorder=3)
+    axes.annotate(text, (x, 1), (0, 0.6 * size), xycoords="axes fraction", textcoords="offset points", ha=side)
+
+
+def _strip_below(axes: Axes, height: float, _strip: Axes, _renderer: object) -> Bbox:
+    """Where the lanes go: a strip whose height does not change with that of the axes."""
+    box, point = axes.get_position(), 1 / (72 * axes.figure.bbox.height / axes.figure.dpi)
+    return Bbox.from_bounds(box.x0, box.y0 - (height + 6) * point, box.width, height * point)
 
 
 def _lanes(axes: Axes, timeline: Timeline, edges: list[int]) -> None:
@@ -150,22 +193,24 @@ def _lanes(axes: Axes, timeline: Timeline, edges: list[int]) -> None:
         shares = np.array([sum(map(column.count, kinds)) / len(column) for column in columns])
         heights = np.where(shares, np.maximum(0.4 * shares, 0.13), 0)
         axes.stairs(lane + heights, edges, baseline=lane - heights, fill=True, color=color, linewidth=0)
-    axes.set_yticks(range(len(LANES)), list(reversed(LANES)), size=8)
+    axes.set_yticks(range(len(LANES)), list(reversed(LANES)), size="small")
     axes.set_ylim(-0.6, len(LANES) - 0.5)
     axes.tick_params(left=False)
     axes.spines["left"].set_visible(False)
 
 
-def _label_steps(axes: Axes, timeline: Timeline) -> float:
-    """Name the steps if they are few, and number them if not. Returns the height that this takes."""
-    count = len(timeline.kinds)
-    if count > MOST_NAMED_STEPS:
-        axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
-        axes.xaxis.set_major_formatter(plain_numbers())
-        axes.set_xlabel("step of the reversal")
-        return 28
-    names = (lettering.shorten(timeline.tree.ids[call], 80, 8) for call in timeline.calls)
-    labels = [f"{DOING[kind]} {name}" for kind, name in zip(timeline.kinds, names, strict=True)]
-    axes.set_xticks(np.arange(count) + 0.5, labels, rotation=90, size=8, color=MUTED)
-    axes.tick_params(bottom=False, pad=0)
-    return max(lettering.width(label, 8) for label in labels)
+def _label_steps(axes: Axes, timeline: Timeline, sheet: Sheet) -> float:
+    """Name the steps if there is room, and number them if not. Returns the height that this takes."""
+    count, size = len(timeline.kinds), sheet.type_size - 1
+    if count <= (sheet.chart_width - 2 * sheet.margin - 7 * size) / (1.27 * size):
+        names = (lettering.shorten(timeline.tree.ids[call], 10 * size, size) for call in timeline.calls)
+        labels = [f"{DOING[kind]} {name}" for kind, name in zip(timeline.kinds, names, strict=True)]
+        height = max(lettering.width(label, size) for label in labels)
+        if not sheet.height or height <= sheet.height - NAMED_STEPS_ABOVE * size:
+            axes.set_xticks(np.arange(count) + 0.5, labels, rotation=90, size=size, color=MUTED)
+            axes.tick_params(bottom=False, pad=0)
+            return height
+    axes.xaxis.set_major_locator(MaxNLocator(4 if sheet.is_narrow else 7, integer=True, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(plain_numbers())
+    axes.set_xlabel("step of the reversal")
+    return 3.5 * size

@@ -12,26 +12,28 @@ from ctr.plot import call_tree, run_modes, trade_off
 from ctr.plot.display import escape, facts, image, table
 from ctr.plot.memory_chart import COLORS, draw_timeline
 from ctr.plot.picture import BOUND, FAINT, INK, MUTED, PAPER, RESULT
+from ctr.plot.sheet import Sheet
 from ctr.plot.subject import counted
 
 MOST_ROUTINES = 15
+LEAST_SHARE = 1e-4
 
 _STYLE = f"""
 body {{ font: 15px/1.5 system-ui, sans-serif; color: {INK}; background: white; max-width: 920px; margin: 0 auto;
        padding: 24px }}
-h1 {{ font-size: 26px; margin: 0; overflow-wrap: anywhere }}
+h1 {{ font-size: 26px; margin: 0; overflow-wrap: break-word }}
 h2 {{ font-size: 17px; margin: 20px 0 8px }}
-p {{ color: {MUTED}; margin: 4px 0 12px; overflow-wrap: anywhere }}
+p {{ color: {MUTED}; margin: 4px 0 12px; overflow-wrap: break-word }}
 section {{ border-top: 1px solid {FAINT}; margin-top: 20px; overflow-x: auto }}
 section > :not(img) {{ margin-left: 21px }}
 table {{ border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums }}
 thead {{ border-bottom: 1px solid {FAINT}; color: {MUTED} }}
 dl {{ display: flex; flex-wrap: wrap; gap: 12px; margin: 16px 0 }}
-dl div {{ flex: auto; min-width: 110px; background: {PAPER}; border-radius: 6px; padding: 10px 14px }}
+dl div {{ flex: auto; min-width: 110px; max-width: 100%; background: {PAPER}; border-radius: 6px; padding: 10px 14px }}
 dt {{ color: {MUTED}; font-size: 13px }}
-dd {{ font-size: 20px; font-weight: 600; margin: 0; overflow-wrap: anywhere }}
+dd {{ font-size: 20px; font-weight: 600; margin: 0; overflow-wrap: break-word }}
 header {{ margin-left: 21px }}
-.bar {{ display: flex; width: 180px; height: 12px; margin-top: 5px; print-color-adjust: exact }}
+.bar {{ display: flex; width: 140px; height: 12px; margin-top: 5px; print-color-adjust: exact }}
 .key {{ display: inline-block; width: 10px; height: 10px; margin-right: 5px; print-color-adjust: exact }}
 """
 
@@ -49,7 +51,7 @@ def report(
     if solution.scheme:
         choice = solution.scheme.to_choice(tree)
         timeline = Timeline.of(tree, choice)
-        sections += [image(draw_timeline(timeline, choice, solution.bound)), _at_peak(timeline)]
+        sections += [image(draw_timeline(timeline, choice, solution.bound, Sheet())), _at_peak(timeline)]
     sections.append(image(trade_off.frontier(solution, time_limit=time_limit)))
     if solution.fits:
         sections.append(image(run_modes.reversal(solution)))
@@ -107,7 +109,9 @@ def _at_peak(timeline: Timeline) -> str:
         total = sum(holder.parts)
         sizes = [*(holder.parts[part] for part in used), total]
         texts = [summary.memory(tree, tree.as_memory(size)) if size else "" for size in sizes]
-        return list(map(escape, [holder.name, f"{holder.calls:,}", *texts, summary.percent(total / timeline.peak)]))
+        share = total / timeline.peak
+        shown = summary.percent(share) if share >= LEAST_SHARE else f"< {summary.percent(LEAST_SHARE)}"
+        return list(map(escape, [holder.name, f"{holder.calls:,}", *texts, shown]))
 
     def bar(holder: Holder) -> str:
         widths = ((holder.parts[part] / largest, COLORS[name]) for part, name in used.items())

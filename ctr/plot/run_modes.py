@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from ctr._base import lettering
 from ctr.api import summary
 from ctr.api.tree import Tree
 from ctr.model.actions import unfolded_steps
@@ -12,10 +13,11 @@ from ctr.model.results import stored_results
 from ctr.model.reversal import Kind, measure
 from ctr.model.scheme import Choice
 from ctr.model.timeline import recomputed_by_call
-from ctr.plot import diagram, folding, lettering
+from ctr.plot import diagram, folding
 from ctr.plot.canvas import Canvas, Key, Symbol
-from ctr.plot.outline import Outline
+from ctr.plot.outline import Outline, within_height
 from ctr.plot.picture import CHECKPOINT, INK, INTERPRET, MUTED, RESULT, SPLIT_FILL, TAPE, Picture, styled
+from ctr.plot.sheet import Sheet
 from ctr.plot.subject import Chosen, Source, describe_scheme, resolve
 
 TITLE = "Reversal"
@@ -46,15 +48,26 @@ class Box:
 
 
 @styled()
-def reversal(source: Source, scheme: Chosen = None, rows: int = folding.ROWS) -> Picture:
+def reversal(
+    source: Source,
+    scheme: Chosen = None,
+    rows: int = folding.ROWS,
+    *,
+    width: float | None = None,
+    height: float | None = None,
+    title: bool = True,
+) -> Picture:
     """Each call as a box with its run-mode arrows, and the re-runs of joint calls beside it.
 
     A small tree is a diagram of every run. A larger one is an outline of at most `rows` rows.
+    `width` and the most `height` are in inches.
     """
+    sheet = Sheet.from_inches(width, height, title)
     tree, choice = resolve(source, scheme)
     caption = describe_scheme(tree, choice, *measure(tree, choice))
     small = diagram.is_small(tree, folding.read_rows(rows))
-    return (small and _diagram(tree, choice, caption)) or _outline(tree, choice, caption, rows)
+    boxed = _diagram(tree, choice, caption, sheet) if small else None
+    return within_height(sheet, boxed, lambda most: _outline(tree, choice, caption, most, sheet), rows)
 
 
 def boxes(tree: Tree, choice: Choice) -> list[Box]:
@@ -113,15 +126,15 @@ def _legend(modes: Collection[Kind]) -> list[Key]:
     return [(symbol(*ARROWS[mode][1:]), ARROWS[mode][0]) for mode in ARROWS if mode in modes]
 
 
-def _diagram(tree: Tree, choice: Choice, caption: str) -> Picture | None:
+def _diagram(tree: Tree, choice: Choice, caption: str, sheet: Sheet) -> Picture | None:
     """None if it would be too wide."""
     visits = boxes(tree, choice)
     names = [lettering.shorten(name, diagram.NAME_ROOM, 10) for name in tree.names]
     half = [max(HEIGHT / 2, lettering.width(name, 10) / 2 + 6) for name in names]
     middles, width = diagram.spread([box.children for box in visits], [half[box.call] + 11 for box in visits])
-    if width > diagram.MOST_WIDTH:
+    if diagram.is_too_wide(width, sheet):
         return None
-    canvas, reach = Canvas(), HEIGHT / 2 + 8
+    canvas, reach = Canvas(sheet), HEIGHT / 2 + 8
     for box, x in zip(visits, middles, strict=True):
         y = reach + LEVEL * tree.depth[box.call]
         _draw_box(canvas, x, y, half[box.call], HEIGHT / 2, box.modes)
@@ -133,9 +146,9 @@ def _diagram(tree: Tree, choice: Choice, caption: str) -> Picture | None:
     return canvas.finish(TITLE, caption, width, LEVEL * tree.height + 2 * reach, legend)
 
 
-def _outline(tree: Tree, choice: Choice, caption: str, most: int) -> Picture:
+def _outline(tree: Tree, choice: Choice, caption: str, most: int, sheet: Sheet) -> Picture:
     rows = folding.fold(tree, most)
-    outline = Outline(rows, pitch=31)
+    outline = Outline(rows, sheet, pitch=31)
     joint, stored, visits = set(choice.joint), set(stored_results(tree, choice)), visits_before_recording(tree, choice)
 
     def fate(call: int) -> str:

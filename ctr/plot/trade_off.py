@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 import sys
 from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain, cycle
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
 
+from ctr._base.errors import InputError
+from ctr._base.figures import check_log
 from ctr._base.pareto import undominated
 from ctr.api import summary, tradeoff
 from ctr.api.baseline_points import baseline_points
@@ -22,23 +24,21 @@ from ctr.api.tree import Tree, as_tree
 from ctr.api.warming import warm_up
 from ctr.model.scheme import Scheme
 from ctr.plot.picture import (
-    BOUND,
     BOUND_LINE,
-    CHART_WIDTH,
     CHECKPOINT,
     FAINT,
     INK,
     INTERPRET,
-    MARGIN,
     PAPER,
     RESULT,
     TAPE,
     Picture,
-    legend_above,
+    logarithmic,
     memory_scale,
     plain_numbers,
     styled,
 )
+from ctr.plot.sheet import Sheet
 from ctr.plot.subject import Chosen, Source, solution_in
 from ctr.solvers import BASELINES
 
@@ -46,6 +46,10 @@ MARKERS = dict(zip(BASELINES, cycle([("^", CHECKPOINT, 6.5), ("s", INTERPRET, 8)
 MOST_POINTS = 1200
 MOST_MARKED = 60
 QUICK_SECONDS = 3
+WIDE_RANGE, MOST_LINEAR_SHARE = 20, 500
+"""An axis is logarithmic where the peaks span more than this factor, or the recomputation more than this percentage."""
+
+Spread = Callable[[float, float, int], np.ndarray]
 
 
 def quick_frontier(tree: Tree, time_limit: float | None = None) -> Frontier:
@@ -59,104 +63,145 @@ def quick_frontier(tree: Tree, time_limit: float | None = None) -> Frontier:
     return found
 
 
-@styled()
 def frontier(
-    source: Frontier | Source, scheme: Chosen = None, baselines: bool = True, time_limit: float | None = None
+    source: Frontier | Source,
+    scheme: Chosen = None,
+    baselines: bool = True,
+    time_limit: float | None = None,
+    *,
+    width: float | None = None,
+    height: float | None = None,
+    title: bool = True,
+    log: str | None = None,
 ) -> Picture:
     """The least recomputation at each memory bound, with the baselines' schemes and a solution or scheme as points.
 
-    For a tree or a solution it first spends `time_limit` on the frontier, by default a few seconds.
+    For a tree or a solution it first spends `time_limit` on the frontier, by default a few seconds. `width` and
+    `height` are in inches. `log` names the logarithmic axes: "x", "y", "xy" or "none". Without it their ranges decide.
     """
+    sheet = Sheet.from_inches(width, height, title)
+    check_log(log)
     solution = solution_in(scheme, source)
     if isinstance(source, Solution):
         source = source.tree
     found = source if isinstance(source, Frontier) else quick_frontier(as_tree(source), time_limit)
-    tree, low, high = found.tree, found.points[0].peak, found.points[-1].peak
     bound = solution.bound if solution else None
     if not isinstance(scheme, Scheme):
         scheme = solution.scheme if solution else None
+    greedy = baseline_points(found, bound, time_limit) if baselines else {}
+    with styled(sheet.type_size):
+        return _draw(found, greedy, scheme, bound, sheet, log)
+
+
+def _draw(
+    found: Frontier,
+    greedy: dict[str, list[Point]],
+    scheme: Scheme | None,
+    bound: float | None,
+    sheet: Sheet,
+    log: str | None,
+) -> Picture:
+    tree, low, high = found.tree, found.points[0].peak, found.points[-1].peak
     outcome = scheme and replay(tree, scheme)
     own = [Point(outcome.peak, outcome.cost)] if outcome else []
     stores_results = bool(scheme and scheme.results)
-    greedy = baseline_points(found, bound, time_limit) if baselines else {}
     # Where the search was cut short, a baseline may well have found the best scheme known.
     best = undominated([*found.points, *chain(*greedy.values()), *([] if stores_results else own)])
 
     marks = [low, high, *(point.peak for point in own), *([] if bound is None else [min(bound, 1.5 * high)])]
-    pad = 0.06 * (max(max(marks) - min(marks), high / 100) or 1)
-    left, right = max(-0.3 * pad, min(marks) - 1.2 * pad), max(marks) + pad
-    scale, unit = memory_scale(tree, right)
-    one_run = tree.as_cost(tree.one_run)
+    log_x = high > WIDE_RANGE * low > 0 if log is None else "x" in log
+    if log_x and not low:
+        raise InputError("log: the least memory is 0, which a logarithmic axis cannot show")
+    left, right = _memory_range(marks, log_x)
+    scale, unit = memory_scale(tree, math.sqrt(left * right) if log_x else right)
+    one_run, pen = tree.as_cost(tree.one_run), sheet.type_size / 9
+    spread = np.geomspace if log_x else np.linspace
 
     def placed(points: Sequence[Point]) -> np.ndarray:
         return np.array([(peak / scale, 100 * (cost - one_run) / (one_run or 1)) for peak, cost in points]).T
 
     figure = Picture()
-    axes = figure.add_axes((0, 0, 1, 1), xlabel=f"peak memory{unit}", ylabel="recomputation, as a share of one run")
+    is_low = sheet.is_narrow or (sheet.height or math.inf) < 300
+    share = "recomputation" if is_low else "recomputation, as a share of one run"
+    axes = figure.add_subplot(xlabel=f"peak memory{unit}", ylabel=share, xscale="log" if log_x else "linear")
     axes.axvspan(left / scale, low / scale, facecolor=PAPER, edgecolor=FAINT, hatch="////", linewidth=0, zorder=0)
-    upper = placed([*_thinned(best), Point(right, best[-1].cost)])
+    upper = placed([*_thinned(best, spread), Point(right, best[-1].cost)])
     marked = list(range(len(best))) if len(best) <= MOST_MARKED else []
     label = "optimal" if found.exact else "best found"
-    axes.step(*upper, "o-", where="post", color=TAPE, linewidth=2, markersize=4.5, markevery=marked, label=label)
+    axes.step(*upper, "o-", where="post", color=TAPE, lw=2 * pen, ms=4.5 * pen**2, markevery=marked, label=label)
     if not found.exact:
-        _lower_curve(axes, upper, placed([*_thinned(found.lower), Point(right, found.lower[-1].cost)]))
+        lower = placed([*_thinned(found.lower, spread), Point(right, found.lower[-1].cost)])
+        _lower_curve(axes, upper, lower, spread)
     for name, points in greedy.items():
         marker, color, size = MARKERS[name]
-        axes.plot(*placed(points), marker, color=color, markerfacecolor="none", markersize=size, label=name.upper())
+        axes.plot(*placed(points), marker, color=color, mfc="none", ms=size * pen**2, mew=pen, label=name.upper())
     if own:
-        axes.plot(*placed(own), "*", color=INK, markeredgecolor="white", markersize=14, label="this scheme")
-    if bound is not None and bound < right:
-        _mark_bound(axes, bound / scale, f"bound {summary.memory(tree, bound)}", bound < (left + right) / 2)
+        axes.plot(*placed(own), "*", color=INK, markeredgecolor="white", markersize=14 * pen, label="this scheme")
+    if bound is not None and left < bound < right:
+        axes.axvline(bound / scale, label=f"bound {summary.memory(tree, bound)}", **BOUND_LINE)
     axes.set_xlim(left / scale, right / scale)
-    _scale_axes(axes)
-    legend_above(axes, axes.get_legend_handles_labels()[0], handle=1.8)
+    _label_memory(axes, sheet)
+    _scale_recomputation(axes, upper[1], None if log is None else "y" in log)
 
     caption = f"Nothing fits below {summary.memory(tree, low)}; the least cost needs {summary.memory(tree, high)}."
     if not found.exact:
         caption += " The optimum lies in the blue band, which more time narrows."
     if stores_results:
         caption += " This scheme stores results, which those of the frontier do not."
-    figure.frame("Recomputation against memory", caption, CHART_WIDTH, 330)
-    figure.place(axes, 92 if axes.get_yscale() == "symlog" else 68, MARGIN + 28, CHART_WIDTH - MARGIN - 6, 308)
+    body = min(max(0.45 * sheet.chart_width, 150), 400)
+    keys = axes.get_legend_handles_labels()[0]
+    figure.frame_chart(sheet, "Recomputation against memory", caption, keys, body, least=11 * sheet.type_size)
     return figure
 
 
-def _lower_curve(axes: Axes, upper: np.ndarray, lower: np.ndarray) -> None:
-    """It is straight between its corners on a linear axis only, so it is drawn through many more points."""
-    x = np.union1d(np.linspace(upper[0, 0], upper[0, -1], 400), np.concatenate([upper[0], lower[0]]))
+def _memory_range(marks: list[float], is_log: bool) -> tuple[float, float]:
+    if is_log:
+        least = min(mark for mark in marks if mark)
+        factor = max(max(marks) / least, 1.01) ** 0.06
+        return least / factor**1.2, max(marks) * factor
+    pad = 0.06 * (max(max(marks) - min(marks), max(marks) / 100) or 1)
+    return max(-0.3 * pad, min(marks) - 1.2 * pad), max(marks) + pad
+
+
+def _lower_curve(axes: Axes, upper: np.ndarray, lower: np.ndarray, spread: Spread) -> None:
+    """It is straight between its corners on linear axes only, so it is drawn through many more points."""
+    x = np.union1d(spread(upper[0, 0], upper[0, -1], 400), np.concatenate([upper[0], lower[0]]))
     floor = np.interp(x, *lower)
     axes.plot(x, floor, color=TAPE, linewidth=1, linestyle=(0, (3, 2)), label="no scheme is below")
     stairs = np.repeat(upper[0], 2)[1:], np.repeat(upper[1], 2)[:-1]
     axes.fill([*stairs[0], *x[::-1]], [*stairs[1], *floor[::-1]], color=TAPE, alpha=0.12, linewidth=0)
 
 
-def _mark_bound(axes: Axes, x: float, text: str, room_is_right: bool) -> None:
-    axes.axvline(x, **BOUND_LINE)
-    offset, side = (5, "left") if room_is_right else (-5, "right")
-    where = axes.get_xaxis_transform()
-    axes.annotate(text, (x, 1), (offset, -10), xycoords=where, textcoords="offset points", color=BOUND, ha=side)
-
-
-def _thinned(points: list[Point]) -> list[Point]:
-    """The cheapest point within each of some evenly spread bounds. More would not show."""
+def _thinned(points: list[Point], spread: Spread) -> list[Point]:
+    """The cheapest point within each of some bounds that are evenly spread over the axis. More would not show."""
     if len(points) <= MOST_POINTS:
         return points
-    bounds = np.linspace(float(points[0].peak), float(points[-1].peak), MOST_POINTS)
+    bounds = spread(float(points[0].peak), float(points[-1].peak), MOST_POINTS)
     kept = {max(0, bisect(points, (bound, math.inf)) - 1) for bound in bounds}
     return [points[index] for index in sorted({0, *kept, len(points) - 1})]
 
 
-def _scale_axes(axes: Axes) -> None:
-    """Nested joint calls can cost thousands of runs, which only a logarithmic axis shows beside the rest."""
-    highest = axes.dataLim.y1
-    if highest > 500:
-        linear_below = max(100, 10 ** math.ceil(math.log10(highest) - 5))
-        axes.set_yscale("symlog", linthresh=linear_below)
-        axes.yaxis.set_minor_locator(NullLocator())
-        axes.set_ylim(-0.08 * linear_below, 2.5 * highest)
-        axes.set_ylabel(f"{axes.get_ylabel()} (log scale)")
+def _label_memory(axes: Axes, sheet: Sheet) -> None:
+    if axes.get_xscale() == "log":
+        logarithmic(axes.xaxis)
     else:
-        axes.set_ylim(-0.04 * (highest or 100), 1.12 * (highest or 100))
-    axes.xaxis.set_major_formatter(plain_numbers())
+        axes.xaxis.set_major_locator(MaxNLocator(5 if sheet.is_narrow else "auto", steps=[1, 2, 2.5, 5, 10]))
+        axes.xaxis.set_major_formatter(plain_numbers())
+
+
+def _scale_recomputation(axes: Axes, shares: np.ndarray, is_log: bool | None) -> None:
+    """Nested joint calls can cost thousands of runs, which only a logarithmic axis shows beside the rest.
+
+    Such an axis is linear near the bottom, to have a place for 0.
+    """
+    highest = axes.dataLim.y1 or 100
+    if highest > MOST_LINEAR_SHARE if is_log is None else is_log:
+        least = max(min(shares[shares > 0], default=highest), highest / 1e4)
+        linear_below = 10.0 ** math.floor(math.log10(least))
+        axes.set_yscale("symlog", linthresh=linear_below, linscale=0.7)
+        axes.yaxis.set_minor_locator(NullLocator())
+        axes.set_ylim(-0.2 * linear_below, 1.6 * highest)
+    else:
+        axes.set_ylim(-0.04 * highest, 1.08 * highest)
     axes.yaxis.set_major_formatter(plain_numbers(" %"))
     axes.grid()

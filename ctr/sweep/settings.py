@@ -17,6 +17,7 @@ from typing import Any
 from ctr._base.errors import InputError, located, quoted, unknown
 from ctr._base.extras import require_own
 from ctr._base.reading import read_text
+from ctr.formats.examples import example_files, file_or_example
 from ctr.solvers import NAMES, SOLVERS, check_options
 from ctr.sweep.keys import MAX_CELLS, read_keys
 
@@ -45,6 +46,7 @@ class Sweep:
     @staticmethod
     def load(path: str | PathLike[str], **changes: Any) -> Sweep:
         """Read a sweep file. `changes` replace its keys, as in `Sweep.load(path, seeds=[0])`."""
+        path = file_or_example(path, ".toml")
         with located(path):
             text = read_text(path)
             try:
@@ -149,5 +151,7 @@ def _tree_files(patterns: tuple[str, ...], folders: tuple[Path, Path]) -> dict[s
                 files |= found
                 break
         else:
-            raise InputError(f"no file matches {quoted(pattern)}")
+            if pattern not in example_files():
+                raise InputError(f"no file matches {quoted(pattern)}")
+            files[pattern] = example_files()[pattern]
     return files

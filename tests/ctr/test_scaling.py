@@ -15,6 +15,7 @@ from ctr.scaling import study
 from ctr.solvers import ip
 from ctr.sweep import Sweep, load_table, run_sweep
 from ctr.sweep.database import writing
+from tests.ctr.plot.examples import svg_texts
 from tests.support import ROOT
 
 SIZES = [100, 200, 400, 800, 1600, 3200]
@@ -211,6 +212,15 @@ def test_the_report_has_a_page_for_each_model(database, tmp_path):
     result = run(database(square, solvers=["dp", "lmi"]), "--hold-out-above", 800, "--report", tmp_path / "out.pdf")
     assert result.exit_code == 0
     assert (tmp_path / "out.pdf").read_bytes().count(b"/Type /Page ") == 2
+
+
+def test_one_figure_has_every_solver_even_without_a_model(database, tmp_path):
+    path = database(
+        lambda calls, solver, **_: square(calls) * (1e3 if solver == "ip" else 1), None, ["dp", "ip"], time_limit=5
+    )
+    assert run(path, "--figure", tmp_path / "out.svg", "--width", 3.5).exit_code == 0
+    words = set(svg_texts((tmp_path / "out.svg").read_bytes()))
+    assert {"dp", "ip", "timed out", "time to solve (s)", "Time to solve, tightness=0.5"} <= words
 
 
 def test_a_parameter_cannot_drive_the_terminal(database):

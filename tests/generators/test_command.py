@@ -5,6 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 import ctr
+import generators
 from ctr.cli import main
 from generators import FAMILIES
 
@@ -24,6 +25,16 @@ def test_it_writes_the_thesis_sequence(tmp_path, name):
 def test_the_file_and_the_graph_hold_the_same_tree():
     printed = json.loads(generate("timestepping", "-p", "steps=2", "--seed", 4).stdout)
     assert printed == ctr.Tree.from_networkx(FAMILIES["timestepping"](seed=4, steps=2)).to_dict()
+
+
+@pytest.mark.parametrize("name", ["tree.json", "tree.csv"])
+def test_a_tree_gets_its_units(tmp_path, name):
+    assert generate("sequence", "--memory-unit", "MiB", "--cost-unit", "ms", "-o", tmp_path / name).exit_code == 0
+    tree = ctr.load(tmp_path / name)
+    assert tree.units == {"memory": "MiB", "cost": "ms"}
+    assert ctr.solve(tree, "1GiB", "lmd").bound == 1024
+    graph = generators.generate(generators.Constructor(tape=1), units=tree.units)
+    assert ctr.Tree.from_networkx(graph).units == tree.units
 
 
 def test_it_lists_families_and_parameters():

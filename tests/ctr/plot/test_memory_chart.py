@@ -15,7 +15,7 @@ def test_the_thesis_example_step_by_step():
     assert list(tape.values) == [15, 25, 30, 30, 40, 90, 100, 105, 105, 100, 90, 40, 25, 225, 225, 25, 15]
     assert list(checkpoints.values) == list(tape.baseline) == [0, 0] + [5] * 10 + [0] * 5
     assert artist(figure, "peak").get_xydata().tolist() == [[13.5, 225]]
-    assert list(artist(figure, "bound").get_ydata()) == [250, 250]
+    assert list(artist(figure, "bound 250").get_ydata()) == [250, 250]
     assert {"peak 225, in h", "bound 250", "run h"} <= set(texts(figure))
 
 
@@ -61,7 +61,7 @@ def test_bytes_are_drawn_in_a_fitting_unit_and_a_bound_may_be_text():
     tree = profiled("gpt2")
     figure = plot.memory(tree, bound="0.5GiB")
     assert figure.axes[0].get_ylabel() == "memory (MiB)"
-    assert artist(figure, "bound").get_ydata()[0] == 512
+    assert artist(figure, "bound 512 MiB").get_ydata()[0] == 512
     assert np.isclose(artist(figure, "tape").get_data().values.max() * 2**20, ctr.replay(tree, ctr.Scheme()).peak)
 
 

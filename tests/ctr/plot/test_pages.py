@@ -73,3 +73,13 @@ def test_jupyter_leaves_a_large_tree_undrawn():
     ):
         assert len(source) < 3000
         assert f"ctr.plot.{advice}" in source
+
+
+def test_small_shares_have_no_exponent(tmp_path):
+    document = fan(["large", "small"]).to_dict()
+    document["calls"][2] |= {"tape": [10**7], "cost": 10**7}
+    solution = ctr.solve(ctr.Tree.from_dict(document), 10**7 + 5, "dp")
+    page = report(solution, tmp_path)
+    assert "< 0.01 %" in page.words
+    assert page.after("recomputation", 1) == ["0.00002 %"]
+    assert "e-0" not in "".join([*page.words, *(text for picture in page.pictures for text in picture)])

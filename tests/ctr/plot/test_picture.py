@@ -8,7 +8,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import ctr
 from ctr import plot
-from ctr.plot import lettering
+from ctr._base import lettering
 from tests.ctr.plot.examples import AWKWARD, fan, profiled, random_case, texts
 from tests.support import ROOT, instance
 

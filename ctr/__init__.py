@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ctr._base.errors import InputError as InputError
     from ctr.api.replaying import actions as actions
     from ctr.api.replaying import replay as replay
+    from ctr.api.replaying import unroll as unroll
     from ctr.api.solution import Solution as Solution
     from ctr.api.solving import bound_at as bound_at
     from ctr.api.solving import integer_program as integer_program
@@ -35,7 +36,7 @@ _NAMES = {
     "model.scheme": ("Scheme",),
     "formats.files": ("load_scheme", "save_scheme"),
     "solvers": ("Progress",),
-    "api.replaying": ("actions", "replay"),
+    "api.replaying": ("actions", "replay", "unroll"),
     "api.solution": ("Solution",),
     "api.solving": ("bound_at", "integer_program", "least_memory", "solve"),
     "api.tradeoff": ("Frontier", "Point", "frontier"),

@@ -51,9 +51,10 @@ def mismatch(value: object, kind: Any) -> str | None:
     return _expected(kind)
 
 
-def check_format(document: Mapping[str, Any], expected: str) -> None:
-    if document.get("format", expected) != expected:
-        raise InputError(f"field 'format': found {quoted(document['format'])} where this release reads {expected!r}")
+def check_format(document: Mapping[str, Any], *known: str) -> None:
+    if document.get("format", known[0]) not in known:
+        read = " and ".join(map(repr, known))
+        raise InputError(f"field 'format': found {quoted(document['format'])} where this release reads {read}")
 
 
 def read_label(value: object) -> str:

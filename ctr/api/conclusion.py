@@ -9,11 +9,14 @@ import numpy as np
 
 from ctr.api.solution import Shortfall, Solution, Status
 from ctr.api.tree import Tree
-from ctr.model import least
 from ctr.model.arrays import FREE
 from ctr.model.bounds import as_number
-from ctr.model.scheme import Choice, labels_of
+from ctr.model.part_table import table_of
+from ctr.model.scheme import Choice, ends_of, labels_of
+from ctr.model.problem import Problem
+from ctr.model.ties import group_calls
 from ctr.model.timeline import Timeline
+from ctr.model.unrolling import as_parts, as_plain
 from ctr.solvers.search import Search
 
 
@@ -37,6 +40,8 @@ def conclude(
         least_memory=None if least_memory is None else tree.as_memory(least_memory),
         joint=labels_of(tree, choice.joint),
         results=labels_of(tree, choice.results),
+        stretches=ends_of(tree, choice),
+        parts=table_of(tree, as_parts(tree, choice)) if best and tree.has_loops else [],
         seconds=round(search.clock.elapsed, 6),
         build_seconds=round(search.build_seconds, 6),
         stopped=search.stopped,
@@ -48,13 +53,11 @@ def conclude(
 def find_shortfall(search: Search, leanest: Choice) -> Shortfall:
     """For a bound below the peak of the leanest scheme."""
     problem, tree = search.problem, search.problem.tree
-    holders = Timeline.of(tree, leanest).holders_at_peak()
+    holders = [] if tree.has_loops else Timeline.of(*as_plain(tree, leanest)).holders_at_peak()
     if problem.leanest.peak <= search.bound:
         return Shortfall("ties", holders)
     if tree.shape.fixed[1:].any():
-        freed = least.leanest(
-            replace(tree, shape=tree.shape._replace(fixed=np.full_like(tree.shape.fixed, FREE))), problem.is_late
-        )
-        if freed.peak <= search.bound:
+        freed = replace(tree, shape=tree.shape._replace(fixed=np.full_like(tree.shape.fixed, FREE)))
+        if Problem(freed, group_calls(freed), problem.is_late, problem.stretches).leanest.peak <= search.bound:
             return Shortfall("fixed", holders)
     return Shortfall("tree", holders)

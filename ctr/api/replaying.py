@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from ctr.api.tree import Tree, as_tree
 from ctr.model.actions import Action, actions_of
 from ctr.model.reversal import Replay, measure
+from ctr.model import unrolling
 from ctr.model.scheme import Scheme
+from ctr.model.ties import group_calls
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -24,3 +26,13 @@ def actions(tree: Tree | nx.DiGraph, scheme: Scheme) -> Iterator[Action]:
     """Everything that the reversal does, in order, with each run of each call spelt out."""
     tree = as_tree(tree)
     return actions_of(tree, scheme.to_choice(tree))
+
+
+def unroll(tree: Tree | nx.DiGraph, scheme: Scheme | None = None) -> tuple[Tree, Scheme]:
+    """The tree with each copy in a loop as a call of its own, such as `step[3]`, and the same scheme for that tree.
+
+    Without a scheme, it is the one that splits every call.
+    """
+    tree = as_tree(tree)
+    flat, choice = unrolling.unroll(tree, scheme.to_choice(tree) if scheme else group_calls(tree).all_split())
+    return cast(Tree, flat), Scheme.from_choice(flat, choice)

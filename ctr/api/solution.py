@@ -43,11 +43,15 @@ class Solution(ShownAsHtml):
     least_memory: float | None
     joint: list[str]
     results: list[str]
+    stretches: list[list[str]] = field(default_factory=list, kw_only=True)
+    """The first and the last call of each."""
+    parts: list[dict[str, Any]] = field(default_factory=list, kw_only=True, repr=False)
+    """For a tree with `repeat`, the whole scheme. `joint` and `results` then name what is so in some copy."""
     seconds: float
     build_seconds: float
     """The part of `seconds` spent on building an integer program."""
     stopped: Stop | None
-    """Why the search ended early, if it did. "size" means that the problem is beyond the integer program's reach."""
+    """Why the search ended early, if it did. "size" means that the problem is too large for a proof."""
     tree: Tree = field(repr=False, compare=False)
     shortfall: Shortfall | None = field(default=None, repr=False, compare=False)
 
@@ -57,8 +61,8 @@ class Solution(ShownAsHtml):
 
     @property
     def scheme(self) -> Scheme | None:
-        return Scheme(self.joint, self.results) if self.fits else None
+        return Scheme(self.joint, self.results, self.stretches, self.parts) if self.fits else None
 
     def to_dict(self) -> dict[str, Any]:
         """What `solve --json` prints."""
-        return {name: getattr(self, name) for name in SOLUTION_FIELDS}
+        return {name: getattr(self, name) for name in SOLUTION_FIELDS if name != "parts" or self.parts}

@@ -35,6 +35,7 @@ def solve(
     gap: float = 1e-4,
     seed: int = 0,
     *,
+    stretches: bool = True,
     threads: int | None = None,
     highs_options: Mapping[str, object] | None = None,
     progress: Callable[[Progress], None] | None = None,
@@ -42,6 +43,7 @@ def solve(
     """Find the cheapest scheme whose peak is within the bound.
 
     `bound` is a number in the tree's unit, or a text such as "1.5GiB", "40%" (of the all-split peak) or "min".
+    Stretches are used wherever the tree gives a `state`, unless `stretches` is false.
     The search ends once the scheme is proven within `gap` of the least extra cost. At the time limit, or on Ctrl-C,
     it returns the best scheme so far, and `stopped` says so. `progress` is called on every improvement.
     """
@@ -49,7 +51,7 @@ def solve(
     check_options(solver, result_checkpoints, tie)
     seed = read_seed(seed)
     tree = as_tree(tree)
-    problem = Problem(tree, group_calls(tree, tie), clock.is_up)
+    problem = Problem(tree, group_calls(tree, tie), clock.is_up, stretches)
     if options := dict(highs_options or {}):
         from ctr.solvers.ip.highs import configured
 
@@ -74,17 +76,17 @@ def integer_program(
     return Program(as_tree(tree), bound, result_checkpoints, tie, Clock(math.inf))
 
 
-def least_memory(tree: Tree | nx.DiGraph, tie: str | None = None, time_limit: float = 60) -> float | None:
+def least_memory(tree: Tree | nx.DiGraph, tie: str | None = None, time_limit: float = 60, *, stretches: bool = True) -> float | None:
     """The least bound at which any scheme fits. It is None if it was not proven in time, which mostly takes ties."""
     tree = as_tree(tree)
     clock = read_clock(time_limit)
-    problem = Problem(tree, group_calls(tree, tie), clock.is_up)
+    problem = Problem(tree, group_calls(tree, tie), clock.is_up, stretches)
     with clock.running():
-        found = least_tied_memory(Search(problem, 0, clock))[1] if tie else problem.least_memory
+        found = least_tied_memory(Search(problem, 0, clock))[1] if tie and problem.is_plain else problem.least_memory
     return None if found is None else tree.as_memory(found)
 
 
-def bound_at(tree: Tree | nx.DiGraph, tightness: float) -> float:
+def bound_at(tree: Tree | nx.DiGraph, tightness: float, *, stretches: bool = True) -> float:
     """The bound that is this share of the way from the all-split peak (0) down to the least memory (1)."""
     tree = as_tree(tree)
-    return Bounds(Problem(tree, group_calls(tree))).at(tightness)
+    return Bounds(Problem(tree, group_calls(tree), stretches_allowed=stretches)).at(tightness)

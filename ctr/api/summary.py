@@ -24,7 +24,7 @@ STOPS = {
     "time limit": "stopped by the time limit",
     "interrupt": "interrupted",
     "memory": "stopped for lack of memory",
-    "size": "too large for the integer program",
+    "size": "too large to prove",
 }
 _IF_STOPPED = {
     "time limit": "No fit was found in time. Raise --time-limit or the bound.",
@@ -81,7 +81,7 @@ def describe_tree(tree: CallTree, least: float | None, tie: str | None = None) -
     rows = [("description", tree.description)] if tree.description else []
     held = ", checkpoints held while recomputing" if tree.hold_checkpoints else ""
     routines = len(tree) if tree.names is tree.ids else len(set(tree.names))
-    rows.append(("calls", f"{len(tree):,} of {routines:,} routines, depth {tree.height:,}{held}"))
+    rows.append(("calls", f"{tree.unrolled_calls:,} of {routines:,} routines, depth {tree.height:,}{held}"))
     rows.append(("one run", cost(tree, tree.as_cost(tree.one_run))))
     for name, replay in extremes(tree, tie).items():
         figures = f"peak {memory(tree, replay.peak)}, cost {describe_cost(tree, replay.cost, replay.extra_cost)}"
@@ -106,8 +106,14 @@ def describe_solution(solution: Solution) -> Rows:
     elif solution.gap:
         gap = f"a gap of {percent(solution.gap)} of the recomputation"
         rows.append(("proof", f"no scheme costs less than {cost(tree, solution.lower_bound)}, {gap}"))
-    rows.append(("joint", labels(tree, solution.joint)))
+    rows += describe_choices(tree, solution.joint, solution.stretches)
     return [*rows, ("results", labels(tree, solution.results))] if solution.results else rows
+
+
+def describe_choices(tree: CallTree, joint: Sequence[str], stretches: Sequence[Sequence[str]]) -> Rows:
+    shown = ", ".join(f"{first} to {last}" for first, last in stretches[: MOST_LABELS // 2])
+    more = f" and {len(stretches) - MOST_LABELS // 2:,} more" if len(stretches) > MOST_LABELS // 2 else ""
+    return [("joint", labels(tree, joint)), *[("stretches", shown + more)] * bool(stretches)]
 
 
 def _advice(solution: Solution) -> Rows:
@@ -139,7 +145,9 @@ def _filling(tree: CallTree, holders: list[Holder]) -> str:
 def _remedy(shortfall: Shortfall, least: float | None) -> str:
     if shortfall.cause == "model":
         return "No scheme within the bound meets the changed model. Loosen your constraints, or raise the bound."
-    if shortfall.cause == "tree":
+    if shortfall.cause == "tree" and not shortfall.holders:
+        change = "give the steps of its loops a state"
+    elif shortfall.cause == "tree":
         _, part, name = _largest_first(shortfall.holders)[0]
         change = _TO_SHRINK[part].format(name)
     else:

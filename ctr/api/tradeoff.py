@@ -47,19 +47,26 @@ class Frontier(ShownAsHtml):
 
 
 def frontier(
-    tree: Tree | nx.DiGraph, time_limit: float | Clock = 60, gap: float = 0, threads: int | None = None
+    tree: Tree | nx.DiGraph,
+    time_limit: float | Clock = 60,
+    gap: float = 0,
+    threads: int | None = None,
+    *,
+    stretches: bool = True,
 ) -> Frontier:
     """The trade-off between peak and cost, without result checkpoints or ties.
 
-    It is exact unless the time limit, the memory or a `gap` above 0 ends the work first.
+    It is exact unless the time limit, the memory, a `gap` above 0 or the length of a loop ends the work first.
     """
     clock = read_clock(time_limit)
     from ctr.solvers.dp.frontier import FrontierSearch
+    from ctr.solvers.stretch_dp.frontier import StretchFrontierSearch
 
     tree = as_tree(tree)
-    problem = Problem(tree, group_calls(tree), clock.is_up)
+    problem = Problem(tree, group_calls(tree), clock.is_up, stretches)
     with clock.running():
-        search = FrontierSearch(problem, clock, read_gap(gap), read_threads(threads))
+        kind = FrontierSearch if problem.is_plain else StretchFrontierSearch
+        search = kind(problem, clock, read_gap(gap), read_threads(threads))
         search.run()
         stopped = search.stopped
 

@@ -27,7 +27,7 @@ def check(tree_file: Path, scheme_file: Path, bound: str | None, as_json: bool) 
     from ctr.model.problem import Problem
     from ctr.model.results import stored_results
     from ctr.model.reversal import measure
-    from ctr.model.scheme import labels_of
+    from ctr.model.scheme import ends_of, labels_of
     from ctr.model.ties import group_calls
 
     tree = ctr.load(tree_file)
@@ -35,11 +35,12 @@ def check(tree_file: Path, scheme_file: Path, bound: str | None, as_json: bool) 
     peak, extra = measure(tree, choice)
     replay = ctr.Replay.from_ticks(tree, peak, extra)
     joint, results = labels_of(tree, choice.joint), labels_of(tree, stored_results(tree, choice))
-    document: dict[str, Any] = {**asdict(replay), "joint": joint, "results": results}
+    stretches = ends_of(tree, choice)
+    document: dict[str, Any] = {**asdict(replay), "joint": joint, "results": results, "stretches": stretches}
     rows = [
         ("peak", summary.memory(tree, replay.peak, exact=True)),
         ("cost", summary.describe_cost(tree, replay.cost, replay.extra_cost)),
-        ("joint", summary.labels(tree, joint)),
+        *summary.describe_choices(tree, joint, stretches),
     ]
     if choice.results:
         unused = len(choice.results) - len(results)

@@ -17,6 +17,7 @@ from ctr.solvers import DIRECT, NAMES, check_options, solvers_for
 @click.option("--solver", "chosen", multiple=True, type=click.Choice(NAMES), help="Only this one; may be repeated.")
 @options.result_checkpoints
 @options.tie
+@options.stretches
 @options.time_limit
 @options.gap
 @options.seed
@@ -24,7 +25,8 @@ from ctr.solvers import DIRECT, NAMES, check_options, solvers_for
 def compare(tree_file: Path, bound: str, chosen: tuple[str, ...], as_json: bool, **settings: Any) -> None:
     """Run every solver, side by side.
 
-    Each gets the whole time limit. Those that cannot handle result checkpoints or ties are left out.
+    Each gets the whole time limit. Those that cannot handle result checkpoints or ties are left out, and so is
+    revolve where no call gives a state.
     """
     from ctr.api import summary
 
@@ -32,7 +34,7 @@ def compare(tree_file: Path, bound: str, chosen: tuple[str, ...], as_json: bool,
     for solver in chosen:
         check_options(solver, *variant)
     tree = options.load_tree(tree_file, settings["tie"])
-    solvers, solutions = chosen or solvers_for(*variant), []
+    solvers, solutions = chosen or solvers_for(*variant, settings["stretches"] and tree.has_states), []
     for solver in solvers:
         with showing_progress(tree, f"{solver} ") as progress:
             solutions.append(ctr.solve(tree, bound, solver, progress=progress, **settings))

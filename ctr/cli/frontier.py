@@ -11,17 +11,18 @@ from ctr.cli._output import print_json, print_table
 
 @click.command()
 @options.tree
+@options.stretches
 @options.time_limit
 @click.option("--gap", type=float, default=0, metavar="G", help="Settle for an upper and a lower curve this close.")
 @options.as_json
-def frontier(tree_file: Path, time_limit: float, gap: float, as_json: bool) -> None:
+def frontier(tree_file: Path, stretches: bool, time_limit: float, gap: float, as_json: bool) -> None:
     """Show the whole trade-off between memory and cost.
 
     It is exact where time allows, and otherwise a set of schemes above a proven lower curve.
     """
     from ctr.api import summary
 
-    found = ctr.frontier(ctr.load(tree_file), time_limit, gap)
+    found = ctr.frontier(ctr.load(tree_file), time_limit, gap, stretches=stretches)
     if as_json:
         print_json(found.to_dict())
     else:

@@ -26,6 +26,7 @@ def _read_settings(_context: click.Context, _parameter: click.Parameter, setting
 @click.option("--solver", type=click.Choice(NAMES), default="auto", show_default=True)
 @options.result_checkpoints
 @options.tie
+@options.stretches
 @options.time_limit
 @options.gap
 @options.seed

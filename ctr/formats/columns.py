@@ -22,11 +22,15 @@ from ctr._base.errors import InputError, located, quoted, unknown
 from ctr._base.exact import decimal_places, read_number, to_ticks
 from ctr._base.records import read_label
 from ctr.model.arrays import MODES, NO_RESULT, Ticks
+from ctr.model.terms import MAX_REPEAT
 
 LABEL_FIELDS = ("id", "parent", "name", "site")
 SEGMENT_FIELDS = ("tape", "overhead")
-NUMBER_FIELDS = ("checkpoint", "result", "cost")
-CALL_FIELDS = (*LABEL_FIELDS, *SEGMENT_FIELDS, *NUMBER_FIELDS, "fixed")
+NUMBER_FIELDS = ("checkpoint", "result", "cost", "state", "repeat")
+LOOP_FIELDS = ("state", "repeat")
+CALL_FIELDS = (*LABEL_FIELDS, *SEGMENT_FIELDS, "checkpoint", "result", "cost", "fixed", *LOOP_FIELDS)
+COST_LENGTHS = "cost lengths"
+"""Under this name, `by_row` has how many segments each `cost` lists. Such a call's bare cost counts as 0."""
 BATCH = 2000
 """Calls. The objects of this many stay in the processor's cache, and their memory serves the next batch."""
 ABSENT = NO_RESULT
@@ -57,9 +61,15 @@ class Columns:
             self.labels[name] += (
                 map(dict(zip(ids, ids, strict=True)).get, labels, labels) if name == "parent" else labels
             )
+        absent = np.full(len(ids), ABSENT, np.int8)
+        self._by_row[COST_LENGTHS].append(absent)
+        special = {"fixed": self._modes, "cost": self._costs, "repeat": self._repeats}
         for name in (*SEGMENT_FIELDS, *NUMBER_FIELDS, "fixed"):
-            read = self._lengths if name in SEGMENT_FIELDS else self._modes if name == "fixed" else self._numbers
-            self._by_row[name].append(read(name, batch[name]) if name in batch else np.full(len(ids), ABSENT, np.int8))
+            read = self._lengths if name in SEGMENT_FIELDS else special.get(name, self._numbers)
+            self._by_row[name].append(read(name, batch[name]) if name in batch else absent)
+
+    def gives(self, name: str) -> bool:
+        return any(batch.max() != ABSENT for batch in self._by_row[name])
 
     def by_row(self, name: str) -> NDArray[Any]:
         """Each call's number, its mode, or how many segments it gives. A field can be taken once."""
@@ -79,6 +89,16 @@ class Columns:
     def _numbers(self, name: str, column: list[Any]) -> NDArray[Any]:
         numbers = _plain_integers(column)
         return _as_array(self._read(name, column, read_number, ABSENT)) if numbers is None else numbers
+
+    def _repeats(self, name: str, column: list[Any]) -> NDArray[Any]:
+        return np.array(self._read(name, column, _read_repeat, ABSENT))
+
+    def _costs(self, name: str, column: list[Any]) -> NDArray[Any]:
+        if (numbers := _plain_integers(column)) is not None:
+            return numbers
+        lists = [value if _is_list(value) else None for value in column]
+        self._by_row[COST_LENGTHS][-1] = self._lengths(name, lists)
+        return self._numbers(name, [bare if listed is None else 0 for bare, listed in zip(column, lists, strict=True)])
 
     def _lengths(self, name: str, column: list[Any]) -> NDArray[Any]:
         is_given = np.ones(len(column), bool)
@@ -124,12 +144,22 @@ def _as_array(numbers: list[int | Decimal]) -> NDArray[Any]:
     return np.array(numbers, np.int64 if fits else object)
 
 
+def _is_list(value: Any) -> bool:
+    return type(value) is not int and isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | set)
+
+
 def _as_list(value: Any) -> list[Any]:
     """A leaf may give its one segment as a bare number."""
-    is_list = (
-        type(value) is not int and isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | set)
-    )
-    return list(value) if is_list else [value]
+    return list(value) if _is_list(value) else [value]
+
+
+def _read_repeat(value: object) -> int:
+    number = read_number(value)
+    if number < 1 or number != int(number):
+        raise InputError(f"{quoted(value)} is not a whole number from 1 up")
+    if number > MAX_REPEAT:
+        raise InputError(f"{quoted(value)} is past the limit of {MAX_REPEAT:,} steps")
+    return int(number)
 
 
 def _read_id(number: int, label: object) -> str:

@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from ctr._base.bulk import paused_gc
 from ctr._base.errors import InputError, located, quoted, unknown
 from ctr._base.records import check_format
-from ctr.formats.columns import ABSENT, BATCH, CALL_FIELDS, Columns, in_ticks
-from ctr.model.arrays import FREE, JOINT, Shape, Ticks, call_order, costs_of, shape_of, sizes_of
+from ctr.formats.columns import ABSENT, BATCH, CALL_FIELDS, COST_LENGTHS, Columns, in_ticks
+from ctr.model.arrays import FREE, JOINT, Shape, Ticks, call_order, costs_of, costs_with_loops, shape_of, sizes_of
 from ctr.model.labels import NOT_FOUND, LabelFinder
-from ctr.model.terms import MAX_CALLS
+from ctr.model.terms import MAX_CALLS, MAX_COPIES
 from ctr.model.tree import CallTree
 
-FORMAT = "ctr-tree/1"
+FORMATS = ("ctr-tree/1", "ctr-tree/2")
+"""The second adds `state`, `repeat` and `cost` by segment. A tree without them is written as the first."""
 TOP_FIELDS = ("format", "description", "units", "hold_checkpoints", "calls")
 
 
@@ -61,25 +62,30 @@ def assemble(top: Mapping[str, Any], columns: Columns) -> CallTree:
     shape = shape_of(parent, depth, np.maximum(columns.by_row("fixed")[order], FREE).astype(np.int8))
     if shape.fixed[0] == JOINT:
         raise columns.error(order[0], "fixed", "the root is always split")
-    memory_places, sizes = in_ticks(
+    memory_places, (states, *sizes) = in_ticks(
+        columns.by_row("state")[order] if columns.gives("state") else np.zeros(0, np.int64),
         _segments(columns, "tape", tape_lengths, order, shape),
         _segments(columns, "overhead", columns.by_row("overhead"), order, shape),
         checkpoint[order],
         columns.by_row("result")[order],
     )
-    cost_places, [cost] = in_ticks(cost[order])
+    cost_places, cost, segment_costs = _costs(columns, cost[order], order, shape)
+    repeats = _repeats(columns, order, shape)
     tree = CallTree(
         ids=labels("id"),
         given_names=labels("name"),
         given_sites=labels("site"),
         shape=shape,
         sizes=sizes_of(*sizes),
-        costs=costs_of(shape, cost),
+        costs=costs_of(shape, cost) if repeats is None else costs_with_loops(shape, cost, repeats),
         memory_places=memory_places,
         cost_places=cost_places,
         hold_checkpoints=top.get("hold_checkpoints", False),
         units=dict(top.get("units", {})),
         description=top.get("description", ""),
+        states=states if len(states) else None,
+        repeats=repeats,
+        segment_costs=segment_costs,
     )
     if is_in_order:
         vars(tree)["finder"] = finder  # It would take as long again to build.
@@ -88,14 +94,16 @@ def assemble(top: Mapping[str, Any], columns: Columns) -> CallTree:
 
 def top_fields(tree: CallTree) -> dict[str, Any]:
     optional = {"description": tree.description, "units": dict(tree.units), "hold_checkpoints": tree.hold_checkpoints}
-    return {"format": FORMAT} | {name: value for name, value in optional.items() if value}
+    is_second = tree.has_states or tree.has_loops or tree.segment_costs is not None
+    return {"format": FORMATS[is_second]} | {name: value for name, value in optional.items() if value}
 
 
 def call_entries(tree: CallTree) -> Iterator[dict[str, Any]]:
     """Each call's fields, without those that have their default."""
     size = tree.as_memory if tree.memory_places else int
     for call, label in enumerate(tree.ids):
-        result = tree.result[call]
+        result, state = tree.result[call], tree.state[call]
+        costs = tree.segment_cost[call] if tree.segment_costs is not None else ()
         entry = {
             "id": label,
             "parent": tree.ids[tree.parent[call]] if call else None,
@@ -105,8 +113,10 @@ def call_entries(tree: CallTree) -> Iterator[dict[str, Any]]:
             "overhead": list(map(size, tree.overhead[call])) if any(tree.overhead[call]) else None,
             "checkpoint": size(tree.checkpoint[call]) if call or tree.checkpoint[0] else None,
             "result": None if result is None else size(result),
-            "cost": tree.as_cost(tree.cost[call]),
+            "cost": list(map(tree.as_cost, costs)) if any(costs[1:]) else tree.as_cost(tree.cost[call]),
             "fixed": tree.fixed[call],
+            "state": None if state is None else size(state),
+            "repeat": None if tree.repeat[call] == 1 else tree.repeat[call],
         }
         yield {name: value for name, value in entry.items() if value is not None}
 
@@ -115,7 +125,7 @@ def check_top(document: Mapping[str, Any]) -> None:
     """Check all but the content of the calls."""
     if not isinstance(document, Mapping):
         raise InputError('a tree is an object of the form {"calls": [...]}')
-    check_format(document, FORMAT)
+    check_format(document, *FORMATS)
     for name in document:
         if name not in TOP_FIELDS:
             raise unknown("field", name, TOP_FIELDS)
@@ -180,6 +190,33 @@ def _arrange(columns: Columns, finder: LabelFinder) -> tuple[NDArray[np.int64], 
     parent = position[caller[order]]
     parent[0] = -1
     return order, parent, depth
+
+
+def _costs(columns: Columns, bare: NDArray[Any], order: Ticks, shape: Shape) -> tuple[int, Ticks, Ticks | None]:
+    """The decimal places, each call's own cost, and the costs by segment unless all lie in first segments."""
+    if not columns.gives(COST_LENGTHS):
+        places, [own] = in_ticks(bare)
+        return places, own, None
+    places, (own, listed) = in_ticks(bare, _segments(columns, "cost", columns.by_row(COST_LENGTHS), order, shape))
+    by_segment, first = listed.astype(object), shape.first_segment[:-1]
+    by_segment[first] += own.astype(object)
+    own = np.add.reduceat(by_segment, first)
+    return places, own, None if np.array_equal(own, by_segment[first]) else by_segment
+
+
+def _repeats(columns: Columns, order: Ticks, shape: Shape) -> NDArray[np.int64] | None:
+    if not columns.gives("repeat"):
+        return None
+    repeats = np.maximum(columns.by_row("repeat")[order], 1)
+    if repeats[0] > 1:
+        raise columns.error(order[0], "repeat", "the root runs once; put the loop under a caller of its own")
+    copies = repeats.tolist()
+    for call, caller in enumerate(shape.parent.tolist()[1:], 1):
+        copies[call] *= copies[caller]
+        if copies[call] > MAX_COPIES:
+            problem = f"with the loops around it, it is made {copies[call]:,} times, past the limit of {MAX_COPIES:,}"
+            raise columns.error(order[call], "repeat", problem)
+    return repeats if repeats.max() > 1 else None
 
 
 def _segments(columns: Columns, name: str, lengths: Ticks, order: Ticks, shape: Shape) -> NDArray[Any]:

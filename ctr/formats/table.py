@@ -10,7 +10,7 @@ from typing import Any, TextIO
 from ctr._base.errors import InputError, located, quoted, unknown
 from ctr._base.table import MAX_TITLE_LINES, DecimalMarks, Row, column_name, find_table
 from ctr._base.text import plain_text, spreadsheet_text
-from ctr.formats.columns import CALL_FIELDS, NUMBER_FIELDS, SEGMENT_FIELDS
+from ctr.formats.columns import CALL_FIELDS, LOOP_FIELDS, NUMBER_FIELDS, SEGMENT_FIELDS
 from ctr.formats.document import call_entries, check_size, read_document
 from ctr.model.tree import CallTree
 
@@ -58,7 +58,8 @@ def write_table(tree: CallTree, file: TextIO, delimiter: str) -> None:
         "description": tree.description.strip(),
     }
     top = {name: value for name, value in top.items() if value}
-    writer = csv.DictWriter(file, [*CALL_FIELDS, *top], delimiter=delimiter)
+    fields = [name for name in CALL_FIELDS if name not in LOOP_FIELDS or tree.has_states or tree.has_loops]
+    writer = csv.DictWriter(file, [*fields, *top], delimiter=delimiter)
     writer.writeheader()
     for call, entry in enumerate(call_entries(tree)):
         writer.writerow({name: _cell(value) for name, value in (entry if call else entry | top).items()})
@@ -99,7 +100,7 @@ def _read_call(row: dict[str, str], marks: DecimalMarks[_Place], line: int) -> d
     call: dict[str, Any] = {}
     for name, cell in row.items():
         place = (line, row.get("id"), name)
-        if name in SEGMENT_FIELDS:
+        if name in SEGMENT_FIELDS or (name == "cost" and " " in cell):
             call[name] = [_read_number(word, marks, place) for word in cell.split(" ") if word]
         elif name in NUMBER_FIELDS:
             call[name] = _read_number(cell, marks, place)

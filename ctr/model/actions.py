@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ctr.model.choice import Choice
 from ctr.model.results import ResultPlan, plan_results
 from ctr.model.reversal import Kind, Step, steps
-from ctr.model.scheme import Choice
+from ctr.model.streaming import streamed_steps
 from ctr.model.tree import CallTree
+from ctr.model.unrolling import as_parts, as_plain
 
 _INSIDE_A_RUN = (Kind.RUN, Kind.STORE_RESULT, Kind.RESTORE_RESULT, Kind.FREE_RESULT)
 
@@ -16,6 +18,7 @@ _INSIDE_A_RUN = (Kind.RUN, Kind.STORE_RESULT, Kind.RESTORE_RESULT, Kind.FREE_RES
 class Action(NamedTuple):
     kind: Kind
     call: str
+    """Its id. A copy in a loop has its number added, as in `step[3]`."""
     segment: int | None
     memory: float
     """In use once the action is done; for REVERSE, while it lasts."""
@@ -24,6 +27,11 @@ class Action(NamedTuple):
 
 
 def actions_of(tree: CallTree, choice: Choice) -> Iterator[Action]:
+    if (tree.has_loops or choice.stretches or tree.segment_costs is not None) and not choice.results:
+        for kind, label, segment, memory, cost in streamed_steps(tree, as_parts(tree, choice)):
+            yield Action(kind, label, segment, tree.as_memory(memory), tree.as_cost(cost))
+        return
+    tree, choice = as_plain(tree, choice)
     for kind, call, segment, memory, cost in unfolded_steps(tree, choice):
         yield Action(kind, tree.ids[call], segment, tree.as_memory(memory), tree.as_cost(cost))
 

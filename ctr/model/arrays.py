@@ -23,7 +23,7 @@ from ctr._base.kernels import run_kernel
 FREE, SPLIT, JOINT = range(3)
 MODES = (None, "split", "joint")
 """The words for the codes in `fixed`."""
-NO_RESULT = -1
+NO_RESULT = NO_STATE = -1
 MACHINE_LIMIT = 2**61
 """Numbers whose sum stays below this are held as int64, with room for a pass to add a few such sums."""
 
@@ -117,6 +117,14 @@ def costs_of(shape: Shape, own: Ticks) -> Costs:
     kind = np.int64 if exact_sum(own) * (int(shape.depth.max()) + 1) < MACHINE_LIMIT else object
     own = own.astype(kind, copy=False)
     return Costs(own, subtree_sums(shape, own))
+
+
+def costs_with_loops(shape: Shape, own: Ticks, repeat: NDArray[np.int64]) -> Costs:
+    """`total` is that of one copy of a call, with all copies of its callees."""
+    total, times, parent = own.tolist(), repeat.tolist(), shape.parent.tolist()
+    for call in range(len(total) - 1, 0, -1):
+        total[parent[call]] += times[call] * total[call]
+    return Costs(own.astype(object), np.array(total, object))
 
 
 def subtree_sums(shape: Shape, values: Ticks) -> Ticks:

@@ -10,15 +10,17 @@ import numpy as np
 
 from ctr._base.kernels import run_kernel
 from ctr.model.arrays import FREE, JOINT, Shape, Sizes, Ticks
+from ctr.model.choice import Choice
 from ctr.model.least_held import leanest_held
-from ctr.model.scheme import Choice
+from ctr.model.least_stretched import LeanWays
+from ctr.model.routines import Routine, as_choice
 from ctr.model.tree import CallTree
 
 
 @dataclass(frozen=True)
 class Leanest:
     of_call: Ticks
-    """The least memory, in ticks, in which each call can be recorded and reversed."""
+    """The least memory, in ticks, in which each call can be recorded and reversed. With stretches or loops, the root."""
     choice: Choice
     """A scheme that needs no more than the root's."""
     proven: bool
@@ -38,6 +40,12 @@ def leanest(tree: CallTree, is_late: Callable[[], bool] = lambda: False) -> Lean
     joint = np.zeros(len(tree), bool)
     run_kernel(_keep_stack_low, len(tree), tree.shape, tree.sizes, least, left_on_stack, joint)
     return Leanest(least, Choice(np.flatnonzero(joint).tolist()), proven=True)
+
+
+def leanest_of_ways(tree: CallTree, ways: LeanWays, root: Routine) -> Leanest:
+    peak, _, part = ways.leanest[root]
+    assert part
+    return Leanest(np.array([peak], object), as_choice(tree, part), ways.proven)
 
 
 def _keep_stack_low(shape: Shape, sizes: Sizes, least: Any, left_on_stack: Any, joint: Any) -> None:

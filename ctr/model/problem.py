@@ -14,9 +14,11 @@ from numpy.typing import NDArray
 
 from ctr._base.kernels import run_kernel
 from ctr.model.arrays import FREE, JOINT, Shape, Ticks
-from ctr.model.least import Leanest, leanest
+from ctr.model.choice import Choice, flags
+from ctr.model.least import Leanest, leanest, leanest_of_ways
+from ctr.model.least_stretched import LeanWays
 from ctr.model.reversal import measure
-from ctr.model.scheme import Choice, flags
+from ctr.model.routines import Routine, routines_of
 from ctr.model.ties import Groups
 from ctr.model.tree import CallTree
 from ctr.model.twins import find_twins
@@ -30,11 +32,24 @@ class Problem:
     groups: Groups
     is_late: Callable[[], bool] = field(default=lambda: False, repr=False, compare=False)
     """Whether the time is up, for the one fact whose work can grow faster than the tree."""
-    _replayed: dict[bytes, tuple[int, int]] = field(default_factory=dict, repr=False, compare=False)
+    stretches_allowed: bool = True
+    _replayed: dict[object, tuple[int, int]] = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def stretches(self) -> bool:
+        """Whether a scheme may have any."""
+        return self.stretches_allowed and self.tree.has_states
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has neither stretches nor loops."""
+        return not (self.stretches or self.tree.has_loops)
 
     def measure(self, choice: Choice) -> tuple[int, int]:
         """The replay's peak and extra cost. They are remembered, since solvers meet the same scheme again."""
-        key = hashlib.sha256(np.packbits([flags(calls, len(self.tree)) for calls in choice]).data).digest()
+        digest = hashlib.sha256(np.packbits([flags(calls, len(self.tree)) for calls in (choice.joint, choice.results)]).data)
+        digest.update(np.array(list(choice.stretches), np.int64).tobytes())
+        key = choice.parts or digest.digest()
         if key not in self._replayed:
             self._replayed[key] = measure(self.tree, choice)
         return self._replayed[key]
@@ -47,7 +62,17 @@ class Problem:
     @cached_property
     def leanest(self) -> Leanest:
         """The leanest scheme if there were no ties."""
-        return leanest(self.tree, self.is_late)
+        if self.is_plain:
+            return leanest(self.tree, self.is_late)
+        return leanest_of_ways(self.tree, self.lean_ways, self.routines[-1])
+
+    @cached_property
+    def routines(self) -> list[Routine]:
+        return routines_of(self.tree, self.stretches)
+
+    @cached_property
+    def lean_ways(self) -> LeanWays:
+        return LeanWays(self.tree.hold_checkpoints, self.is_late).add(self.routines)
 
     @property
     def least_memory(self) -> int | None:
@@ -82,12 +107,14 @@ class Problem:
     @cached_property
     def size_step(self) -> int:
         """Every size is a multiple of this, and so is every peak."""
-        return math.gcd(*(_common_divisor(np.maximum(column, 0)) for column in self.tree.sizes)) or 1
+        columns = [*self.tree.sizes, *([self.tree.states] if self.stretches else [])]
+        return math.gcd(*(_common_divisor(np.maximum(column, 0)) for column in columns)) or 1
 
     @cached_property
     def cost_step(self) -> int:
         """Every cost is a multiple of this."""
-        return _common_divisor(self.tree.costs.own) or 1
+        by_segment = self.tree.segment_costs if self.stretches else None
+        return _common_divisor(self.tree.costs.own if by_segment is None else by_segment) or 1
 
     @cached_property
     def twin(self) -> NDArray[np.int64]:

@@ -12,7 +12,8 @@ import numpy as np
 
 from ctr._base.kernels import run_kernel
 from ctr.model.arrays import Shape
-from ctr.model.scheme import Choice, flags
+from ctr.model.choice import Choice, flags
+from ctr.model.stretches import wrapped
 from ctr.model.tree import CallTree
 
 
@@ -41,8 +42,11 @@ def plan_results(tree: CallTree, choice: Choice) -> ResultPlan:
 
 
 def stored_results(tree: CallTree, choice: Choice) -> list[int]:
-    """The chosen results that are ever restored."""
-    return np.flatnonzero(plan_results(tree, choice).is_stored).tolist() if choice.results else []
+    """The chosen results that are ever restored. In a tree with loops, all that are chosen."""
+    if not choice.results or tree.has_loops:
+        return list(choice.results)
+    plain, plain_choice, origin = wrapped(tree, choice)
+    return [origin[call] for call in np.flatnonzero(plan_results(plain, plain_choice).is_stored).tolist()]
 
 
 def _plan(shape: Shape, joint: Any, plan: ResultPlan, outermost: Any, innermost: Any, shielded: Any) -> None:

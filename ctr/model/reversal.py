@@ -1,4 +1,8 @@
-"""The replay: what a scheme does, step by step. Only this module states a peak or a cost."""
+"""The replay: what a scheme does, step by step. Only `measure` states a peak or a cost.
+
+The stack machine is the definition. Stretches and loops are defined by rewriting them away, and `part_replay` gives the
+same figures for a loop without writing it out.
+"""
 
 from __future__ import annotations
 
@@ -12,9 +16,11 @@ import numpy as np
 from ctr._base.jit import inlined
 from ctr._base.kernels import for_python, run_kernel
 from ctr.model.arrays import Costs, Shape, Sizes
+from ctr.model.choice import Choice, flags
+from ctr.model.part_replay import measure_parts
 from ctr.model.results import ResultPlan, plan_results
-from ctr.model.scheme import Choice, flags
 from ctr.model.tree import CallTree
+from ctr.model.unrolling import as_parts, as_plain
 
 
 class Kind(StrEnum):
@@ -33,11 +39,15 @@ class Kind(StrEnum):
     FREE_ARGUMENTS = "free arguments"
     REVERSE = "reverse"
     """Interpret one tape segment, with its overhead, and pop it."""
+    STORE_STATE = "store state"
+    """This and the next two are those of a stretch, and name its first call."""
+    RESTORE_STATE = "restore state"
+    FREE_STATE = "free state"
 
 
 # Compiled code has no use for text, so the machine gives each kind as its place in Kind.
 _RECORD, _PUSH, _STORE_ARGUMENTS, _RUN, _STORE_RESULT, _RESTORE_RESULT = range(6)
-_FREE_RESULT, _RESTORE_ARGUMENTS, _FREE_ARGUMENTS, _REVERSE = range(6, len(Kind))
+_FREE_RESULT, _RESTORE_ARGUMENTS, _FREE_ARGUMENTS, _REVERSE = range(6, 10)
 _NO_SEGMENT, _STORED_CHECKPOINT, _HELD_CHECKPOINT = -1, -2, -3
 
 Step = tuple[Kind, int, int | None, int, int]
@@ -70,13 +80,20 @@ class _Log(NamedTuple):
 
 
 def measure(tree: CallTree, choice: Choice) -> tuple[int, int]:
-    """The peak and the extra cost, in ticks, in time linear in the tree."""
+    """The peak and the extra cost, in ticks, in time linear in the tree and the scheme."""
+    if tree.has_loops and not choice.results:
+        return measure_parts(tree, as_parts(tree, choice))
+    tree, choice = as_plain(tree, choice)
     log, cost = _replay(tree, choice, room=0)
     return int(log.peak[0]), cost - tree.one_run
 
 
 def steps(tree: CallTree, choice: Choice) -> Iterator[Step]:
-    """One RUN stands for a joint call's whole subtree, of which only the storing and freeing of results is listed."""
+    """One RUN stands for a joint call's whole subtree, of which only the storing and freeing of results is listed.
+
+    It takes no stretches or loops; `as_plain` rewrites them.
+    """
+    assert not (tree.has_loops or choice.stretches)
     # A segment takes two steps, a call one, a checkpoint four and a result three.
     room = 2 * len(tree.sizes.tape) + len(tree) + 4 * len(choice.joint) + 3 * len(choice.results)
     log, _ = _replay(tree, choice, room)

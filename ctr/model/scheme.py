@@ -1,78 +1,101 @@
-"""A reversal scheme: which calls are joint, and which store their result."""
+"""A reversal scheme as users hold and store it: by label."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ctr._base.errors import InputError, located, quoted, unknown
 from ctr._base.records import check_format, read_label
 from ctr.model.arrays import FREE, JOINT, MODES, NO_RESULT
+from ctr.model.choice import Choice, flags, in_parts
 from ctr.model.labels import NOT_FOUND
+from ctr.model.part_replay import measure_parts
+from ctr.model.part_table import Entry, checked_table, read_parts, table_of
+from ctr.model.stretches import check_stretches, outer_first
 from ctr.model.tree import CallTree
+from ctr.model.unrolling import spelt_out
 
-FORMAT = "ctr-scheme/1"
+FORMATS = ("ctr-scheme/1", "ctr-scheme/2")
+"""The second adds `stretches` and `parts`. A scheme without them is written as the first."""
+SCHEME_FIELDS = ("joint", "results", "stretches", "parts")
 SOLUTION_FIELDS = (
     *("status", "solver", "bound", "peak", "cost", "extra_cost", "lower_bound", "gap", "least_memory"),
-    *("joint", "results", "seconds", "stopped"),
+    *(*SCHEME_FIELDS, "seconds", "stopped"),
 )
-
-
-class Choice(NamedTuple):
-    """A scheme by call number, as solvers and the replay handle it."""
-
-    joint: Collection[int] = ()
-    results: Collection[int] = ()
-
-
-def flags(calls: Collection[int], count: int) -> NDArray[np.bool_]:
-    """Which of `count` calls are among these."""
-    chosen = np.zeros(count, bool)
-    chosen[np.fromiter(calls, np.int64, len(calls))] = True
-    return chosen
 
 
 @dataclass(frozen=True, init=False)
 class Scheme:
-    """The labels of the joint calls and of those whose result is stored. All other calls are split."""
+    """The labels of the joint calls, of those whose result is stored, and of each stretch's first and last call.
+
+    All other calls are split. These lists treat all copies of a repeated call alike. `parts` can tell them apart, and
+    is then the whole scheme; `joint` and `results` only name the calls that are so in some copy.
+    """
 
     joint: tuple[str, ...]
     results: tuple[str, ...]
+    stretches: tuple[tuple[str, str], ...]
+    parts: tuple[Entry, ...] = field(hash=False, repr=False)
 
-    def __init__(self, joint: Iterable[str] = (), results: Iterable[str] = ()) -> None:
-        for name, labels in (("joint", joint), ("results", results)):
+    def __init__(
+        self,
+        joint: Iterable[str] = (),
+        results: Iterable[str] = (),
+        stretches: Iterable[Iterable[str]] = (),
+        parts: Iterable[Entry] = (),
+    ) -> None:
+        with located("field 'parts'"):
+            object.__setattr__(self, "parts", checked_table(parts))
+        with located("field 'stretches'"):
+            pairs = [tuple(_read_labels(pair, "a list of [first, last]")) for pair in _listed(stretches, "a list")]
+            if any(len(pair) != 2 for pair in pairs):
+                raise InputError("it must be a list of [first, last]")
+            if pairs and self.parts:
+                raise InputError("the scheme has 'parts', which hold its stretches")
+            object.__setattr__(self, "stretches", tuple(dict.fromkeys(pairs)))
+        for name, labels, flag in (("joint", joint, "joint"), ("results", results, "result")):
             with located(f"field {name!r}"):
-                if isinstance(labels, str | Mapping) or not isinstance(labels, Iterable):
-                    raise InputError("it must be a list of labels")
-                object.__setattr__(self, name, tuple(dict.fromkeys(_read_labels(list(labels)))))
+                given = dict.fromkeys(_read_labels(labels, "a list of labels"))
+                of_parts = dict.fromkeys(entry["call"] for entry in self.parts if entry.get(flag))
+                for label in sorted(given.keys() ^ of_parts.keys()) if given and self.parts else ():
+                    raise InputError(f"it disagrees with 'parts' on call {quoted(label)}")
+                object.__setattr__(self, name, tuple(given or of_parts))
 
     @staticmethod
     def from_dict(document: Mapping[str, Any]) -> Scheme:
         if not isinstance(document, Mapping):
             raise InputError('a scheme is an object of the form {"joint": [...], "results": [...]}')
-        check_format(document, FORMAT)
+        check_format(document, *FORMATS)
         for name in document:
             if name not in ("format", "description", *SOLUTION_FIELDS):
-                raise unknown("field", name, ("format", "joint", "results"))
+                raise unknown("field", name, ("format", *SCHEME_FIELDS))
         if document.get("status") in ("infeasible", "unknown"):
             raise InputError(f"field 'status': a solution that is {document['status']} holds no scheme")
-        if "joint" not in document:
+        if not document.keys() & {"joint", "stretches", "parts"}:
             raise InputError("field 'joint': it is missing")
-        return Scheme(document["joint"], document.get("results", ()))
+        return Scheme(*(document.get(name, ()) for name in SCHEME_FIELDS))
 
     def to_dict(self) -> dict[str, Any]:
-        return {"format": FORMAT, "joint": list(self.joint), "results": list(self.results)}
+        added = {"stretches": list(map(list, self.stretches)), "parts": list(self.parts)}
+        added = {name: value for name, value in added.items() if value}
+        return {"format": FORMATS[bool(added)], "joint": list(self.joint), "results": list(self.results), **added}
 
     @staticmethod
     def from_choice(tree: CallTree, choice: Choice) -> Scheme:
-        return Scheme(*(labels_of(tree, calls) for calls in choice))
+        parts = table_of(tree, choice.parts) if choice.parts else ()
+        return Scheme(labels_of(tree, choice.joint), labels_of(tree, choice.results), ends_of(tree, choice), parts)
 
     def to_choice(self, tree: CallTree) -> Choice:
         """The calls' numbers, after checking that the scheme is one of this tree."""
+        if self.parts:
+            with located("field 'parts'"):
+                root = read_parts(tree, self.parts)
+                measure_parts(tree, root)
+            return in_parts(root) if tree.has_loops else spelt_out(tree, root)
 
         def error(label: str, name: str, problem: str) -> InputError:
             return InputError(f"call {quoted(label)}, field {name!r}: {problem}")
@@ -91,7 +114,10 @@ class Scheme:
             raise error(tree.ids[call], "joint", f"the tree has this call fixed as {MODES[fixed[call]]}")
         for place in np.flatnonzero(tree.sizes.result[results] == NO_RESULT).tolist():
             raise error(self.results[place], "results", "the tree gives this call no result size")
-        return Choice(joint, results)
+        ends = numbers(tuple(label for pair in self.stretches for label in pair), "stretches")
+        stretches = list(zip(ends[::2], ends[1::2], strict=True))
+        check_stretches(tree, stretches)
+        return Choice(joint, results, stretches)
 
 
 def labels_of(tree: CallTree, calls: Iterable[int]) -> list[str]:
@@ -99,5 +125,17 @@ def labels_of(tree: CallTree, calls: Iterable[int]) -> list[str]:
     return list(map(tree.ids.__getitem__, sorted(calls)))
 
 
-def _read_labels(values: list[Any]) -> Iterable[str]:
-    return values if set(map(type, values)) == {str} and all(values) else map(read_label, values)
+def ends_of(tree: CallTree, choice: Choice) -> list[list[str]]:
+    """The labels of each stretch's first and last call."""
+    return [[tree.ids[first], tree.ids[last]] for first, last in outer_first(choice.stretches)]
+
+
+def _listed(values: Any, expected: str) -> list[Any]:
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        raise InputError(f"it must be {expected}")
+    return list(values)
+
+
+def _read_labels(values: Any, expected: str) -> Iterable[str]:
+    labels = _listed(values, expected)
+    return labels if set(map(type, labels)) == {str} and all(labels) else map(read_label, labels)

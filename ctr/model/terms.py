@@ -2,3 +2,8 @@
 
 TIE_FIELDS = ("name", "site")
 MAX_CALLS = 5_000_000
+MAX_REPEAT = 10**9
+MAX_COPIES = 10**18
+"""Of one call, where loops stand inside loops."""
+MAX_UNROLLED = 1_000_000
+"""The calls that a tree may have once its loops are written out."""

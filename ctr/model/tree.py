@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import hashlib
+from bisect import bisect
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ctr._base.bulk import paused_gc
 from ctr._base.exact import from_ticks
-from ctr.model.arrays import MODES, NO_RESULT, Costs, Shape, Sizes, Ticks, subtree_sums
+from ctr.model.arrays import MODES, NO_RESULT, NO_STATE, Costs, Shape, Sizes, Ticks, subtree_sums
 from ctr.model.labels import LabelFinder
 
 
@@ -35,6 +37,20 @@ class CallTree:
     hold_checkpoints: bool = False
     units: Mapping[str, str] = field(default_factory=dict)
     description: str = ""
+    # Each of the last three is None where no call makes use of it.
+    states: Ticks | None = None
+    repeats: NDArray[np.int64] | None = None
+    segment_costs: Ticks | None = None
+    """They add up to `costs.own`. Without them, all of that lies in the call's first segment."""
+
+    @property
+    def has_states(self) -> bool:
+        return self.states is not None
+
+    @property
+    def has_loops(self) -> bool:
+        """Whether some call has a `repeat`."""
+        return self.repeats is not None
 
     def as_memory(self, ticks: int) -> float:
         return from_ticks(ticks, self.memory_places)
@@ -68,6 +84,11 @@ class CallTree:
         return int(self.costs.total[0])
 
     @cached_property
+    def unrolled_calls(self) -> int:
+        """How many calls one run of the program makes."""
+        return sum(self.copies) if self.has_loops else len(self)
+
+    @cached_property
     def own_tape(self) -> Ticks:
         """The sum of each call's segments."""
         return np.add.reduceat(self.sizes.tape, self.shape.first_segment[:-1])
@@ -85,7 +106,10 @@ class CallTree:
             yield ascii(value).encode()
         yield repr((self.memory_places, self.cost_places, self.hold_checkpoints)).encode()
         for array in self.shape.parent, self.shape.fixed, *self.sizes, self.costs.own:
-            yield repr(array.tolist()).encode() if array.dtype == object else array.astype("<i8").tobytes()
+            yield _as_bytes(array)
+        for name in "states", "repeats", "segment_costs":
+            if (given := getattr(self, name)) is not None:
+                yield name.encode() + _as_bytes(given)
 
     @cached_property
     def index(self) -> dict[str, int]:
@@ -144,6 +168,29 @@ class CallTree:
         return [None if size == NO_RESULT else size for size in self.sizes.result.tolist()]
 
     @cached_property
+    def state(self) -> list[int | None]:
+        sizes = [NO_STATE] * len(self) if self.states is None else self.states.tolist()
+        return [None if size == NO_STATE else size for size in sizes]
+
+    @cached_property
+    def repeat(self) -> list[int]:
+        return [1] * len(self) if self.repeats is None else self.repeats.tolist()
+
+    @cached_property
+    def copies(self) -> list[int]:
+        """How often one run of the program makes each call."""
+        copies = list(self.repeat)
+        for call, caller in enumerate(self.parent[1:], 1):
+            copies[call] *= copies[caller]
+        return copies
+
+    @cached_property
+    def segment_cost(self) -> list[tuple[int, ...]]:
+        if self.segment_costs is not None:
+            return self._by_call(self.segment_costs)
+        return [(own, *[0] * len(callees)) for own, callees in zip(self.cost, self.callees, strict=True)]
+
+    @cached_property
     def cost(self) -> list[int]:
         return self.costs.own.tolist()
 
@@ -159,6 +206,17 @@ class CallTree:
             callees[caller].append(call)
         return callees
 
+    @cached_property
+    @paused_gc()
+    def places(self) -> list[list[int]]:
+        """Where each of a call's callees begins among its calls, if every copy counts; and how many those are."""
+        return [[0, *accumulate(map(self.repeat.__getitem__, callees))] for callees in self.callees]
+
+    def callee_at(self, caller: int, place: int) -> tuple[int, int]:
+        """The callee, and which copy of it."""
+        which = bisect(self.places[caller], place) - 1
+        return self.callees[caller][which], place - self.places[caller][which]
+
     def subtree_sums(self, values: Sequence[int]) -> list[int]:
         return subtree_sums(self.shape, np.array(values, object)).tolist()
 
@@ -166,3 +224,7 @@ class CallTree:
     def _by_call(self, segments: Ticks) -> list[tuple[int, ...]]:
         flat = tuple(segments.tolist())
         return [flat[start:stop] for start, stop in pairwise(self.shape.first_segment.tolist())]
+
+
+def _as_bytes(array: Ticks) -> bytes:
+    return repr(array.tolist()).encode() if array.dtype == object else array.astype("<i8").tobytes()

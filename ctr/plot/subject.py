@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 from ctr._base.errors import InputError
 from ctr.api import summary
@@ -11,6 +11,7 @@ from ctr.api.tree import Tree, as_tree
 from ctr.model.scheme import Choice, Scheme
 from ctr.model.ties import group_calls
 from ctr.model.tree import CallTree
+from ctr.model.unrolling import as_plain
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -31,8 +32,8 @@ def resolve(source: Source, scheme: Chosen) -> tuple[Tree, Choice]:
         if not scheme.fits:
             raise InputError(f"a solution that is {scheme.status} has no scheme to draw")
         scheme = scheme.scheme
-    joint, results = scheme.to_choice(tree) if scheme else group_calls(tree).all_split()
-    return tree, Choice(set(joint), set(results))  # The pictures ask of each call whether it is among them.
+    plain, choice = as_plain(tree, scheme.to_choice(tree) if scheme else group_calls(tree).all_split())
+    return cast(Tree, plain), Choice(set(choice.joint), set(choice.results))  # The pictures ask of each call whether it is among them.
 
 
 def counted(count: int, noun: str) -> str:

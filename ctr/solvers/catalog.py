@@ -15,15 +15,18 @@ SOLVERS = {
         baselines.LMI,
         baselines.LMD,
         baselines.SMI,
+        baselines.REVOLVE,
     )
 }
-BASELINES = tuple(name for name, solver in SOLVERS.items() if solver.is_baseline)
+BASELINES = tuple(name for name, solver in SOLVERS.items() if solver.is_baseline and not solver.needs_states)
+"""Those for any tree."""
 AUTO = Abilities(
     name="auto",
     use="everything; beyond its reach it anneals, and proves what it can",
     proves=True,
     results=True,
     ties=True,
+    loops=True,
     most_calls_with_results=ip.SOLVER.most_calls_with_results,
     # Up to this many decisions the integer program is done before a kernel would be compiled.
     changes_method_above=12,
@@ -38,9 +41,10 @@ def abilities(name: str) -> Abilities:
     return SOLVERS.get(name, AUTO)
 
 
-def solvers_for(result_checkpoints: bool = False, tie: str | None = None) -> tuple[str, ...]:
+def solvers_for(result_checkpoints: bool = False, tie: str | None = None, stretches: bool = False) -> tuple[str, ...]:
     """The solvers, `auto` aside, that handle a variant of the problem."""
-    return tuple(name for name, solver in SOLVERS.items() if solver.handles(result_checkpoints, tie))
+    able = (solver for solver in SOLVERS.values() if solver.handles(result_checkpoints, tie))
+    return tuple(solver.name for solver in able if stretches or not solver.needs_states)
 
 
 def check_options(solver: str, result_checkpoints: bool = False, tie: str | None = None) -> None:

@@ -21,6 +21,10 @@ class Abilities:
     results: bool = False
     """Whether it handles result checkpoints."""
     ties: bool = False
+    loops: bool = False
+    """Whether it uses stretches, and takes a loop as it is. Any other gets the tree written out, and without stretches."""
+    needs_states: bool = False
+    """Whether it is of no use on a tree that gives no `state`."""
     most_calls: float = math.inf
     """The distinct calls that it takes on."""
     most_calls_with_results: float = math.inf

@@ -8,7 +8,7 @@ from functools import cache
 from ctr._base.exact import to_ticks
 from ctr.model.bounds import Bound, Bounds
 from ctr.model.scheme import Choice
-from ctr.solvers import auto
+from ctr.solvers import auto, with_loops
 from ctr.solvers.search import Incumbent, Search
 from ctr.solvers.tied_memory import least_tied_memory
 
@@ -18,7 +18,8 @@ TIED_SHARE, BRIEF_TIED_SHARE = 0.3, 0.05
 
 def run_search(search: Search, solver: str, bound: Bound) -> tuple[Fraction, Choice, int | None]:
     """Returns the bound in the tree's unit, the leanest scheme found, and the least memory if that is proven."""
-    problem, tie = search.problem, search.problem.groups.tie
+    problem = search.problem
+    tie = problem.groups.tie if problem.is_plain else None
 
     @cache
     def leanest() -> tuple[Incumbent, int | None]:
@@ -37,7 +38,7 @@ def run_search(search: Search, solver: str, bound: Bound) -> tuple[Fraction, Cho
         search.adopt(lean)
         if least_memory is not None and least_memory > search.bound:
             search.infeasible, search.running = True, "ip"
-    auto.run(search, solver)
+    (auto if problem.is_plain else with_loops).run(search, solver)
     if tie and least_memory is None and search.solved and had_little_time:
         lean, least_memory = least_tied_memory(search, TIED_SHARE)
     return exact_bound, lean.choice, least_memory

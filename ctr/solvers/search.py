@@ -61,7 +61,7 @@ class Search:
         peak, extra = self.problem.measure(choice)
         # A solver that has just finished the proof takes the credit for a scheme as good as the best.
         if peak <= self.bound and (self.best is None or extra < self.best.extra + self.solved):
-            self.best = Incumbent(Choice(choice.joint, stored_results(tree, choice)), peak, extra, self.running)
+            self.best = Incumbent(choice._replace(results=stored_results(tree, choice)), peak, extra, self.running)
             self._announce()
             if not extra:
                 self.prove(0)

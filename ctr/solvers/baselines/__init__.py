@@ -1,4 +1,4 @@
-"""LMI, LMD and SMI: the greedy baselines, as published and with no repairs."""
+"""The baselines: the greedy LMI, LMD and SMI, and Revolve, as published and with no repairs."""
 
 from __future__ import annotations
 
@@ -27,3 +27,14 @@ def _baseline(name: str, use: str, to_joint: bool, largest_first: bool) -> Solve
 LMI = _baseline("lmi", "a baseline: split the largest tapes first", to_joint=False, largest_first=True)
 LMD = _baseline("lmd", "a baseline: make the largest tapes joint first", to_joint=True, largest_first=True)
 SMI = _baseline("smi", "a baseline: split the smallest tapes first", to_joint=False, largest_first=False)
+
+
+def _revolve(search: Search) -> None:
+    from ctr.solvers.baselines.revolve import revolve
+
+    revolve(search)
+
+
+REVOLVE = Solver(
+    name="revolve", use="a baseline: binomial checkpointing", run=_revolve, is_baseline=True, loops=True, needs_states=True
+)

@@ -1,0 +1,6 @@
+"""What `dp` does on a tree with stretches or loops.
+
+recurrence   writes the choices down as a `graph` of curves, and `reading` follows them to a scheme
+long_loop    is one node of that graph, whose steps are priced rather than counted: see `pricing`
+refinement   runs rounds of finer and finer resolution
+"""

@@ -1,0 +1,110 @@
+"""A long loop in so little memory that steps run thousands of times, which is too deep for the tables of prices.
+
+Nearly all steps are then taped with every snapshot in use. So binomial checkpointing, with as many steps at a time as fit
+beside the snapshots, is nearly the best, and counting the steps that fewer runs can reach proves it.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from math import comb
+
+from ctr._base.nested import finish
+from ctr.model.binomial import extra_runs
+from ctr.model.least_stretched import LeanWays, Way
+from ctr.model.parts import Call, Part, binomial, checkpointed, series
+from ctr.model.routines import Segment
+from ctr.solvers.stretch_dp.loop_grid import Setting
+from ctr.solvers.stretch_dp.reading import Cursor, Reader, cursor_at
+
+MOST_COUNTED = 64
+"""Snapshots. With more, no loop needs over a dozen runs of a step."""
+
+
+def counting_bound(setting: Setting, free: int) -> float:
+    """With m_j steps taped at once beside j snapshots, at most sum m_j C(q - 1 + j, j) steps are run again q times or less."""
+    (step, steps, gap), costs, lead = setting.loop, setting.costs, setting.lead
+    own = steps * setting.graph.value(setting.own, free)
+    if step.state is None or not step.state + gap.tape:
+        return own
+    room = free - int(setting.own.least) + (max(0, step.state - lead.state) if lead else 0)
+    # A joint step that takes no less than a snapshot counts as a stretch.
+    is_joint_leaner = step.checkpoint < step.state
+    kept = min([*costs.kept[:1].tolist(), *[step.checkpoint] * is_joint_leaner], default=room + 1) + gap.tape
+    snapshots = room // (step.state + gap.tape)
+    if not kept or not 0 < snapshots <= MOST_COUNTED:
+        return own
+    at_once = [
+        (room - used * (step.state + gap.tape)) // kept + 1 + (setting.hold and is_joint_leaner)
+        for used in range(snapshots + 1)
+    ]
+
+    def reached(reruns: int) -> int:
+        return sum(each * comb(reruns - 1 + used, used) for used, each in enumerate(at_once)) if reruns else at_once[0]
+
+    reruns = bisect_left(range(steps), steps, key=reached)
+    if not reruns:
+        return own
+    spared = at_once[0] + sum(each * comb(reruns - 1 + used, used + 1) for used, each in enumerate(at_once))
+    runs = reruns * steps - spared
+    return own + max(runs * step.run, runs * (step.run + gap.cost) - steps * gap.cost)
+
+
+def without_prices(setting: Setting, reader: Reader, lean: LeanWays, free: int) -> tuple[Part, Cursor]:
+    """A scheme, and the cursor after it. It fits wherever the loop's node says that one does."""
+    (step, steps, gap), lead, first = setting.loop, setting.lead, []
+    if lead:
+        assert lead.way.part
+        room = free - lead.way.kept - lead.state * setting.hold
+        one, _ = finish(reader.one_call(step, cursor_at(setting.only_step, room)))
+        first, steps, free = [checkpointed(series([lead.way.part, one]))], steps - 1, free - lead.state - gap.tape
+    part, kept = _binomial(setting, reader, lean, steps, free) or _leanest(setting, lean, steps, free)
+    return series([*first, part]), cursor_at(setting.after, free - kept)
+
+
+def _leanest(setting: Setting, lean: LeanWays, steps: int, free: int) -> tuple[Part, int]:
+    way = lean.within(free, (setting.loop._replace(times=steps),), (Segment(), Segment()))
+    assert way
+    assert way.part
+    return way.part, way.kept
+
+
+def _binomial(setting: Setting, reader: Reader, lean: LeanWays, steps: int, free: int) -> tuple[Part, int] | None:
+    (step, _, gap), least = setting.loop, int(setting.own.least)
+    if step.state is None or free - step.state < setting.after.least:
+        return None
+    snapshot, least = step.state + gap.tape, max(least, gap.overhead)
+    most = min((free - least) // snapshot, steps) if snapshot else steps
+    units = ((snapshots, _unit(setting, reader, lean, steps, free - snapshots * snapshot)) for snapshots in (most, most - 1))
+    plans = [
+        (extra_runs(steps // unit.length, snapshots) * unit.length, snapshots, unit)
+        for snapshots, unit in (each for each in units if most > 1 or each[0] > 0)
+        if unit and snapshots > 0
+    ]
+    if not plans:
+        return None
+    _, snapshots, unit = min(plans, key=lambda plan: plan[0])
+    part = binomial(unit, steps // unit.length, snapshots)
+    if left := steps % unit.length:
+        last = _unit(setting, reader, lean, 2 * left, free - snapshot)
+        part = series([checkpointed(part), last]) if last and last.length == left else None
+    return part and ((part, free) if setting.after.least == 0 else (checkpointed(part), step.state))
+
+
+def _unit(setting: Setting, reader: Reader, lean: LeanWays, steps: int, room: int) -> Part | None:
+    """As many steps as fit without a stretch, but at most half of all: lean ones, and then the cheapest last one."""
+    step, _, gap = setting.loop
+    least = max(setting.only_step.least, gap.overhead)
+
+    def before_last(count: int) -> Way | None:
+        way = lean.in_a_row(Way(0, 0, None), room, setting.loop, count)
+        return way if way and room - way.kept - gap.tape * bool(count) >= least else None
+
+    count = bisect_left(range(steps // 2), True, key=lambda count: not before_last(count)) - 1
+    if count < 0 or not (way := before_last(count)):
+        return None
+    last, _ = finish(reader.one_call(step, cursor_at(setting.only_step, room - way.kept - gap.tape * bool(count))))
+    if way.part:
+        return series([way.part, last])
+    # Alone, a step is checkpointed as a joint call.
+    return last if isinstance(last, Call) and not last.joint and step.checkpoint <= (step.state or 0) else None

@@ -1,0 +1,191 @@
+"""Curves of extra cost against free memory, each the least of some options over earlier curves.
+
+An option is a fixed cost, plus the curve of what is reversed from its checkpoint, plus the curve of what follows it.
+The curves are those of `dp.curves`: exact while they are short, and else lower bounds with the right least memory.
+"""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from math import inf
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ctr._base.clock import Clock
+from ctr._base.jit import compiled
+from ctr.model.routines import Segment
+from ctr.solvers.dp.curves import NOISE, piece_type, view_type
+from ctr.solvers.stretch_dp import merging
+from ctr.solvers.stretch_dp.merging import GIVEN, NEED, OPTION, Scratch
+
+MOST_PIECES = 2**25
+"""Of all curves together: 0.8 GB."""
+
+Staircase = tuple[NDArray[Any], NDArray[np.float64]]
+"""The rising memory at which each step starts, and its cost."""
+
+
+class Curve(NamedTuple):
+    """A node's curve, moved right by `shift`. It is infinite below `least`, and only there."""
+
+    node: int
+    shift: int
+    least: float
+
+    def behind(self, segment: Segment) -> Curve:
+        """As seen from before a tape segment."""
+        return Curve(self.node, self.shift + segment.tape, max(self.least, segment.overhead) + segment.tape)
+
+    def above(self, size: int) -> Curve:
+        return Curve(self.node, self.shift + size, self.least + size)
+
+
+NOTHING, IMPOSSIBLE = Curve(0, 0, 0), Curve(0, 0, inf)
+Option = tuple[int, int, Curve, Curve]
+"""What it stands for, its fixed cost, and its two curves."""
+
+
+class Decision(NamedTuple):
+    """The best option at some free memory, with each of its nodes and the memory that is free there."""
+
+    tag: int
+    inside: tuple[int, int]
+    rest: tuple[int, int]
+
+
+class Graph:
+    """For free memory up to `high`. Node 0 is the zero curve."""
+
+    def __init__(self, high: int, clock: Clock) -> None:
+        self.high, self.clock = high, clock
+        self._options, self._ends = array("d"), array("q", [0, 0])
+        """Node n has the options from _ends[n] up to _ends[n + 1]."""
+        self._given: dict[int, Callable[[int, int], Staircase]] = {}
+        self._curves = np.array([(0, 1, 0, 0)], view_type(float))
+        self._pool = np.zeros(1, piece_type(float))
+        self._scratch = Scratch.new()
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether no curve was shortened."""
+        return not self._scratch.tolerances["bump"][0]
+
+    def add(self, options: list[Option]) -> Curve:
+        lowest, written = inf, self._options
+        for tag, cost, (inside, inside_shift, inside_least), (rest, rest_shift, rest_least) in options:
+            least = inside_least if inside_least > rest_least else rest_least
+            if least <= self.high:
+                written.extend((tag, cost, least, inside, inside_shift, rest, rest_shift))
+                lowest = least if least < lowest else lowest
+        if lowest == inf:
+            return IMPOSSIBLE
+        self._ends.append(len(written) // len(OPTION))
+        return Curve(len(self) - 1, 0, lowest)
+
+    def add_given(self, least: float, reads: list[Curve], provide: Callable[[int, int], Staircase]) -> Curve:
+        """A node whose curve is provided for a span of memory, once those that it reads are known."""
+        if least > self.high:
+            return IMPOSSIBLE
+        curve = self.add([(GIVEN, 0, NOTHING, read._replace(least=0)) for read in reads if read.least <= self.high])
+        self._given[curve.node] = provide
+        return curve._replace(least=least)
+
+    @contextmanager
+    def for_a_moment(self) -> Iterator[int]:
+        """The nodes that are added inside are dropped after it. Gives the first one's number."""
+        nodes = len(self)
+        try:
+            yield nodes
+        finally:
+            del self._ends[nodes + 1 :], self._options[self._ends[nodes] * len(OPTION) :]
+            self._given = {node: provide for node, provide in self._given.items() if node < nodes}
+
+    def evaluate(
+        self, pieces: int, root: Curve | None, low: int, high: int, ceiling: float = inf, first: int = 1
+    ) -> None:
+        """Find the curves from node `first` on, as far as the root's needs them between `low` and `high`.
+
+        Without a root, all are found in that span. Whatever costs `ceiling` or more in all counts as impossible.
+        """
+        options, ends = np.frombuffer(self._options, OPTION), np.frombuffer(self._ends, np.int64)
+        needs = np.full(len(self), np.array((inf, -inf, -inf) if root else (low, high, ceiling), NEED))
+        if root:
+            needs[root.node] = low - root.shift, high - root.shift, ceiling
+            compiled(merging.pass_down_needs)(options, ends, needs, first)
+        self._curves = np.concatenate([self._curves[:first], np.zeros(len(self) - first, self._curves.dtype)])
+        if first == 1:
+            self._scratch = Scratch.new()
+        node, longest = first, self._longest(first)
+        while node < len(self):
+            arrays = options, ends, needs, self._curves, self._pool, self._scratch
+            node, room = compiled(merging.merge_options)(*arrays, node, pieces, longest, self.clock.flag)
+            self.clock.check()
+            if room:
+                self._make_room(node, room)
+            elif node < len(self):
+                self._provide(node, max(0, int(needs[node]["low"])), int(needs[node]["high"]))
+                node += 1
+            longest = self._longest(node)
+
+    def _longest(self, below: int) -> int:
+        return int((self._curves["stop"][:below] - self._curves["start"][:below]).max())
+
+    def _provide(self, node: int, low: int, high: int) -> None:
+        frees, costs = self._given[node](low, high)
+        self._make_room(node, len(frees))
+        start = int(self._curves["stop"][node - 1])
+        steps = self._pool[start : start + len(frees)]
+        steps["free"], steps["cost"], steps["slope"] = frees, costs, 0
+        self._curves[node] = start, start + len(frees), 0, frees[0] if len(frees) else inf
+
+    def _make_room(self, node: int, pieces: int) -> None:
+        used = int(self._curves["stop"][node - 1])
+        if used + pieces > MOST_PIECES:
+            raise MemoryError
+        if used + pieces > len(self._pool):
+            # Pages that are never written take no memory, so large steps cost little and save copies.
+            longer = np.empty(min(MOST_PIECES, 8 * (used + pieces)), self._pool.dtype)
+            longer[:used].view(np.uint8)[:] = self._pool[:used].view(np.uint8)
+            self._pool = longer
+
+    def pieces(self, curve: Curve) -> NDArray[Any]:
+        """Each piece's `free`, `cost` and `slope`, from where the curve is finite."""
+        start, stop, _, least = self._curves[curve.node]
+        least = max(least + curve.shift, curve.least)
+        pieces = self._pool[start : stop if least < inf else start].copy()
+        pieces["free"] += curve.shift
+        pieces = pieces[max(0, int(np.searchsorted(pieces["free"], least, side="right")) - 1) :]
+        pieces["cost"][:1] += pieces["slope"][:1] * (least - pieces["free"][:1])
+        pieces["free"][:1] = least
+        return pieces
+
+    def sample(self, curve: Curve, frees: NDArray[Any]) -> NDArray[np.float64]:
+        pieces = self.pieces(curve)
+        if not len(pieces):
+            return np.full(len(frees), inf)
+        index = np.searchsorted(pieces["free"], frees, side="right") - 1
+        costs = pieces["cost"][index] + pieces["slope"][index] * (frees - pieces["free"][index])
+        return np.where(index < 0, inf, np.maximum(costs, 0))
+
+    def value(self, curve: Curve, free: int) -> float:
+        return float(self.sample(curve, np.array([free]))[0])
+
+    def error(self, value: float) -> float:
+        """The most that rounding can have raised a value."""
+        return 0.0 if self.is_exact and value < 2**52 else 8 * NOISE * len(self) * (value + 1)
+
+    def is_given(self, node: int) -> bool:
+        return node in self._given
+
+    def decide(self, node: int, free: int) -> Decision:
+        options = np.frombuffer(self._options, OPTION)[self._ends[node] : self._ends[node + 1]]
+        best = compiled(merging.best_option)(options, self._curves, self._pool, float(free))
+        tag, _, _, inside, inside_shift, rest, rest_shift = map(int, options[best].tolist())
+        return Decision(tag, (inside, free - inside_shift), (rest, free - rest_shift))

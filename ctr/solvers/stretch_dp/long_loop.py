@@ -1,0 +1,121 @@
+"""A long loop as one node of the graph.
+
+Its curve is the highest of some cuts. Each is the bound at the best price for one amount of memory, its anchor, and
+holds for all less. A cut is added wherever the best scheme turns out to enter the loop.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from math import inf
+
+import numpy as np
+
+from ctr.model.binomial import least_reruns
+from ctr.model.least_stretched import LeanWays
+from ctr.model.parts import Part
+from ctr.solvers.stretch_dp.few_snapshots import counting_bound, without_prices
+from ctr.solvers.stretch_dp.graph import Staircase
+from ctr.solvers.stretch_dp.loop_grid import LoopGrid, Setting
+from ctr.solvers.stretch_dp.price_search import CLOSE, MOST_ENTRIES, MOST_LEVELS, PriceSearch
+from ctr.solvers.stretch_dp.reading import Cursor, Reader
+from ctr.solvers.stretch_dp.recovery import Recovery, TooFewStepsError
+
+ROUGH_CELLS = 256
+"""For the cuts that only outline the curve."""
+CUT_STEPS = 512
+WORK_PER_CELL = 400
+"""Levels x items. Where a loop has more, it gets fewer cells."""
+ROUNDING = 1e-11
+"""Of price x steps: the most that the sums in the tables can be off, with a wide margin."""
+
+
+class LongLoop:
+    def __init__(self, setting: Setting, lean: LeanWays, least: int, cells: int, outline: int) -> None:
+        """`outline` is the number of rough cuts for each doubling of the memory beyond the least."""
+        self.setting, self.lean, self.least, self.cells, self.outline = setting, lean, least, cells, outline
+        self.is_exact = True
+        """Whether finer grids would change nothing."""
+        self._cuts: dict[int, Staircase] = {}
+        """By anchor: the memory at which each step ends, and its cost."""
+        self._fine: set[int] = set()
+        self._price: float | None = None
+
+    def curve(self, low: int, high: int) -> Staircase:
+        low = max(low, self.least)
+        if high < low:
+            return np.zeros(0), np.zeros(0)
+        if not self._cuts:
+            for anchor in self._outline(low, high):
+                self._cut(anchor, min(self.cells, ROUGH_CELLS))
+        ends = np.unique(np.concatenate([np.linspace(low, high, CUT_STEPS).astype(np.int64), list(self._cuts)]))
+        ends = ends[(ends >= low) & (ends <= high)]
+        costs = np.zeros(len(ends))
+        for its_ends, its_costs in self._cuts.values():
+            costs = np.maximum(costs, np.append(its_costs, 0)[np.searchsorted(its_ends, ends)])
+        costs = np.maximum.accumulate(costs[::-1])[::-1]
+        is_step = (costs < inf) & (costs != np.append(inf, costs[:-1]))
+        return np.append(low, ends[:-1] + 1)[is_step], costs[is_step]
+
+    def _outline(self, low: int, high: int) -> list[int]:
+        step = self.setting.loop.step
+        base = self.least - max(1, min(step.state or step.checkpoint, self.least) // 2)
+        count = int(self.outline * np.log2((high - base) / (low - base)))
+        return sorted({high, *(base + int(size) for size in np.geomspace(high - base, low - base, count + 1)[1:] + 0.5)})
+
+    def refine(self, free: int) -> bool:
+        """Returns whether that is a new cut."""
+        if free in self._fine:
+            return False
+        self._fine.add(free)
+        self._cut(free, self.cells)
+        return True
+
+    def _cut(self, anchor: int, cells: int) -> None:
+        steps = self.setting.loop.times
+        ends, costs = np.array([anchor]), np.zeros(1)
+        if found := self._search(anchor, cells, is_bound=True):
+            grid, search, price, _ = found
+            kept = np.unique(np.linspace(0, len(grid.frees) - 1, CUT_STEPS).astype(int))[-len(grid.frees) :]
+            ends, costs = grid.frees[kept], search.tables(price).value[search.table, 0, kept] + price * steps * (1 - ROUNDING)
+        costs[-1] = max(costs[-1], counting_bound(self.setting, anchor) * (1 - ROUNDING))
+        self._cuts[anchor] = ends, np.ceil(costs)
+
+    def scheme(self, reader: Reader, free: int) -> tuple[Part, Cursor]:
+        """Also gives the cursor after the loop."""
+        lead = self.setting.lead
+        found = self._search(free, self.cells, is_bound=False)
+        if found and (not lead or lead.way.peak + lead.state * self.setting.hold <= free):
+            grid, search, price, is_long_enough = found
+            margin = CLOSE * (price + grid.loop.run)
+            while is_long_enough and margin < price + grid.loop.run:
+                long = search.tables(price + margin)
+                if long.steps[search.table, 0, -1] >= self.setting.loop.times:
+                    with suppress(TooFewStepsError):
+                        return Recovery(grid, reader, search.tables(price - margin, price + margin), long).scheme()
+                    break
+                margin *= 30
+        return without_prices(self.setting, reader, self.lean, free)
+
+    def _search(self, free: int, cells: int, is_bound: bool) -> tuple[LoopGrid, PriceSearch, float, bool] | None:
+        setting, (step, steps, gap) = self.setting, self.setting.loop
+        has_stretches = step.state is not None or setting.lead is not None
+        levels = self._levels(free) if has_stretches else 1
+        if not step.run + gap.cost or levels > 2 * MOST_LEVELS:
+            return None
+        work = levels * (len(setting.costs.useful_columns()) + 2)
+        cells = max(ROUGH_CELLS // 4, min(cells, cells * WORK_PER_CELL // work, MOST_ENTRIES // (levels + 4)))
+        grid = LoopGrid(setting, free, cells, is_bound)
+        self.is_exact &= grid.cell == 1 or cells < min(self.cells, ROUGH_CELLS + 1)
+        search = PriceSearch(grid.loop, steps, has_stretches, setting.graph.clock)
+        self._price, is_long_enough = search.run(self._price)
+        return grid, search, self._price, is_long_enough
+
+    def _levels(self, free: int) -> int:
+        """About how many the tables will have: as many as Revolve runs a step, and those for a step's own extra cost."""
+        setting, (step, steps, gap) = self.setting, self.setting.loop
+        state = step.state if step.state is not None else step.checkpoint
+        room, least = free - int(setting.own.least), int(setting.own.least)
+        snapshots = max(1, min(steps, room // (min(state, step.checkpoint) + gap.tape or 1)))
+        inner = setting.graph.value(setting.own, least + room // 2) / (step.run or 1)
+        return least_reruns(steps, snapshots) + 2 + int(min(inner, MOST_LEVELS))

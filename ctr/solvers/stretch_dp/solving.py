@@ -1,0 +1,144 @@
+"""One graph of a tree at one resolution: built, evaluated and read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from math import ceil, inf
+from typing import NamedTuple
+
+from ctr._base.clock import Clock
+from ctr._base.nested import finish
+from ctr.model.least_stretched import LeanWays, Way
+from ctr.model.parts import Part
+from ctr.model.routines import Routine, Segment
+from ctr.solvers.stretch_dp.graph import IMPOSSIBLE, NOTHING, Curve, Graph
+from ctr.solvers.stretch_dp.long_loop import LongLoop
+from ctr.solvers.stretch_dp.loop_grid import LeadIn, Setting
+from ctr.solvers.stretch_dp.reading import Cursor, Reader, cursor_at
+from ctr.solvers.stretch_dp.recurrence import Recurrence
+from ctr.solvers.stretch_dp.rows import Breadth, Row
+from ctr.solvers.stretch_dp.step_costs import StepCosts
+
+MOST_REFINEMENTS = 6
+"""Times that the graph is evaluated again with new cuts. Mostly the first settles where the loops are entered."""
+
+
+class Resolution(NamedTuple):
+    pieces: int
+    """Of a curve."""
+    cells: int = 0
+    """Of a long loop's grid."""
+    detail: int = 0
+    """The bands and the columns of a step's costs."""
+    outline: int = 1
+
+
+@dataclass
+class Common:
+    """What the graphs of a tree and of its steps share."""
+
+    lean: LeanWays
+    breadth: Breadth
+    resolution: Resolution
+    high: int
+    relaxed: bool
+    clock: Clock
+    step_costs: dict[Routine, StepCosts] = field(default_factory=dict)
+
+
+class Solving:
+    def __init__(self, common: Common, root: Routine, high: int) -> None:
+        self.common, self.root = common, root
+        self.graph = Graph(high, common.clock)
+        self.long_loops: dict[int, LongLoop] = {}
+        self.recurrence = Recurrence(self.graph, common.lean.hold, common.breadth, self._long_loop, common.relaxed)
+        self.reader = Reader(self.recurrence, self._read_long_loop)
+        self.curve = self.recurrence.add(_callees_first(root)).own[root]
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether a finer resolution would change nothing."""
+        steps_are_exact = all(costs.is_exact for costs in self.common.step_costs.values())
+        return self.graph.is_exact and steps_are_exact and all(loop.is_exact for loop in self.long_loops.values())
+
+    def evaluate(self, low: int, high: int, pieces: int, ceiling: float = inf) -> None:
+        self.graph.evaluate(pieces, self.curve, low, high, ceiling)
+
+    def lower_bound(self, bound: int, pieces: int, ceiling: float) -> float:
+        """It is infinite if nothing in the graph fits for less than the ceiling."""
+        self.evaluate(bound, bound, pieces, ceiling)
+        for _ in range(MOST_REFINEMENTS if self.long_loops else 0):
+            if not sum(self.long_loops[node].refine(free) for node, free in self._entered_loops(bound)):
+                break
+            self.graph.evaluate(pieces, self.curve, bound, bound, ceiling, first=min(self.long_loops))
+        value = self.graph.value(self.curve, bound)
+        return value if value == inf else max(0, ceil(value - self.graph.error(value)))
+
+    def scheme(self, bound: int) -> Part:
+        """After evaluating, for a bound at which the curve is finite."""
+        with self.reader.forgetting():
+            return finish(self.reader.split(self.root, cursor_at(self.curve, bound)))[0]
+
+    def _entered_loops(self, bound: int) -> Iterator[Cursor]:
+        pending, seen = [cursor_at(self.curve, bound)] * (self.graph.value(self.curve, bound) < inf), set()
+        while pending:
+            if (cursor := pending.pop()) in seen or not cursor[0]:
+                continue
+            seen.add(cursor)
+            if self.graph.is_given(cursor[0]):
+                yield cursor
+            else:
+                pending += self.graph.decide(*cursor)[1:]
+
+    def _read_long_loop(self, reader: Reader, cursor: Cursor) -> tuple[Part, Cursor]:
+        node, free = cursor
+        return self.long_loops[node].scheme(reader, free)
+
+    def _long_loop(self, recurrence: Recurrence, row: Row, first: int, place: int, after: Curve) -> Curve:
+        common, graph, loop = self.common, self.graph, row.units[place]
+        step, own, hold = loop.step, recurrence.own[loop.step], recurrence.hold
+        if max(own.least, after.least) > graph.high:
+            return IMPOSSIBLE
+        only_step, last_step = (graph.add(finish(recurrence.one_call(step, then))) for then in (NOTHING, after))
+        lead = self._lead_in(row, first, place) if first < place else None
+        if common.relaxed:
+            least = max(own.least, after.least)
+        else:
+            ways = common.lean.ways((loop,), (Segment(), Segment()))
+            least = min(max(way.peak, way.kept + after.least) for way in ways)
+            if lead:
+                first_stretch = max(lead.way.peak, lead.way.kept + only_step.least) + lead.state * hold
+                least = max(first_stretch, lead.state + loop.gap.tape + max(least, loop.gap.overhead))
+        if least > graph.high:
+            return IMPOSSIBLE
+        setting = Setting(loop, lead, hold, graph, own, after, last_step, only_step, self._costs(step), common.relaxed)
+        long_loop = LongLoop(setting, common.lean, int(least), common.resolution.cells, common.resolution.outline)
+        curve = graph.add_given(least, [own, after, last_step, only_step], long_loop.curve)
+        self.long_loops[curve.node] = long_loop
+        return curve
+
+    def _lead_in(self, row: Row, first: int, place: int) -> LeadIn:
+        states = [unit.step.state for unit in row.units[first:place] if unit.step.state is not None]
+        if self.common.relaxed:
+            return LeadIn(min(states), 0, Way(0, 0, None))
+        way = self.common.lean.ways(tuple(row.units[first:place]), (Segment(), *row.segments[first + 1 : place + 1]))[0]
+        return LeadIn(states[0], row.run(first, place - 1) + row.segments[place].cost, way)
+
+    def _costs(self, step: Routine) -> StepCosts:
+        common = self.common
+        if step not in common.step_costs:
+            pieces, _, detail, _ = common.resolution
+            reader = Solving(common, step, 2 * common.high).reader
+            common.step_costs[step] = StepCosts(reader, step, common.high, min(pieces, 4 * detail), detail)
+        return common.step_costs[step]
+
+
+def _callees_first(root: Routine) -> list[Routine]:
+    """A routine is named after its last call, which comes before that of any routine that it calls."""
+    found, pending = {root}, [root]
+    while pending:
+        new = {loop.step for loop in pending.pop().loops} - found
+        found |= new
+        pending += new
+    return sorted(found, key=lambda routine: -routine.call)

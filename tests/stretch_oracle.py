@@ -1,7 +1,7 @@
 """Stretches and loops read literally, with none of the product's code: rewrite them away, and ask the plain oracle."""
 
 import random
-from itertools import combinations, product
+from itertools import chain, combinations, product
 
 from tests.oracle import NUMBERS, Oracle, exact
 
@@ -101,7 +101,7 @@ def every_scheme(document):
     modes = [{None: ((), (c["id"],)), "split": ((),), "joint": ((c["id"],),)}[c.get("fixed")] for c in calls]
     for stretches in product(*(families(call["callees"]) for call in everyone)):
         for joint in product(*modes):
-            yield sum(joint, ()), sum(stretches, [])
+            yield list(chain(*joint)), list(chain(*stretches))
 
 
 def frontier(document):

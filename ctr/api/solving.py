@@ -76,7 +76,9 @@ def integer_program(
     return Program(as_tree(tree), bound, result_checkpoints, tie, Clock(math.inf))
 
 
-def least_memory(tree: Tree | nx.DiGraph, tie: str | None = None, time_limit: float = 60, *, stretches: bool = True) -> float | None:
+def least_memory(
+    tree: Tree | nx.DiGraph, tie: str | None = None, time_limit: float = 60, *, stretches: bool = True
+) -> float | None:
     """The least bound at which any scheme fits. It is None if it was not proven in time, which mostly takes ties."""
     tree = as_tree(tree)
     clock = read_clock(time_limit)

@@ -36,7 +36,11 @@ bound = click.option("--bound", "-b", required=True, metavar="B", help=BOUND_HEL
 result_checkpoints = click.option("--result-checkpoints", is_flag=True, help="Let calls store their result.")
 tie = click.option("--tie", type=click.Choice(TIE_FIELDS), help="Decide all calls of one name or site together.")
 stretches = click.option(
-    "--no-stretches", "stretches", flag_value=False, default=True, help="Checkpoint single calls only, whatever has a state."
+    "--no-stretches",
+    "stretches",
+    flag_value=False,
+    default=True,
+    help="Checkpoint single calls only, whatever has a state.",
 )
 time_limit = click.option("--time-limit", type=float, default=60, show_default=True, metavar="S", help="In seconds.")
 gap = click.option(

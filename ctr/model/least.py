@@ -20,7 +20,8 @@ from ctr.model.tree import CallTree
 @dataclass(frozen=True)
 class Leanest:
     of_call: Ticks
-    """The least memory, in ticks, in which each call can be recorded and reversed. With stretches or loops, the root."""
+    """The least memory, in ticks, in which each call can be recorded and reversed. With stretches or loops,
+    only the root's."""
     choice: Choice
     """A scheme that needs no more than the root's."""
     proven: bool

@@ -59,7 +59,9 @@ class LeanWays:
             self.leanest[routine] = ways[0]
             if routine.fixed != "split":
                 peak, size = ways[0].peak, routine.checkpoint
-                joint = Way(peak + size if self.hold else max(peak, size), size, Call(routine.call, inner[0].part, True))
+                joint = Way(
+                    peak + size if self.hold else max(peak, size), size, Call(routine.call, inner[0].part, True)
+                )
                 ways = [joint] if routine.fixed else undominated([*ways, joint])
             self.as_callee[routine] = ways
         return self
@@ -110,7 +112,7 @@ class LeanWays:
         return _pushed(outside, segments[-1], memory)
 
     def in_a_row(self, way: Way | None, memory: float, loop: Loop, count: int) -> Way | None:
-        """With so many of the loop's steps added, and no stretch over them. Each leaves as little as its room allows."""
+        """With so many steps added, and no stretch over them. Each leaves as little as its room allows."""
         ways, gap = self.as_callee[loop.step], loop.gap
         while way and count:
             fitting = bisect(ways, memory - way.kept, key=lambda each: each.peak)

@@ -93,7 +93,9 @@ class _Replay:
 
     def _check_whole(self, call: int, copies: int) -> None:
         if copies != self.tree.repeat[call]:
-            raise self._error(call, f"the scheme has it {copies:,} time(s) in a row, the tree {self.tree.repeat[call]:,}")
+            raise self._error(
+                call, f"the scheme has it {copies:,} time(s) in a row, the tree {self.tree.repeat[call]:,}"
+            )
 
     def _call(self, part: Call, inside: Span | None) -> Span:
         tree, call, callees = self.tree, part.call, self.tree.callees[part.call]
@@ -154,10 +156,14 @@ class _Replay:
             between = self._segment(caller, self.segment_after[a.last])
             run += tree.segment_cost[caller][self.segment_after[a.last]]
         else:
-            raise self._error(b.first, f"the scheme has it next after {quoted(tree.ids[a.last])}, but the tree does not")
+            raise self._error(
+                b.first, f"the scheme has it next after {quoted(tree.ids[a.last])}, but the tree does not"
+            )
         later = between.then(b.memory)
         memories = a.memory.then(later), a.opening.then(later)
-        return Span(a.first, b.last, of_first, of_last, run, a.extra + b.extra, *memories, a.fixed_split or b.fixed_split)
+        return Span(
+            a.first, b.last, of_first, of_last, run, a.extra + b.extra, *memories, a.fixed_split or b.fixed_split
+        )
 
     def _times(self, unit: Span, count: int) -> Span:
         if unit.first != unit.last:

@@ -1,4 +1,4 @@
-"""Parts as a scheme stores them: a list in which each refers to earlier ones by their place, and the last is the root."""
+"""Parts as a scheme stores them: a list whose entries refer to earlier ones by place. The last is the root."""
 
 from __future__ import annotations
 

@@ -47,7 +47,9 @@ class Problem:
 
     def measure(self, choice: Choice) -> tuple[int, int]:
         """The replay's peak and extra cost. They are remembered, since solvers meet the same scheme again."""
-        digest = hashlib.sha256(np.packbits([flags(calls, len(self.tree)) for calls in (choice.joint, choice.results)]).data)
+        digest = hashlib.sha256(
+            np.packbits([flags(calls, len(self.tree)) for calls in (choice.joint, choice.results)]).data
+        )
         digest.update(np.array(list(choice.stretches), np.int64).tobytes())
         key = choice.parts or digest.digest()
         if key not in self._replayed:
@@ -107,7 +109,8 @@ class Problem:
     @cached_property
     def size_step(self) -> int:
         """Every size is a multiple of this, and so is every peak."""
-        columns = [*self.tree.sizes, *([self.tree.states] if self.stretches else [])]
+        states = self.tree.states if self.stretches else None
+        columns = [*self.tree.sizes, *([] if states is None else [states])]
         return math.gcd(*(_common_divisor(np.maximum(column, 0)) for column in columns)) or 1
 
     @cached_property

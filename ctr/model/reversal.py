@@ -93,7 +93,8 @@ def steps(tree: CallTree, choice: Choice) -> Iterator[Step]:
 
     It takes no stretches or loops; `as_plain` rewrites them.
     """
-    assert not (tree.has_loops or choice.stretches)
+    assert not tree.has_loops
+    assert not choice.stretches
     # A segment takes two steps, a call one, a checkpoint four and a result three.
     room = 2 * len(tree.sizes.tape) + len(tree) + 4 * len(choice.joint) + 3 * len(choice.results)
     log, _ = _replay(tree, choice, room)

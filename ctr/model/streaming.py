@@ -30,7 +30,7 @@ class _Place(NamedTuple):
     caller: int
     marks: str
     """Which copy of the caller."""
-    index: int
+    number: int
     """Among its calls, where each copy counts."""
     is_served: bool = False
     """Whether a stretch begins here whose snapshot is held."""
@@ -49,7 +49,13 @@ def streamed_steps(tree: CallTree, root: Part) -> Iterator[tuple[Kind, str, int 
         work = pending.pop()
         if isinstance(work, _Change):
             before, memory, cost = memory, memory + work.stored, cost + work.cost
-            yield work.kind, work.label, work.segment, before + work.overhead if work.kind is Kind.REVERSE else memory, cost
+            yield (
+                work.kind,
+                work.label,
+                work.segment,
+                before + work.overhead if work.kind is Kind.REVERSE else memory,
+                cost,
+            )
         else:
             pending += reversed(work())
 
@@ -117,7 +123,7 @@ class _Stream:
     def _run(self, place: _Place, calls: int, with_segments: bool) -> _Work:
         """A call's run pays for all its segments. A stretch's pays for those between its calls, one by one."""
         if calls > 1:
-            middle = _Place(place.caller, place.marks, place.index + calls // 2)
+            middle = _Place(place.caller, place.marks, place.number + calls // 2)
             work: _Work = [partial(self._run, place, calls // 2, with_segments)]
             if with_segments and (segment := self._segment_before(middle)):
                 work.append(self._push(place.caller, place.marks, segment)._replace(kind=Kind.RUN, stored=0))
@@ -129,17 +135,17 @@ class _Stream:
 
     def _pieces(self, part: Part, place: _Place) -> Iterator[tuple[Part, _Place, int]]:
         """Each with its place, and with the segment between it and the one before, or 0."""
-        for piece, index in placed(part, place.index):
+        for piece, index in placed(part, place.number):
             there = _Place(place.caller, place.marks, index)
-            yield (piece, place, 0) if index == place.index else (piece, there, self._segment_before(there))
+            yield (piece, place, 0) if index == place.number else (piece, there, self._segment_before(there))
 
     def _segment_before(self, place: _Place) -> int:
         places = self.tree.places[place.caller]
-        segment = bisect(places, place.index) - 1
-        return segment if places[segment] == place.index else 0
+        segment = bisect(places, place.number) - 1
+        return segment if places[segment] == place.number else 0
 
     def _callee(self, place: _Place) -> tuple[int, str]:
-        call, copy = self.tree.callee_at(place.caller, place.index)
+        call, copy = self.tree.callee_at(place.caller, place.number)
         return call, place.marks + copy_mark(self.tree, call, copy)
 
     def _checkpoint(self, part: Call | Stretch, place: _Place) -> tuple[str, int]:
@@ -149,7 +155,9 @@ class _Stream:
 
     def _push(self, call: int, marks: str, segment: int) -> _Change:
         tree = self.tree
-        return _Change(Kind.PUSH, tree.ids[call] + marks, segment, tree.tape[call][segment], tree.segment_cost[call][segment])
+        return _Change(
+            Kind.PUSH, tree.ids[call] + marks, segment, tree.tape[call][segment], tree.segment_cost[call][segment]
+        )
 
     def _pop(self, call: int, marks: str, segment: int) -> _Change:
         tape, overhead = self.tree.tape[call][segment], self.tree.overhead[call][segment]

@@ -61,7 +61,10 @@ def wrapped(tree: CallTree, choice: Choice) -> tuple[CallTree, Choice, Sequence[
     lasts_from = defaultdict(list)
     for first, last in outer_first(choice.stretches):
         lasts_from[first].append(last)
-    joint, before = set(choice.joint), (tree.shape.segment_after - tree.shape.first_segment[tree.shape.parent] - 1).tolist()
+    joint, before = (
+        set(choice.joint),
+        (tree.shape.segment_after - tree.shape.first_segment[tree.shape.parent] - 1).tolist(),
+    )
     origin: list[int] = []
     labels: list[str] = []
     parent: list[int] = []
@@ -110,7 +113,9 @@ def wrapped(tree: CallTree, choice: Choice) -> tuple[CallTree, Choice, Sequence[
         given_names=[tree.given_names[call] if call >= 0 else "stretch" for call in origin],
         given_sites=[tree.given_sites[call] if call >= 0 else None for call in origin],
         shape=shape,
-        sizes=sizes_of(tape, overhead, np.array(checkpoint, object), np.where(of < 0, NO_RESULT, tree.sizes.result[of])),
+        sizes=sizes_of(
+            tape, overhead, np.array(checkpoint, object), np.where(of < 0, NO_RESULT, tree.sizes.result[of])
+        ),
         costs=costs_of(shape, np.add.reduceat(cost, shape.first_segment[:-1])),
         states=None,
         segment_costs=None,

@@ -32,7 +32,9 @@ def unrolled(tree: CallTree) -> tuple[CallTree, Sequence[int]]:
     if not tree.has_loops:
         return tree, range(len(tree))
     if tree.unrolled_calls > MAX_UNROLLED:
-        raise InputError(f"written out, the loops make {tree.unrolled_calls:,} calls, past the limit of {MAX_UNROLLED:,}")
+        raise InputError(
+            f"written out, the loops make {tree.unrolled_calls:,} calls, past the limit of {MAX_UNROLLED:,}"
+        )
     origin: list[int] = []
     parent, labels, pending = [], [], [(0, -1, "")]
     while pending:
@@ -153,7 +155,12 @@ def as_parts(tree: CallTree, choice: Choice, origin: Sequence[int] | None = None
             for _ in range(closed.get(callee, 0)):
                 inside = shared(levels.pop())
                 levels[-1].append(known.setdefault(inside, Stretch(inside)))
-        fields = origin[call] if origin else call, shared(levels[0]) if levels[0] else None, call in joint, call in results
+        fields = (
+            origin[call] if origin else call,
+            shared(levels[0]) if levels[0] else None,
+            call in joint,
+            call in results,
+        )
         of_call[call] = known.setdefault(fields, Call(*fields))
     return of_call[0]
 

@@ -33,7 +33,9 @@ def resolve(source: Source, scheme: Chosen) -> tuple[Tree, Choice]:
             raise InputError(f"a solution that is {scheme.status} has no scheme to draw")
         scheme = scheme.scheme
     plain, choice = as_plain(tree, scheme.to_choice(tree) if scheme else group_calls(tree).all_split())
-    return cast(Tree, plain), Choice(set(choice.joint), set(choice.results))  # The pictures ask of each call whether it is among them.
+    return cast(Tree, plain), Choice(
+        set(choice.joint), set(choice.results)
+    )  # The pictures ask of each call whether it is among them.
 
 
 def counted(count: int, noun: str) -> str:

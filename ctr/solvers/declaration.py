@@ -22,7 +22,7 @@ class Abilities:
     """Whether it handles result checkpoints."""
     ties: bool = False
     loops: bool = False
-    """Whether it uses stretches, and takes a loop as it is. Any other gets the tree written out, and without stretches."""
+    """Whether it uses stretches, and takes a loop as it is. Any other gets the tree written out."""
     needs_states: bool = False
     """Whether it is of no use on a tree that gives no `state`."""
     most_calls: float = math.inf

@@ -1,8 +1,8 @@
 """A lower bound for any tree, in linear time, from how much tape can be recorded without running anything often.
 
-A recording with j checkpoints below it tapes at most B - j c, where c is the smallest checkpoint or state. Of those whose
-calls have run at most q times before, there are at most C(q - 1 + j, j). All other tape belongs to code that is run again
-more than q times, and at best that is the code with the least cost for its tape.
+A recording with j checkpoints below it tapes at most B - j c, where c is the smallest checkpoint or state. Of those
+whose calls have run at most q times before, there are at most C(q - 1 + j, j). All other tape belongs to code that is
+run again more than q times, and at best that is the code with the least cost for its tape.
 """
 
 from __future__ import annotations
@@ -42,5 +42,7 @@ def bound_by_tape(problem: Problem, bound: int, results: bool) -> int:
     total, taped = int(dropped[-1] * (1 - ROUNDING)), [bound]
     snapshots = bound // smallest if smallest else 0
     while smallest and not results and taped[-1] < total and (reruns := len(taped)) < MOST_RERUNS:
-        taped.append(bound * comb(reruns + snapshots, reruns) - smallest * reruns * comb(reruns + snapshots, reruns + 1))
+        taped.append(
+            bound * comb(reruns + snapshots, reruns) - smallest * reruns * comb(reruns + snapshots, reruns + 1)
+        )
     return int(np.interp([float(max(0, total - each)) for each in taped], dropped, paid).sum() * (1 - ROUNDING))

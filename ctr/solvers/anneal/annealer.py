@@ -62,7 +62,7 @@ class Annealer:
 
         start = search.best.choice if search.best else problem.leanest_tied
         self.on = np.zeros(2 * len(self.groups), np.int64)
-        for offset, calls in enumerate(start):
+        for offset, calls in enumerate((start.joint, start.results)):
             self.on[[2 * group + offset for group in self.groups.containing(calls)]] = 1
         self.on[::2][problem.better_split] = 0
         self.score = (0.0 if search.best else np.inf, np.inf)

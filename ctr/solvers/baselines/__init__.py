@@ -36,5 +36,10 @@ def _revolve(search: Search) -> None:
 
 
 REVOLVE = Solver(
-    name="revolve", use="a baseline: binomial checkpointing", run=_revolve, is_baseline=True, loops=True, needs_states=True
+    name="revolve",
+    use="a baseline: binomial checkpointing",
+    run=_revolve,
+    is_baseline=True,
+    loops=True,
+    needs_states=True,
 )

@@ -29,7 +29,9 @@ def revolve(search: Search) -> None:
     if not loops:
         return
     snapshot = max(1, sum((loop.step.state or 0) + loop.gap.tape for loop in loops) // len(loops))
-    for others_joint in (False, True) if any(loop.step.loops for loop in loops) or len(loops) < len(problem.tree) - 1 else (False,):
+    for others_joint in (
+        (False, True) if any(loop.step.loops for loop in loops) or len(loops) < len(problem.tree) - 1 else (False,)
+    ):
         fitting, too_many = 0, sum(loop.times for loop in loops)
         snapshots, tries = 1, 0
         while fitting + 1 < too_many and not search.clock.expired:
@@ -85,7 +87,10 @@ def _scheme(search: Search, rows: dict[Routine, list[range]], snapshots: int, ot
         inner[routine] = Call(routine.call, series(parts) if parts else None)
         parts = [times(in_mode(step, outer[step]), count) for step, count, _ in loops]
         for row in reversed(rows.get(routine, ())):
-            steps = [(checkpointed(inner[step]) if step.fixed else inner[step], count) for step, count, _ in loops[row.start : row.stop]]
+            steps = [
+                (checkpointed(inner[step]) if step.fixed else inner[step], count)
+                for step, count, _ in loops[row.start : row.stop]
+            ]
             if len(steps) == 1 and not loops[row.start].step.fixed:
                 whole = binomial(*steps[0], snapshots)
             else:

@@ -16,4 +16,6 @@ def solve(search: Search) -> None:
     solve_in_rounds(search)
 
 
-SOLVER = Solver(name="dp", use="any size, up to millions of calls", run=solve, proves=True, loops=True, libraries=("numba",))
+SOLVER = Solver(
+    name="dp", use="any size, up to millions of calls", run=solve, proves=True, loops=True, libraries=("numba",)
+)

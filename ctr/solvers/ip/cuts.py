@@ -41,7 +41,7 @@ class Cuts:
         changes = [
             1 - switches[group] if group in on else switches[group]
             for switches, on, calls in zip(
-                self.built.switches.values(), map(containing, choice), involved, strict=False
+                self.built.switches.values(), map(containing, choice[:2]), involved, strict=False
             )
             for group in sorted(containing(calls))
         ]

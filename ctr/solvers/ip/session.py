@@ -41,7 +41,7 @@ class Session:
         return read_choice(self.built, lambda variable: self.highs.value(values, variable))
 
     def start(self, choice: Choice) -> list[tuple[Any, int]]:
-        pairs = zip(self.built.switches.values(), map(self.built.groups.containing, choice), strict=False)
+        pairs = zip(self.built.switches.values(), map(self.built.groups.containing, choice[:2]), strict=False)
         return [(variable, min(int(g in on), variable.ub)) for kind, on in pairs for g, variable in kind.items()]
 
     def cut_overflow(self, choice: Choice, bound: int) -> None:

@@ -1,7 +1,7 @@
 """A long loop in so little memory that steps run thousands of times, which is too deep for the tables of prices.
 
-Nearly all steps are then taped with every snapshot in use. So binomial checkpointing, with as many steps at a time as fit
-beside the snapshots, is nearly the best, and counting the steps that fewer runs can reach proves it.
+Nearly all steps are then taped with every snapshot in use. So binomial checkpointing, with as many steps at a time as
+fit beside the snapshots, is nearly the best, and counting the steps that fewer runs can reach proves it.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ MOST_COUNTED = 64
 
 
 def counting_bound(setting: Setting, free: int) -> float:
-    """With m_j steps taped at once beside j snapshots, at most sum m_j C(q - 1 + j, j) steps are run again q times or less."""
+    """If m_j steps fit beside j snapshots, at most sum m_j C(q - 1 + j, j) steps are run again q times or less."""
     (step, steps, gap), costs, lead = setting.loop, setting.costs, setting.lead
     own = steps * setting.graph.value(setting.own, free)
     if step.state is None or not step.state + gap.tape:
@@ -75,36 +75,33 @@ def _binomial(setting: Setting, reader: Reader, lean: LeanWays, steps: int, free
         return None
     snapshot, least = step.state + gap.tape, max(least, gap.overhead)
     most = min((free - least) // snapshot, steps) if snapshot else steps
-    units = ((snapshots, _unit(setting, reader, lean, steps, free - snapshots * snapshot)) for snapshots in (most, most - 1))
-    plans = [
-        (extra_runs(steps // unit.length, snapshots) * unit.length, snapshots, unit)
-        for snapshots, unit in (each for each in units if most > 1 or each[0] > 0)
-        if unit and snapshots > 0
-    ]
+    plans = []
+    for snapshots in range(max(1, most - 1), most + 1):
+        unit = _unit(setting, reader, lean, steps // 2, free - snapshots * snapshot)
+        # Alone, a step is checkpointed as a joint call, which must take no more than a snapshot.
+        if unit and not (isinstance(unit, Call) and (unit.joint or step.checkpoint > step.state)):
+            plans.append((extra_runs(steps // unit.length, snapshots) * unit.length, snapshots, unit))
     if not plans:
         return None
     _, snapshots, unit = min(plans, key=lambda plan: plan[0])
     part = binomial(unit, steps // unit.length, snapshots)
-    if left := steps % unit.length:
-        last = _unit(setting, reader, lean, 2 * left, free - snapshot)
-        part = series([checkpointed(part), last]) if last and last.length == left else None
-    return part and ((part, free) if setting.after.least == 0 else (checkpointed(part), step.state))
+    if last := _unit(setting, reader, lean, steps % unit.length, free - snapshot):
+        part = series([checkpointed(part), last])
+    return (checkpointed(part), step.state) if setting.after.least else (part, free)
 
 
-def _unit(setting: Setting, reader: Reader, lean: LeanWays, steps: int, room: int) -> Part | None:
-    """As many steps as fit without a stretch, but at most half of all: lean ones, and then the cheapest last one."""
+def _unit(setting: Setting, reader: Reader, lean: LeanWays, most: int, room: int) -> Part | None:
+    """As many steps as fit without a stretch: lean ones, and then the cheapest last one."""
     step, _, gap = setting.loop
-    least = max(setting.only_step.least, gap.overhead)
 
     def before_last(count: int) -> Way | None:
         way = lean.in_a_row(Way(0, 0, None), room, setting.loop, count)
-        return way if way and room - way.kept - gap.tape * bool(count) >= least else None
+        if way and count:
+            way = way._replace(kept=way.kept + gap.tape)
+        return way if way and room - way.kept >= max(setting.only_step.least, gap.overhead) else None
 
-    count = bisect_left(range(steps // 2), True, key=lambda count: not before_last(count)) - 1
+    count = bisect_left(range(most), True, key=lambda count: not before_last(count)) - 1
     if count < 0 or not (way := before_last(count)):
         return None
-    last, _ = finish(reader.one_call(step, cursor_at(setting.only_step, room - way.kept - gap.tape * bool(count))))
-    if way.part:
-        return series([way.part, last])
-    # Alone, a step is checkpointed as a joint call.
-    return last if isinstance(last, Call) and not last.joint and step.checkpoint <= (step.state or 0) else None
+    last, _ = finish(reader.one_call(step, cursor_at(setting.only_step, room - way.kept)))
+    return series([way.part, last]) if way.part else last

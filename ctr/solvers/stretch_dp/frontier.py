@@ -8,6 +8,7 @@ from math import floor, inf
 
 import numpy as np
 
+from ctr._base.pareto import undominated
 from ctr.model.routines import as_choice
 from ctr.solvers.dp.frontier import MOST_REPLAYED, FrontierSearch, Points
 from ctr.solvers.stretch_dp.refinement import Scaled, Stage, stages
@@ -40,7 +41,7 @@ class StretchFrontierSearch(FrontierSearch):
         self.stopped = "size"
 
     def _samples(self, unit: int) -> list[int]:
-        """Half are spread evenly and half by ratio, since the cost is steep near the least memory. Coarse ones first."""
+        """Half are even and half by ratio, as the cost is steep near the least memory. Coarse ones come first."""
         low, high = -(-self.low // unit), self.high // unit
         count = max(4, min(SAMPLES, MOST_REPLAYED // (10 * len(self.problem.tree)))) // 2
         shares = sorted(range(1, count), key=lambda part: -(part & -part))
@@ -63,7 +64,9 @@ class StretchFrontierSearch(FrontierSearch):
                     return True
                 ends = [start - 1 for start in starts[1:]] + [self.high]
                 lowest = solving.graph.sample(solving.curve, np.array([end // scaled.unit for end in ends]))
-                self._raise_lower([(e, floor(c - solving.graph.error(c))) for e, c in zip(ends, lowest.tolist(), strict=True)])
+                self._raise_lower(
+                    [(e, floor(c - solving.graph.error(c))) for e, c in zip(ends, lowest.tolist(), strict=True)]
+                )
             if solving.graph.is_exact and len(pieces) * len(self.problem.tree) <= MOST_REPLAYED // 10:
                 bounds = list(map(int, pieces["free"]))
             for bound in bounds:
@@ -71,22 +74,28 @@ class StretchFrontierSearch(FrontierSearch):
         return solving.graph.is_exact
 
     def _priced_round(self, stage: Stage, resolution: Resolution, below: Scaled, above: Scaled) -> bool:
-        is_relaxed = below.needs_relaxing(stage.breadth)
+        earlier, is_relaxed = self.points[1:-1], below.needs_relaxing(stage.breadth)
         for_schemes = for_bounds = above.solving(stage.breadth, resolution, False, self.clock)
         if is_relaxed or above is not below:
             for_bounds = below.solving(stage.breadth, resolution, is_relaxed, self.clock)
+        found = []
         for bound in self._samples(below.unit):
             lower = for_bounds.lower_bound(bound, resolution.pieces, inf)
             if stage.has_every_choice and lower < inf:
                 self._raise_lower([(min(self.high, (bound + 1) * below.unit - 1), int(lower))])
             if for_schemes is not for_bounds:
                 for_schemes.lower_bound(bound, resolution.pieces, inf)
-            self._read(for_schemes, bound)
+            found += self._read(for_schemes, bound)
+        # A coarser round's schemes waste memory, and so lie between these, where they would only add to the gap.
+        self.points = undominated([*(set(self.points) - set(earlier)), *found])
         return for_schemes.is_exact and for_bounds.is_exact
 
-    def _read(self, solving: Solving, bound: int) -> None:
-        if solving.graph.value(solving.curve, bound) < inf:
-            self._add([self.problem.measure(as_choice(self.problem.tree, solving.scheme(bound)))])
+    def _read(self, solving: Solving, bound: int) -> Points:
+        if solving.graph.value(solving.curve, bound) == inf:
+            return []
+        found = [self.problem.measure(as_choice(self.problem.tree, solving.scheme(bound)))]
+        self._add(found)
+        return found
 
     def _raise_lower(self, proven: Points) -> None:
         """Each is a bound on the cost at that memory, and so at any less. `lower` is the staircase that they give."""
@@ -94,7 +103,7 @@ class StretchFrontierSearch(FrontierSearch):
         for peak, extra in sorted([*self.lower, *proven, (self.high, self.points[-1][1])], reverse=True):
             if peak >= self.low and (not steps or extra > steps[-1][1]):
                 steps.append((peak, extra))
-        corners = {}
+        corners: dict[int, int] = {}
         for (end, extra), (before, _) in pairwise([*steps, (self.low - 1, 0)]):
             corners |= {before + 1: extra, end: extra}
         self.lower = sorted(corners.items())

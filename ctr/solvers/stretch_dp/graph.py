@@ -24,6 +24,7 @@ from ctr.solvers.stretch_dp.merging import GIVEN, NEED, OPTION, Scratch
 
 MOST_PIECES = 2**25
 """Of all curves together: 0.8 GB."""
+_FIELDS = len(OPTION.names or ())
 
 Staircase = tuple[NDArray[Any], NDArray[np.float64]]
 """The rising memory at which each step starts, and its cost."""
@@ -86,7 +87,7 @@ class Graph:
                 lowest = least if least < lowest else lowest
         if lowest == inf:
             return IMPOSSIBLE
-        self._ends.append(len(written) // len(OPTION))
+        self._ends.append(len(written) // _FIELDS)
         return Curve(len(self) - 1, 0, lowest)
 
     def add_given(self, least: float, reads: list[Curve], provide: Callable[[int, int], Staircase]) -> Curve:
@@ -104,7 +105,7 @@ class Graph:
         try:
             yield nodes
         finally:
-            del self._ends[nodes + 1 :], self._options[self._ends[nodes] * len(OPTION) :]
+            del self._ends[nodes + 1 :], self._options[self._ends[nodes] * _FIELDS :]
             self._given = {node: provide for node, provide in self._given.items() if node < nodes}
 
     def evaluate(

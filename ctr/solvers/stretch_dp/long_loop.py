@@ -61,7 +61,9 @@ class LongLoop:
         step = self.setting.loop.step
         base = self.least - max(1, min(step.state or step.checkpoint, self.least) // 2)
         count = int(self.outline * np.log2((high - base) / (low - base)))
-        return sorted({high, *(base + int(size) for size in np.geomspace(high - base, low - base, count + 1)[1:] + 0.5)})
+        return sorted(
+            {high, *(base + int(size) for size in np.geomspace(high - base, low - base, count + 1)[1:] + 0.5)}
+        )
 
     def refine(self, free: int) -> bool:
         """Returns whether that is a new cut."""
@@ -77,7 +79,10 @@ class LongLoop:
         if found := self._search(anchor, cells, is_bound=True):
             grid, search, price, _ = found
             kept = np.unique(np.linspace(0, len(grid.frees) - 1, CUT_STEPS).astype(int))[-len(grid.frees) :]
-            ends, costs = grid.frees[kept], search.tables(price).value[search.table, 0, kept] + price * steps * (1 - ROUNDING)
+            ends, costs = (
+                grid.frees[kept],
+                search.tables(price).value[search.table, 0, kept] + price * steps * (1 - ROUNDING),
+            )
         costs[-1] = max(costs[-1], counting_bound(self.setting, anchor) * (1 - ROUNDING))
         self._cuts[anchor] = ends, np.ceil(costs)
 
@@ -112,7 +117,7 @@ class LongLoop:
         return grid, search, self._price, is_long_enough
 
     def _levels(self, free: int) -> int:
-        """About how many the tables will have: as many as Revolve runs a step, and those for a step's own extra cost."""
+        """About how many the tables will have: Revolve's runs of a step, and those for its own extra cost."""
         setting, (step, steps, gap) = self.setting, self.setting.loop
         state = step.state if step.state is not None else step.checkpoint
         room, least = free - int(setting.own.least), int(setting.own.least)

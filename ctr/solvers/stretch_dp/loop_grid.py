@@ -1,7 +1,7 @@
 """A long loop on a grid of memory: sizes rounded down for a bound, and up for a scheme.
 
-The grid ends exactly at the memory in question, and a snapshot is a whole number of cells, or a cell of snapshots. So the
-many snapshots of a long loop lose nothing to rounding.
+The grid ends exactly at the memory in question, and a snapshot is a whole number of cells, or a cell of snapshots. So
+the many snapshots of a long loop lose nothing to rounding.
 """
 
 from __future__ import annotations
@@ -83,7 +83,9 @@ class LoopGrid:
         (step, _, gap), lead, costs, hold = setting.loop, setting.lead, setting.costs, setting.hold
 
         def at(curve: Curve, size: int | None) -> Any:
-            return np.full(len(frees), inf) if size is None else setting.graph.sample(curve.above(min(size, 2**53)), frees)
+            return (
+                np.full(len(frees), inf) if size is None else setting.graph.sample(curve.above(min(size, 2**53)), frees)
+            )
 
         def joint(held: int | None) -> Any:
             return step.run + at(setting.own, None if step.fixed == "split" else held)
@@ -137,10 +139,10 @@ class LoopGrid:
 
     def _rounded_down(self, size: int, kind: int, cost: float) -> Iterator[tuple[Any, ...]]:
         cells, steps = size / self.cell, self.setting.loop.times
-        per_cell = float(min(1 / cells, steps) if size else steps)
+        per_cell = min(float(1 / cells), steps) if size else steps
         if cells < 1:
             yield 1, per_cell, min(kind, 0) or FIXED_COST, cost, 0, True
-        elif cells.denominator > 1 and self.span / size > max(MANY_ITEMS, 4 * cells):
+        elif cells.denominator > 1 and self.span / size > max(MANY_ITEMS, 4 * float(cells)):
             yield 1, per_cell, FIXED_COST, cost, 0, True
         else:
             yield self.cells_of(size), 1, kind, cost, 0, False

@@ -28,7 +28,10 @@ class Scratch(NamedTuple):
 
     @staticmethod
     def new() -> Scratch:
-        fields = [(name, "f8") for name in ("checkpoint", "held", "run_cost")] + [("may_split", "i8"), ("may_join", "i8")]
+        fields = [(name, "f8") for name in ("checkpoint", "held", "run_cost")] + [
+            ("may_split", "i8"),
+            ("may_join", "i8"),
+        ]
         tolerances = np.zeros(1, [("bump", "f8"), ("edge", "f8")])
         return Scratch(np.zeros(3, view_type(float)), np.ones(1, fields), tolerances)
 
@@ -91,7 +94,9 @@ def merge_options(
             _set(inside, a.start, a.stop, 0.0, a.least)
             _set(rest, b.start, b.stop, option.rest_shift, least)
             call.held, call.run_cost = option.inside_shift, option.cost
-            stop, _ = cheaper_mode(pool, best, rest, pool, inside, call, (need.low, need.high), out, pool["free"], -1, False)
+            stop, _ = cheaper_mode(
+                pool, best, rest, pool, inside, call, (need.low, need.high), out, pool["free"], -1, False
+            )
             while out + 1 < stop and _last_cost(pool, out) >= need.ceiling:
                 out += 1
             if stop - out > 2 * limit:
@@ -121,7 +126,11 @@ def _cost(option: Any, curves: Any, pool: Any, free: float) -> float:
     inside, rest = curves[int(option.inside)], curves[int(option.rest)]
     if free < max(option.least, inside.least + option.inside_shift, rest.least + option.rest_shift):
         return inf
-    return option.cost + value_at(pool, inside, free - option.inside_shift) + value_at(pool, rest, free - option.rest_shift)
+    return (
+        option.cost
+        + value_at(pool, inside, free - option.inside_shift)
+        + value_at(pool, rest, free - option.rest_shift)
+    )
 
 
 def best_option(options: Any, curves: Any, pool: Any, free: float) -> int:

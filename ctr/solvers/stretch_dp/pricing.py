@@ -2,8 +2,8 @@
 
 On a grid of memory, H(x) is the least of extra cost - p x steps over all lengths. A scheme is a last step, or a first
 item followed by a scheme in the memory that is left. An item is a step or a stretch, and the inside of a stretch is a
-scheme at a price that is lower by one run of a step. So the tables have a level for each run, and no work depends on the
-number of steps n. Any p gives the lower bound H + p n, and the best is where the length passes n.
+scheme at a price that is lower by one run of a step. So the tables have a level for each run, and no work depends on
+the number of steps n. Any p gives the lower bound H + p n, and the best is where the length passes n.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ ANY, SEVERAL, OPENING, LED = range(4)
 """The tables: of one step or more; of two or more; of the inside of a stretch whose snapshot is held, by the memory
 before that is stored; and of the loop with the calls that lead into it."""
 LAST_STEP, LAST_STRETCH, PLAIN, FIRST_STRETCH, FIRST_JOINT = range(-1, -6, -1)
-"""The choices other than an item. PLAIN goes on in another table, and the FIRST ones have no checkpoint of the loop's."""
+"""The choices other than an item. PLAIN goes on in another table; the FIRST ones store none of the loop's sizes."""
 JOINT_STEP, STRETCH, FIXED_COST = range(-1, -4, -1)
 """The kinds of item other than a split step, whose kind is its column in the step's costs."""
 
@@ -136,7 +136,9 @@ def _fill_plain(loop: GridLoop, price: float, tables: Tables, level: int, cell: 
 def _fill_opening(loop: GridLoop, price: float, tables: Tables, level: int, cell: int) -> None:
     value, steps = _get(tables, SEVERAL, level, cell - loop.state_cells, 0)
     best = (value, steps, PLAIN + 0)
-    rest, rest_steps = _get(tables, SEVERAL if loop.is_fluid else ANY, level, cell - loop.stretch_cells, loop.first_rest)
+    rest, rest_steps = _get(
+        tables, SEVERAL if loop.is_fluid else ANY, level, cell - loop.stretch_cells, loop.first_rest
+    )
     best = _better(best, loop.served_joint[cell] - price + rest, 1 + rest_steps, FIRST_JOINT)
     value, steps = _get(tables, OPENING, level + 1, cell, 0)
     _set(tables, OPENING, level, cell, _better(best, value - loop.gap_cost + rest, steps + rest_steps, FIRST_STRETCH))

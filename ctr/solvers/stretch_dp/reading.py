@@ -58,7 +58,9 @@ class Reader:
     def _in_mode(self, routine: Routine, tag: int, inside: Cursor, rest: Cursor) -> Nested[tuple[Part, Cursor]]:
         if tag == SPLIT:
             return (yield self.split(routine, rest))
-        return (self.recurrence.all_split[routine].part if tag == ALL_SPLIT else (yield self.joint(routine, inside))), rest
+        return (
+            self.recurrence.all_split[routine].part if tag == ALL_SPLIT else (yield self.joint(routine, inside))
+        ), rest
 
     def _units(self, routine: Routine, place: int, stop: int, cursor: Cursor) -> Nested[tuple[Part, Cursor]]:
         row, parts = self.recurrence.rows[routine], []

@@ -42,9 +42,9 @@ class _Entry(NamedTuple):
 
 
 class _Move(NamedTuple):
-    """A choice: `count` steps, or stretches with this inside, and then the rest."""
+    """A choice: so many steps, or stretches with this inside, and then the rest."""
 
-    count: int
+    items: int
     inside: _Entry | None
     rest: _Entry | None
     first: Callable[[], Part | None] = lambda: None
@@ -89,7 +89,9 @@ class Recovery:
             assert rest
             if choice >= 0 and steps == self.long.steps[entry]:
                 moves = self._equal_moves(entry, choice)
-                _, _, rest, first = self._move(entry._replace(cell=entry.cell - (moves - 1) * (entry.cell - rest.cell)), choice)
+                _, _, rest, first = self._move(
+                    entry._replace(cell=entry.cell - (moves - 1) * (entry.cell - rest.cell)), choice
+                )
                 count *= moves
             count = min(count, steps - 1)
             if part := first():
@@ -112,7 +114,9 @@ class Recovery:
         if table == LED:
             lead = self.setting.lead
             if choice == PLAIN:
-                return _Move(0, None, _Entry(ANY, level, cell - loop.lead_cells[min(level, 1)]), lambda: lead and lead.way.part)
+                return _Move(
+                    0, None, _Entry(ANY, level, cell - loop.lead_cells[min(level, 1)]), lambda: lead and lead.way.part
+                )
             rest = None if choice == LAST_STRETCH else _Entry(ANY, level, cell - loop.lead_cells[2])
             return _Move(1, _Entry(LED, level + 1, cell), rest)
         if table == OPENING:

@@ -26,8 +26,8 @@ MOST_LEAD_INS = 4
 
 
 class LongLoops(Protocol):
-    def __call__(self, recurrence: Recurrence, row: Row, first: int, loop: int, after: Curve) -> Curve:
-        """The node for the units from `first` to the long loop, with `after` following."""
+    def __call__(self, recurrence: Recurrence, row: Row, first: int, place: int, after: Curve) -> Curve:
+        """The node for the units from `first` to the long loop at `place`, with `after` following."""
 
 
 class Recurrence:
@@ -94,8 +94,10 @@ class Recurrence:
                 if key not in walks:
                     if self.hold and place < last and row.units[place].step.state is not None:
                         insides[key] = self.graph.add((yield self._options(routine, place, following, last - 1, True)))
-                    # A stretch at the very end saves nothing, unless its held snapshot stands in for a larger checkpoint.
-                    walks[key] = self.graph.add((yield self._options(routine, place, following, last - (not self.hold))))
+                    # A stretch at the very end saves nothing, unless a held snapshot replaces a larger checkpoint.
+                    walks[key] = self.graph.add(
+                        (yield self._options(routine, place, following, last - (not self.hold)))
+                    )
                 following[place - 1] = walks[key].behind(row.segments[place])
 
     def _options(

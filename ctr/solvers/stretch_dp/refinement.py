@@ -49,7 +49,9 @@ class Scaled:
         self.problem, self.round_up = problem, round_up
         self.unit = problem.size_step * max(1, -(-high // (problem.size_step * LARGEST_SIZE)))
         self.is_exact, self.high = self.unit == problem.size_step, high // self.unit
-        self.routines = problem.routines if self.unit == 1 else routines_of(problem.tree, problem.stretches, self.unit, round_up)
+        self.routines = (
+            problem.routines if self.unit == 1 else routines_of(problem.tree, problem.stretches, self.unit, round_up)
+        )
 
     @cached_property
     def lean(self) -> LeanWays:

@@ -49,7 +49,10 @@ class Row:
 
     @cached_property
     def _paid_before(self) -> list[int]:
-        return [0, *accumulate(unit.run + after.cost for unit, after in zip(self.units, self.segments[1:], strict=True))]
+        return [
+            0,
+            *accumulate(unit.run + after.cost for unit, after in zip(self.units, self.segments[1:], strict=True)),
+        ]
 
     def run(self, first: int, last: int) -> int:
         """The cost of running a stretch."""

@@ -1,4 +1,4 @@
-"""What a split step of a long loop costs, by the stack that it may leave and the memory that must stay free after it."""
+"""What a split step of a long loop costs, by the stack that it may leave and the memory free after it."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ class StepCosts:
         self.is_exact = not step.loops or max(tape, peak) <= detail
         self._most = most = min(tape, high)
         if step.fixed == "joint" or not step.loops:
-            self.free, self.kept = np.zeros(1, np.int64), np.array([tape] * (step.fixed != "joint" and tape <= high), int)
+            self.free, self.kept = (
+                np.zeros(1, np.int64),
+                np.array([tape] * (step.fixed != "joint" and tape <= high), int),
+            )
             self.costs = np.zeros((1, len(self.kept)))
             return
         graph = reader.graph

@@ -65,4 +65,5 @@ class Solution(ShownAsHtml):
 
     def to_dict(self) -> dict[str, Any]:
         """What `solve --json` prints."""
-        return {name: getattr(self, name) for name in SOLUTION_FIELDS if name != "parts" or self.parts}
+        applies = {"stretches": self.tree.has_states and not self.tree.has_loops, "parts": self.tree.has_loops}
+        return {name: getattr(self, name) for name in SOLUTION_FIELDS if applies.get(name, True)}

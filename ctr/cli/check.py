@@ -36,7 +36,9 @@ def check(tree_file: Path, scheme_file: Path, bound: str | None, as_json: bool) 
     replay = ctr.Replay.from_ticks(tree, peak, extra)
     joint, results = labels_of(tree, choice.joint), labels_of(tree, stored_results(tree, choice))
     stretches = ends_of(tree, choice)
-    document: dict[str, Any] = {**asdict(replay), "joint": joint, "results": results, "stretches": stretches}
+    document: dict[str, Any] = {**asdict(replay), "joint": joint, "results": results}
+    if tree.has_states and not choice.parts:
+        document["stretches"] = stretches
     rows = [
         ("peak", summary.memory(tree, replay.peak, exact=True)),
         ("cost", summary.describe_cost(tree, replay.cost, replay.extra_cost)),

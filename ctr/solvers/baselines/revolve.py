@@ -21,9 +21,11 @@ MOST_UNEQUAL_STEPS = 200_000
 
 def revolve(search: Search) -> None:
     problem = search.problem
-    if not problem.stretches or search.clock.expired:
+    if search.clock.expired:
         return
     search.running = "revolve"
+    if search.offer(problem.groups.all_split()) or not problem.stretches:
+        return
     rows = _longest_rows(problem.routines)
     loops = [routine.loops[number] for routine, its_rows in rows.items() for row in its_rows for number in row]
     if not loops:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ctr.model.actions import Action as Action
     from ctr.model.reversal import Replay as Replay
     from ctr.model.scheme import Scheme as Scheme
+    from ctr.simulation.steps import checkpoint_schedule as checkpoint_schedule
     from ctr.solvers import Progress as Progress
 
 # Names are imported on first use, so that `--help` and the packages that share `ctr._base` need no NumPy.
@@ -41,6 +42,7 @@ _NAMES = {
     "api.solving": ("bound_at", "integer_program", "least_memory", "solve"),
     "api.tradeoff": ("Frontier", "Point", "frontier"),
     "api.tree": ("Tree", "load", "save"),
+    "simulation.steps": ("checkpoint_schedule",),
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names}
 _MODULES = ("export", "plot", "scaling", "solvers", "sweep", "torch")

@@ -1,6 +1,6 @@
 """Call trees from recursion constructors, after section 4 of Herwig's thesis on call tree reversal (2016)."""
 
-from generators.constructors import Constructor, Edge, branch, called, contracted, loop, right_branch, tape
+from generators.constructors import Constructor, Edge, branch, called, contracted, loop, repeated, right_branch, tape
 from generators.errors import GeneratorError
 from generators.family import FAMILIES, Family, find_family
 from generators.matrix import BuildMatrix, Configuration
@@ -24,6 +24,7 @@ __all__ = [
     "find_family",
     "generate",
     "loop",
+    "repeated",
     "right_branch",
     "tape",
 ]

@@ -13,14 +13,16 @@ from generators.values import Number, Sampler, Value, prepare
 # Nested repeats multiply. Counts stop here, far past any limit, so that the integers stay small.
 _COUNTLESS = 10**30
 
+Prepared = Number | Sampler
+
 
 class Blueprint:
     """What unfolding needs to know of one constructor; `draw_up` fills it in."""
 
     __slots__ = ("callees", "constructor", "left", "middle", "repeat", "right", "values", "vertices")
 
-    values: tuple[Number | Sampler, Number | Sampler, Number | Sampler, Number | Sampler | None]
-    """Tape, cost, checkpoint and result."""
+    values: tuple[Prepared, Prepared, Prepared, Prepared | None, Prepared | None]
+    """Tape, cost, checkpoint, result and state."""
     repeat: int | Sampler | None
     left: Links
     middle: Links
@@ -39,14 +41,16 @@ class Blueprint:
             return 0, 0
         vertices, callees = copies, 0 if self.constructor.contract_repeats else copies - 1
         for links, times in (self.left, copies), (self.middle, 1), (self.right, copies):
-            for target, contracted in links:
-                if target.vertices:
+            for target, contracted, in_a_row in links:
+                if target.vertices and in_a_row and not callable(in_a_row):
                     vertices += times * target.vertices
                     callees += times * (target.callees + (not contracted))
         return (vertices, callees) if vertices < _COUNTLESS else (_COUNTLESS, min(callees, _COUNTLESS))
 
 
-Links = Sequence[tuple[Blueprint, bool]]  # (target, contracted)
+Link = tuple[Blueprint, bool, int | Sampler]
+"""An edge's target, whether it is contracted, and how many equal calls it stands for."""
+Links = Sequence[Link]
 
 
 def whole(count: Number) -> int:
@@ -67,15 +71,20 @@ def draw_up(root: Constructor, rng: np.random.Generator) -> Blueprint:
             known = prepared[id(value)] = prepare(value, rng)
         return known
 
+    def counted(value: Value) -> int | Sampler:
+        count = ready(value)
+        return count if callable(count) else whole(count)
+
     def link(edges: Edges, contracted: bool) -> Links:
         links = []
         for part in edges if isinstance(edges, (list, tuple)) else (edges,):
-            target, mark = (part.target, part.contracted) if isinstance(part, Edge) else (part, contracted)
+            edge = part if isinstance(part, Edge) else None
+            target, mark = (edge.target, edge.contracted) if edge else (part, contracted)
             if not isinstance(target, Constructor):
                 raise GeneratorError(f"an edge must lead to a constructor, got {target!r}")
             if (blueprint := blueprints.get(target)) is None:
                 blueprint = blueprints[target] = Blueprint(target)
-            links.append((blueprint, mark))
+            links.append((blueprint, mark, 1 if not edge or edge.times is None else counted(edge.times)))
             stack.append(blueprint)
         return tuple(links)
 
@@ -96,10 +105,10 @@ def draw_up(root: Constructor, rng: np.random.Generator) -> Blueprint:
                 if constructor.name is not None and not isinstance(constructor.name, str):
                     raise GeneratorError("a name must be text")
                 result = None if constructor.result is None else ready(constructor.result)
+                state = None if constructor.state is None else ready(constructor.state)
                 cost, checkpoint = ready(constructor.cost), ready(constructor.checkpoint)
-                blueprint.values = ready(constructor.tape), cost, checkpoint, result
-                count = None if constructor.repeat is None else ready(constructor.repeat)
-                blueprint.repeat = count if count is None or callable(count) else whole(count)
+                blueprint.values = ready(constructor.tape), cost, checkpoint, result, state
+                blueprint.repeat = None if constructor.repeat is None else counted(constructor.repeat)
                 blueprint.left = link(constructor.left, True)
                 blueprint.middle = link(constructor.middle, False)
                 blueprint.right = link(constructor.right, True)

@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 
 from numpy.random import Generator
 
-from generators.constructors import Constructor, Part, loop, tape
-from generators.unfold import MAX_CALLS
+from generators.constructors import Constructor, Part, loop, repeated, tape
+from generators.errors import GeneratorError
+from generators.unfold import MAX_CALLS, MAX_REPEAT
 from generators.values import Value, draw
 
 Count = Annotated[int, range(1, MAX_CALLS + 1)]
@@ -66,15 +67,30 @@ def random(rng: Generator, calls: Count = 100) -> Constructor:
     return routine(middle=bodies[0])
 
 
-def timestepping(steps: Count = 10, newton: Count = 3, krylov: Count = 5, state: Count = 100) -> Constructor:
-    """Time steps around Newton around a Krylov solver, with iteration counts drawn around their means."""
+def timestepping(
+    steps: Annotated[int, range(1, MAX_REPEAT + 1)] = 10,
+    newton: Count = 3,
+    krylov: Count = 5,
+    state: Count = 100,
+    equal: bool = False,
+) -> Constructor:
+    """Time steps around Newton around a Krylov solver. Iteration counts are drawn around their means, unless `equal`
+    makes all steps alike, and so one call with `repeat`.
+    """
+    # Drawn counts stay close to their means over this many calls, so they would reach the limit, after a long wait.
+    if not equal and steps * (1 + newton * (4 + 2 * krylov)) > 1.1 * MAX_CALLS:
+        raise GeneratorError(f"the tree would have more than {MAX_CALLS:,} calls; with equal=true, steps add none")
 
-    def routine(name: str, vectors: int, *body: Part) -> Constructor:
+    def routine(name: str, vectors: int, *body: Part, snapshot: int | None = None) -> Constructor:
         size = vectors * state
-        return Constructor(name, tape=size, cost=size, checkpoint=2 * state, result=state, middle=body)
+        return Constructor(name, tape=size, cost=size, checkpoint=2 * state, result=state, state=snapshot, middle=body)
 
+    def around(mean: int) -> Value:
+        return mean if equal else lambda rng: 1 + rng.poisson(mean - 1)
+
+    again = repeated if equal else loop
     iteration = routine("matvec", 4), routine("precondition", 6), tape(3 * state)
-    solve = routine("solve", 1, loop(*iteration, times=lambda rng: 1 + rng.poisson(krylov - 1)), tape(state))
+    solve = routine("solve", 1, loop(*iteration, times=around(krylov)), tape(state))
     update = routine("newton", 1, routine("residual", 12), routine("jacobian", 30), solve, tape(2 * state))
-    step = routine("step", 1, loop(update, times=lambda rng: 1 + rng.poisson(newton - 1)), tape(state))
-    return routine("main", 1, loop(step, times=steps), tape(state))
+    step = routine("step", 1, again(update, times=around(newton)), tape(state), snapshot=2 * state)
+    return routine("main", 1, again(step, times=steps), tape(state))

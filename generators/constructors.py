@@ -33,6 +33,8 @@ class Constructor:
     checkpoint: Value = 0
     result: Value | None = None
     """None: the result cannot be stored."""
+    state: Value | None = None
+    """The snapshot from which its caller can be resumed just before the call. None: no stretch begins here."""
     left: Edges = ()
     middle: Edges = ()
     right: Edges = ()
@@ -48,10 +50,12 @@ class Constructor:
 
 @dataclass(frozen=True, slots=True)
 class Edge:
-    """An edge with an explicit mark. Make one with `called` or `contracted`."""
+    """An edge with an explicit mark. Make one with `called`, `contracted` or `repeated`."""
 
     target: Constructor
     contracted: bool
+    times: Value | None = None
+    """The `repeat` of the callee."""
 
 
 Part: TypeAlias = Constructor | Edge
@@ -66,6 +70,11 @@ def called(target: Constructor) -> Edge:
 def contracted(target: Constructor) -> Edge:
     """An edge whose target melts into the vertex that the edge leaves."""
     return Edge(target, contracted=True)
+
+
+def repeated(target: Constructor, times: Value) -> Edge:
+    """One callee that stands for `times` equal calls in a row. Unlike `loop` it is unfolded, and drawn, only once."""
+    return Edge(target, contracted=False, times=times)
 
 
 def tape(size: Value) -> Edge:

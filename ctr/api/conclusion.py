@@ -15,8 +15,8 @@ from ctr.model.part_table import table_of
 from ctr.model.problem import Problem
 from ctr.model.scheme import Choice, ends_of, labels_of
 from ctr.model.ties import group_calls
-from ctr.model.timeline import Timeline
-from ctr.model.unrolling import as_parts, as_plain
+from ctr.model.timeline import timeline_of
+from ctr.model.unrolling import as_parts
 from ctr.solvers.search import Search
 
 
@@ -53,7 +53,7 @@ def conclude(
 def find_shortfall(search: Search, leanest: Choice) -> Shortfall:
     """For a bound below the peak of the leanest scheme."""
     problem, tree = search.problem, search.problem.tree
-    holders = [] if tree.has_loops else Timeline.of(*as_plain(tree, leanest)).holders_at_peak()
+    holders = timeline_of(tree, leanest).holders_at_peak()
     if problem.leanest.peak <= search.bound:
         return Shortfall("ties", holders)
     if tree.shape.fixed[1:].any():

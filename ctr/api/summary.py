@@ -11,9 +11,9 @@ from math import inf
 from ctr._base.units import bytes_in, format_cost, format_memory
 from ctr.api.solution import Shortfall, Solution
 from ctr.api.tradeoff import Frontier
+from ctr.model.holders import PARTS, Holder
 from ctr.model.reversal import Replay, measure
 from ctr.model.ties import group_calls
-from ctr.model.timeline import PARTS, Holder
 from ctr.model.tree import CallTree
 
 Rows = list[tuple[str, str]]
@@ -35,6 +35,7 @@ _IF_STOPPED = {
 _TO_SHRINK = {
     "tape": "cut the tape of {} into more calls",
     "checkpoints": "shrink the checkpoints of {}, or gather its calls under a common caller",
+    "snapshots": "shrink the state before {}",
     "overhead": "lower the overhead of {}",
 }
 

@@ -38,6 +38,8 @@ class Frontier(ShownAsHtml):
     tree: Tree = field(compare=False)
     stopped: Stop | None = None
     """Why the work ended early, if it did."""
+    stretches: bool = False
+    """Whether its schemes may have stretches."""
 
     def to_dict(self) -> dict[str, Any]:
         """What `frontier --json` prints."""
@@ -77,4 +79,5 @@ def frontier(
         return list(map(Point._make, zip(sizes, map(tree.as_cost, costs) if tree.cost_places else costs, strict=True)))
 
     lower = [] if search.exact else in_units(search.lower)
-    return Frontier(in_units(search.points), search.exact, lower, search.gap, clock.elapsed, tree, stopped)
+    points = in_units(search.points)
+    return Frontier(points, search.exact, lower, search.gap, clock.elapsed, tree, stopped, problem.stretches)

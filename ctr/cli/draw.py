@@ -25,6 +25,7 @@ SOLVE_SECONDS, LARGE_SOLVE_SECONDS = 60, 4
 @click.option("--bound", "-b", metavar="B", help=f"Solve, and draw the solution. {options.BOUND_HELP}")
 @options.result_checkpoints
 @options.tie
+@options.stretches
 @click.option(
     "--time-limit",
     type=float,
@@ -33,6 +34,8 @@ SOLVE_SECONDS, LARGE_SOLVE_SECONDS = 60, 4
     f"{SOLVE_SECONDS} for solving a tree of up to {LARGE_TREE:,} calls]",
 )
 @click.option("--rows", type=int, metavar="N", help="Fold a large tree or reversal into this many rows at most.")
+@click.option("--loop", metavar="ID", help="Draw the reversal of the loop in which this call stands.")
+@click.option("--by-call", is_flag=True, help="Draw a reversal call by call, although it has a loop.")
 @click.option("--width", type=float, metavar="INCHES", help="3.5 is one column of a paper.")
 @click.option("--height", type=float, metavar="INCHES", help="At most, for tree and reversal.  [default: to suit]")
 @click.option("--no-title", is_flag=True, help="Leave out the title and the line below it.")
@@ -49,8 +52,11 @@ def draw(
     bound: str | None,
     result_checkpoints: bool,
     tie: str | None,
+    stretches: bool,
     time_limit: float | None,
     rows: int | None,
+    loop: str | None,
+    by_call: bool,
     width: float | None,
     height: float | None,
     no_title: bool,
@@ -75,6 +81,8 @@ def draw(
         raise click.UsageError("--width, --height and --no-title are for pictures, and a listing is text")
     if kind not in CHARTS and log:
         raise click.UsageError(f"--log is for the kinds {' and '.join(CHARTS)}")
+    if (as_text or kind != "reversal") and (loop is not None or by_call):
+        raise click.UsageError("--loop and --by-call are for a picture of --kind reversal")
     if kind == "memory" and "x" in (log or ""):
         raise click.UsageError("the steps of --kind memory cannot be logarithmic; give --log y")
     check_size(width, height)
@@ -82,12 +90,13 @@ def draw(
 
     from ctr import plot
     from ctr.plot.folding import ROWS, read_rows
+    from ctr.plot.trade_off import quick_frontier
 
     rows = read_rows(ROWS if rows is None else rows)
     time_limit = None if time_limit is None else read_time_limit(time_limit)
     tree = options.load_tree(tree_file, tie)
     scheme = ctr.Scheme.from_choice(tree, options.load_choice(scheme_file, tree)) if scheme_file else None
-    solution = None if bound is None else _solve(tree, bound, result_checkpoints, tie, time_limit)
+    solution = None if bound is None else _solve(tree, bound, result_checkpoints, tie, stretches, time_limit)
     if solution and not solution.fits:
         _print(solution, quiet=output is None)
         raise SystemExit(1)
@@ -100,24 +109,29 @@ def draw(
             temporary.write_text(plot.listing(drawn, scheme), encoding="utf-8")
     elif kind == "frontier":
         seconds = 0 if solution and solution.stopped == "interrupt" else time_limit
-        chart = plot.frontier(drawn, scheme, time_limit=seconds, width=width, height=height, title=title, log=log)
+        found, chosen = quick_frontier(tree, seconds, stretches), scheme or solution
+        chart = plot.frontier(found, chosen, time_limit=seconds, width=width, height=height, title=title, log=log)
         plot.save(chart, output)
     elif kind == "memory":
         plot.save(plot.memory(drawn, scheme, width=width, height=height, title=title, log=log), output)
+    elif kind == "tree":
+        plot.save(plot.tree(drawn, scheme, rows, width=width, height=height, title=title), output)
     else:
-        diagram = plot.tree if kind == "tree" else plot.reversal
-        plot.save(diagram(drawn, scheme, rows, width=width, height=height, title=title), output)
+        chart = plot.reversal(drawn, scheme, rows, loop=loop, by_call=by_call, width=width, height=height, title=title)
+        plot.save(chart, output)
     if solution:
         _print(solution, quiet=output is None)
 
 
 def _solve(
-    tree: ctr.Tree, bound: str, result_checkpoints: bool, tie: str | None, time_limit: float | None
+    tree: ctr.Tree, bound: str, result_checkpoints: bool, tie: str | None, stretches: bool, time_limit: float | None
 ) -> ctr.Solution:
     if time_limit is None:
         time_limit = SOLVE_SECONDS if len(tree) <= LARGE_TREE else LARGE_SOLVE_SECONDS
     with showing_progress(tree) as progress:
-        return ctr.solve(tree, bound, "auto", result_checkpoints, tie, time_limit, progress=progress)
+        return ctr.solve(
+            tree, bound, "auto", result_checkpoints, tie, time_limit, stretches=stretches, progress=progress
+        )
 
 
 def _print(solution: ctr.Solution, quiet: bool) -> None:

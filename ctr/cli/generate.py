@@ -65,7 +65,8 @@ def generate(
         del document
     if output:
         ctr.save(tree, output)
-        click.echo(printable(f"Wrote {len(tree):,} calls to {output}"), err=True)
+        made = f", which stand for {tree.unrolled_calls:,}," if tree.has_loops else ""
+        click.echo(printable(f"Wrote {len(tree):,} calls{made} to {output}"), err=True)
     else:
         write_json(tree, sys.stdout)
 

@@ -3,107 +3,99 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from itertools import pairwise
 
+from ctr.model.choice import Choice
+from ctr.model.holders import ACTIVITIES, OVERHEAD, PARTS, STEPS, TAPE, Column, Holder, by_routine
+from ctr.model.loop_timeline import LoopTimeline
 from ctr.model.reversal import Kind, steps
-from ctr.model.scheme import Choice
 from ctr.model.tree import CallTree
+from ctr.model.views import WrittenOut, must_write_out
 
-PARTS = ("tape", "checkpoints", "results", "overhead")
-_TAPE, _OVERHEAD = PARTS.index("tape"), PARTS.index("overhead")
-_PART_CHANGED = {
-    Kind.PUSH: _TAPE,
-    Kind.RUN: _TAPE,
-    Kind.STORE_ARGUMENTS: PARTS.index("checkpoints"),
-    Kind.FREE_ARGUMENTS: PARTS.index("checkpoints"),
-    Kind.STORE_RESULT: PARTS.index("results"),
-    Kind.FREE_RESULT: PARTS.index("results"),
-    Kind.REVERSE: _OVERHEAD,
-}
+MOST_WRITTEN_OUT = 100
+"""Calls. Up to here loops are written out, so that a picture can name each step and its copy."""
+_OF_A_STRETCH = {Kind.STORE_ARGUMENTS: Kind.STORE_STATE, Kind.FREE_ARGUMENTS: Kind.FREE_STATE}
 
 
-class Holder(NamedTuple):
-    """A routine's share of memory."""
-
-    name: str
-    calls: int
-    parts: list[int]
+def timeline_of(tree: CallTree, choice: Choice) -> AnyTimeline:
+    is_written_out = must_write_out(tree, choice) or tree.unrolled_calls <= MOST_WRITTEN_OUT
+    return Timeline(tree, choice) if is_written_out else LoopTimeline(tree, choice)
 
 
-@dataclass(frozen=True)
 class Timeline:
-    """The steps that run a joint call or change memory, in ticks. Each list has one entry for each step."""
+    """The steps that run a joint call or a stretch, or change memory, in ticks. Each list has one entry for each step.
 
-    tree: CallTree
-    kinds: list[Kind]
-    calls: list[int]
-    memory: list[int]
-    part: list[int]
-    """Which of PARTS the step changes."""
-    change: list[int]
-    """By how much. Overhead lasts for its step only."""
-    popped: list[int]
-    """The tape that is freed once the step is over."""
-    peak_step: int
-    """The first at which the most memory is in use."""
-    extra_cost: int
+    Writing out loops and stretches adds empty segments, so steps that change nothing are then left out.
+    """
 
-    @staticmethod
-    def of(tree: CallTree, choice: Choice) -> Timeline:
-        kinds, calls, memories, parts, changes, popped = [], [], [], [], [], []
-        stored = cost = 0
-        for kind, call, segment, memory, cost in steps(tree, choice):  # noqa: B007 (the last cost is the total)
-            part = _PART_CHANGED.get(kind)
-            if part is None:
+    def __init__(self, tree: CallTree, choice: Choice) -> None:
+        self.tree, self._plain = tree, WrittenOut.of(tree, choice)
+        self.kinds: list[Kind] = []
+        self.memory: list[int] = []
+        self._calls: list[int] = []
+        self._change: list[int] = []
+        """Of the step's part of memory. Overhead lasts for its step only."""
+        self._popped: list[int] = []
+        """The tape that is freed once the step is over."""
+        plain, stored, cost = self._plain, 0, 0
+        for kind, call, segment, memory, cost in steps(plain.tree, plain.choice):  # noqa: B007 (the last is the total)
+            if kind not in STEPS:
                 continue
-            kinds.append(kind)
-            calls.append(call)
-            memories.append(memory)
-            parts.append(part)
-            changes.append(memory - stored)
-            popped.append(tree.tape[call][segment or 0] if part == _OVERHEAD else 0)
-            stored = stored - popped[-1] if part == _OVERHEAD else memory
-        peak_step = memories.index(max(memories))
-        return Timeline(tree, kinds, calls, memories, parts, changes, popped, peak_step, cost - tree.one_run)
+            popped = plain.tree.tape[call][segment or 0] if kind is Kind.REVERSE else 0
+            if plain.tree is tree or memory != stored or popped or kind is Kind.RUN or not self.kinds:
+                self.kinds.append(_OF_A_STRETCH.get(kind, kind) if call in plain.stretches else kind)
+                self.memory.append(memory)
+                self._calls.append(call)
+                self._change.append(memory - stored)
+                self._popped.append(popped)
+            stored = stored - popped if kind is Kind.REVERSE else memory
+        self.steps, self.peak, self.extra_cost = len(self.kinds), max(self.memory), cost - tree.one_run
+        self.peak_step = self.memory.index(self.peak)
+        """The first at which the most memory is in use."""
+        self.peak_call = self._owner(self.peak_step)[0]
 
-    @property
-    def peak(self) -> int:
-        return self.memory[self.peak_step]
+    def label(self, step: int) -> str:
+        """The id of its call, with the number of a copy."""
+        return self._plain.tree.ids[self._owner(step)[1]]
 
-    def parts_at(self, chosen: list[int]) -> list[list[int]]:
-        """The memory in each of PARTS at these steps, which are in order."""
-        held, found, start = [0] * len(PARTS), [], 0
-        for step in chosen:
-            for passed in range(start, step + 1):
-                held[self.part[passed]] += self.change[passed]
-            held[_TAPE] -= sum(self.popped[max(0, start - 1) : step])
-            held[_OVERHEAD] = self.change[step] if self.part[step] == _OVERHEAD else 0
-            found.append(list(held))
-            start = step + 1
-        return found
+    def columns(self, edges: list[int]) -> list[Column]:
+        held, columns = [0] * len(PARTS), []
+        for start, stop in pairwise(edges):
+            fullest = max(range(start, stop), key=self.memory.__getitem__)
+            activities = [0] * len(ACTIVITIES)
+            for step in range(start, stop):
+                part, activity = STEPS[self.kinds[step]]
+                held[part] += self._change[step]
+                activities[activity] += 1
+                if step == fullest:
+                    columns.append(Column(list(held), activities))
+                held[TAPE], held[OVERHEAD] = held[TAPE] - self._popped[step], 0
+        return columns
 
     def holders_at_peak(self) -> list[Holder]:
-        """The routines whose calls hold memory at the peak, the largest first."""
-        held: dict[int, list[int]] = defaultdict(lambda: [0] * len(PARTS))
+        held: dict[tuple[int, int], list[int]] = defaultdict(lambda: [0] * len(PARTS))
         for step in range(self.peak_step + 1):
-            if self.part[step] == _OVERHEAD and step < self.peak_step:
-                held[self.calls[step]][_TAPE] -= self.popped[step]
+            if self.kinds[step] is Kind.REVERSE and step < self.peak_step:
+                held[self._owner(step)][TAPE] -= self._popped[step]
             else:
-                held[self.calls[step]][self.part[step]] += self.change[step]
-        routines: dict[str, list[list[int]]] = defaultdict(list)
-        for call, parts in held.items():
-            if any(parts):
-                routines[self.tree.names[call]].append(parts)
-        holders = (Holder(name, len(each), list(map(sum, zip(*each, strict=True)))) for name, each in routines.items())
-        return sorted(holders, key=lambda holder: -sum(holder.parts))
+                held[self._owner(step)][STEPS[self.kinds[step]][0]] += self._change[step]
+        return by_routine(Holder(self.tree.names[call], 1, parts) for (call, _), parts in held.items())
+
+    def _owner(self, step: int) -> tuple[int, int]:
+        """The step's call, in the given tree and in the written-out one. A stretch's segments are its caller's."""
+        plain, call = self._plain, self._calls[step]
+        if call in plain.stretches and self.kinds[step] in (Kind.PUSH, Kind.REVERSE):
+            call = self._caller_of[call]
+        return plain.origin[call], call
+
+    @cached_property
+    def _caller_of(self) -> dict[int, int]:
+        callers: dict[int, int] = {}
+        for stretch in sorted(self._plain.stretches):
+            around = self._plain.tree.parent[stretch]
+            callers[stretch] = callers.get(around, around)
+        return callers
 
 
-def recomputed_by_call(tree: CallTree, choice: Choice) -> list[int]:
-    """What each joint call adds to the cost, its callees' runs included."""
-    recomputed, paid = [0] * len(tree), 0
-    for kind, call, _, _, cost in steps(tree, choice):
-        if kind is Kind.RUN:
-            recomputed[call] += cost - paid
-        paid = cost
-    return recomputed
+AnyTimeline = Timeline | LoopTimeline

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from ctr._base import lettering
 from ctr.api import summary
-from ctr.api.tree import Tree
-from ctr.model.results import stored_results
 from ctr.model.reversal import measure
 from ctr.model.scheme import Choice
+from ctr.model.tally import Tally, tally
+from ctr.model.tree import CallTree
+from ctr.model.views import WrittenOut
 from ctr.plot import diagram, folding
 from ctr.plot.canvas import Canvas, Key, Symbol, swatch
 from ctr.plot.outline import Outline, within_height
-from ctr.plot.picture import CHECKPOINT, INK, JOINT_FILL, MUTED, RESULT, SPLIT_FILL, TAPE, Picture, styled
+from ctr.plot.picture import CHECKPOINT, INK, JOINT_FILL, MUTED, RESULT, SNAPSHOT, SPLIT_FILL, TAPE, Picture, styled
 from ctr.plot.sheet import Sheet
 from ctr.plot.subject import Chosen, Source, counted, describe_scheme, resolve, solution_in
 
@@ -38,77 +42,113 @@ def tree(
     sheet = Sheet.from_inches(width, height, title)
     drawn, choice = resolve(source, scheme)
     one_run = summary.cost(drawn, drawn.as_cost(drawn.total_cost[0]))
-    caption = f"{counted(len(drawn), 'call')}, depth {max(drawn.depth):,}; one run costs {one_run}."
+    caption = f"{counted(drawn.unrolled_calls, 'call')}, depth {max(drawn.depth):,}; one run costs {one_run}."
     if scheme or solution_in(source):
         caption += f" {describe_scheme(drawn, choice, *measure(drawn, choice))}"
-    choice = Choice(choice.joint, set(stored_results(drawn, choice)))
-    small = diagram.is_small(drawn, folding.read_rows(rows))
-    boxed = _diagram(drawn, choice, caption, sheet) if small else None
-    return within_height(sheet, boxed, lambda most: _outline(drawn, choice, caption, most, sheet), rows)
+    rows, counts = folding.read_rows(rows), tally(drawn, choice)
+    boxed = _diagram(drawn, choice, counts, caption, rows, sheet) if diagram.is_small(drawn, rows) else None
+    return within_height(sheet, boxed, lambda most: _outline(drawn, counts, caption, most, sheet), rows)
 
 
-def _size(tree: Tree, ticks: int) -> str:
+def _size(tree: CallTree, ticks: int) -> str:
     return lettering.shorten(summary.memory(tree, tree.as_memory(ticks)), 110, 8)
 
 
-def _cost(tree: Tree, ticks: int) -> str:
+def _cost(tree: CallTree, ticks: int) -> str:
     return lettering.shorten(summary.cost(tree, tree.as_cost(ticks)), 110, 8)
 
 
-def _diagram(tree: Tree, choice: Choice, caption: str, sheet: Sheet) -> Picture | None:
-    """None if it would be too wide."""
-    calls = range(len(tree))
-    names = [lettering.shorten(name, diagram.NAME_ROOM, 10) for name in tree.names]
-    costs = [f"cost {_cost(tree, cost)}" for cost in tree.cost]
-    checkpoints = ["", *(_size(tree, size) for size in tree.checkpoint[1:])]
-    results = ["" if size is None else _size(tree, size) for size in tree.result]
+class _Tag(NamedTuple):
+    """A size beside a box. It is filled if the scheme stores it."""
+
+    text: str
+    color: str
+    is_stored: bool
+
+
+class _Box(NamedTuple):
+    name: str
+    notes: str
+    is_joint: bool
+    left: list[_Tag]
+    right: list[_Tag]
+
+
+def _call_box(tree: CallTree, call: int, counts: Tally) -> _Box:
+    def tag(size: int | None, color: str, stored: int) -> list[_Tag]:
+        return [] if size is None else [_Tag(_size(tree, size), color, stored > 0)]
+
+    name, joint = lettering.shorten(tree.names[call], diagram.NAME_ROOM, 10), counts.joint(call)
+    name += f" \N{MULTIPLICATION SIGN} {tree.repeat[call]:,}" if tree.repeat[call] > 1 else ""
+    notes = f"cost {_cost(tree, tree.cost[call])}"
+    notes += f"; {joint:,} of {tree.copies[call]:,} joint" if 0 < joint < tree.copies[call] else ""
+    left = tag(tree.checkpoint[call], CHECKPOINT, joint) + tag(tree.state[call], SNAPSHOT, counts.stretches[call])
+    return _Box(name, notes, joint > 0, left if call else [], tag(tree.result[call], RESULT, counts.storing(call)))
+
+
+def _diagram(given: CallTree, choice: Choice, counts: Tally, caption: str, rows: int, sheet: Sheet) -> Picture | None:
+    """None if it would be too large. Without loops, each stretch is drawn as the joint call that it behaves as."""
+    tree, boxes = given, [_call_box(given, call, counts) for call in range(len(given))]
+    if choice.stretches and not given.has_loops:
+        plain = WrittenOut.of(given, choice)
+        tree, boxes = plain.tree, [boxes[origin] for origin in plain.origin]
+        names = diagram.names(plain, given)
+        for call in plain.stretches:
+            snapshot = _Tag(_size(tree, tree.checkpoint[call]), SNAPSHOT, True)
+            boxes[call] = _Box(names[call], f"stretch; cost {_cost(tree, tree.cost[call])}", True, [snapshot], [])
     tapes = [
         [_size(tree, size) + (f" (+{_size(tree, more)})" if more else "") for size, more in zip(*pair, strict=True)]
         for pair in zip(tree.tape, tree.overhead, strict=True)
     ]
-    half = [max(lettering.width(names[call], 10), lettering.width(costs[call], 7)) / 2 + 7 for call in calls]
-    reach = [half[call] + max(map(_tag_width, (checkpoints[call], results[call]))) + 8 for call in calls]
+    half = [max(lettering.width(box.name, 10), lettering.width(box.notes, 7)) / 2 + 7 for box in boxes]
+    reach = [half[call] + _tag_width(box.left + box.right) + 8 for call, box in enumerate(boxes)]
     for call, callees in enumerate(tree.callees):
         room = max(lettering.width(tape, 9) for tape in tapes[call]) + 10
         for callee in callees:
             reach[callee] = max(reach[callee], room)
         reach[call] = max(reach[call], room / 2)
     middles, width = diagram.spread(tree.callees, reach)
-    if diagram.is_too_wide(width, sheet):
+    if diagram.is_too_wide(width, sheet) or not diagram.is_small(tree, rows):
         return None
 
     canvas = Canvas(sheet)
-    for call, x in enumerate(middles):
-        top, joint = LEVEL * tree.depth[call], call in choice.joint
-        canvas.box(x - half[call], top, 2 * half[call], HEIGHT, JOINT_FILL if joint else SPLIT_FILL, INK)
-        canvas.text(x, top + 10, names[call], 10, ha="center")
-        canvas.text(x, top + 22.5, costs[call], 7, MUTED, ha="center")
-        _tag(canvas, x - half[call] - 2 - _tag_width(checkpoints[call]), top, checkpoints[call], CHECKPOINT, joint)
-        _tag(canvas, x + half[call] + 2, top, results[call], RESULT, call in choice.results)
+    for call, (box, x) in enumerate(zip(boxes, middles, strict=True)):
+        top = LEVEL * tree.depth[call]
+        canvas.box(x - half[call], top, 2 * half[call], HEIGHT, JOINT_FILL if box.is_joint else SPLIT_FILL, INK)
+        canvas.text(x, top + 10, box.name, 10, ha="center")
+        canvas.text(x, top + 22.5, box.notes, 7, MUTED, ha="center")
+        _tags(canvas, x - half[call] - 2 - _tag_width(box.left), top, box.left)
+        _tags(canvas, x + half[call] + 2, top, box.right)
         _tapes(canvas, x, top, tapes[call], [middles[callee] for callee in tree.callees[call]])
 
+    tags = {(tag.color, tag.is_stored) for box in boxes for tag in box.left + box.right}
+    colors = {color for color, _ in tags}
     legend: list[Key] = [(_sample("10"), "tape, in call order")]
     if any(map(any, tree.overhead)):
         legend.append((_sample("(+5)"), "overhead"))
     for shown, symbol, meaning in (
-        (len(tree) > 1, swatch("white", CHECKPOINT), "checkpoint"),
-        (any(results), swatch("white", RESULT), "result"),
-        (choice.joint, swatch(JOINT_FILL, INK), "joint call"),
-        (choice.results, swatch(RESULT, RESULT), "stored result"),
+        (CHECKPOINT in colors, swatch("white", CHECKPOINT), "checkpoint"),
+        ((SNAPSHOT, False) in tags, swatch("white", SNAPSHOT), "state"),
+        (RESULT in colors, swatch("white", RESULT), "result"),
+        (any(box.is_joint for box in boxes), swatch(JOINT_FILL, INK), "joint call"),
+        ((SNAPSHOT, True) in tags, swatch(SNAPSHOT, SNAPSHOT), "state, where a stretch begins"),
+        ((RESULT, True) in tags, swatch(RESULT, RESULT), "stored result"),
     ):
         legend += [(symbol, meaning)] if shown else []
     return canvas.finish(TITLE, caption, width, LEVEL * tree.height + HEIGHT + 16, legend)
 
 
-def _tag_width(text: str) -> float:
-    return max(16, lettering.width(text, 8) + 7) if text else 0
+def _tag_width(tags: list[_Tag]) -> float:
+    return max((max(16, lettering.width(tag.text, 8) + 7) for tag in tags), default=0)
 
 
-def _tag(canvas: Canvas, left: float, top: float, text: str, color: str, stored: bool) -> None:
-    """A checkpoint's size beside the box of its call."""
-    if text:
-        canvas.box(left, top + HEIGHT / 2 - 8, _tag_width(text), 16, color if stored else "white", color)
-        canvas.text(left + _tag_width(text) / 2, top + HEIGHT / 2, text, 8, "white" if stored else INK, ha="center")
+def _tags(canvas: Canvas, left: float, top: float, tags: list[_Tag]) -> None:
+    """One above the other."""
+    width, height = _tag_width(tags), 16 if len(tags) == 1 else 14
+    for place, (text, color, is_stored) in enumerate(tags):
+        middle = top + HEIGHT / 2 + 16 * (place - (len(tags) - 1) / 2)
+        canvas.box(left, middle - height / 2, width, height, color if is_stored else "white", color)
+        canvas.text(left + width / 2, middle, text, 8, "white" if is_stored else INK, ha="center")
 
 
 def _tapes(canvas: Canvas, x: float, top: float, tapes: list[str], ends: list[float]) -> None:
@@ -128,23 +168,29 @@ def _sample(text: str) -> Symbol:
     return lambda canvas, x, y: canvas.text(x, y, text, 9, TAPE, ha="center")
 
 
-def _outline(tree: Tree, choice: Choice, caption: str, most: int, sheet: Sheet) -> Picture:
+def _outline(tree: CallTree, counts: Tally, caption: str, most: int, sheet: Sheet) -> Picture:
     rows = folding.fold(tree, most)
     outline = Outline(rows, sheet, pitch=16)
-    own, whole = folding.sums(rows, list(map(sum, tree.tape)))
+    own, whole = folding.sums(rows, folding.in_all_copies(tree, map(sum, tree.tape)))
     outline.bars("tape", [_size(tree, size) for size in whole], own, whole, TAPE)
-    own, whole = folding.sums(rows, tree.cost)
+    own, whole = folding.sums(rows, folding.in_all_copies(tree, tree.cost))
     outline.bars("cost", [_cost(tree, cost) for cost in whole], own, whole, MUTED)
 
-    def mean_checkpoint(calls: list[int]) -> str:
-        return _size(tree, (sum(tree.checkpoint[call] for call in calls) + len(calls) // 2) // len(calls))
+    def mean(sizes: Sequence[int | None], calls: list[int]) -> str:
+        given = [call for call in calls if sizes[call] is not None]
+        total, count = sum(tree.copies[call] * (sizes[call] or 0) for call in given), folding.made(tree, given)
+        return _size(tree, (total + count // 2) // count) if count else ""
 
-    outline.numbers("mean checkpoint", ["", *(mean_checkpoint(row.calls) for row in rows[1:])])
+    outline.numbers("mean checkpoint", ["", *(mean(tree.checkpoint, row.calls) for row in rows[1:])])
+    if tree.has_states:
+        outline.numbers("mean state", ["", *(mean(tree.state, row.calls) for row in rows[1:])])
     if any(map(any, tree.overhead)):
         most_of_call = list(map(max, tree.overhead))
         outline.numbers("most overhead", [_size(tree, max(most_of_call[call] for call in row.calls)) for row in rows])
-    for heading, chosen in (("joint", choice.joint), ("stored results", choice.results)):
-        if chosen:
-            counts = [(sum(call in chosen for call in row.calls), len(row.calls)) for row in rows]
-            outline.numbers(heading, [f"{some:,} of {total:,}" if some else "" for some, total in counts])
+    for heading, count in (("joint", counts.joint), ("stored results", counts.storing)):
+        shares = [(sum(map(count, row.calls)), folding.made(tree, row.calls)) for row in rows]
+        if any(some for some, _ in shares):
+            outline.numbers(heading, [f"{some:,} of {total:,}" if some else "" for some, total in shares])
+    if any(counts.stretches):
+        outline.counts("stretches from here", folding.sums(rows, counts.stretches)[0])
     return outline.finish(TITLE, caption)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ctr.api.tree import Tree
+from ctr._base import lettering
+from ctr.model.choice import Choice
+from ctr.model.tree import CallTree
+from ctr.model.views import WrittenOut
 from ctr.plot.canvas import Canvas
 from ctr.plot.sheet import Sheet
 
@@ -13,8 +16,21 @@ MOST_CALLS, MOST_LEVELS, MOST_WIDTH = 40, 12, 1000
 NAME_ROOM = 120
 
 
-def is_small(tree: Tree, rows: int) -> bool:
+def is_small(tree: CallTree, rows: int) -> bool:
     return len(tree) <= min(rows, MOST_CALLS) and tree.height < MOST_LEVELS
+
+
+def written_out_if_small(tree: CallTree, choice: Choice, rows: int) -> WrittenOut | None:
+    plain = WrittenOut.of(tree, choice) if tree.unrolled_calls <= MOST_CALLS else None
+    return plain if plain and is_small(plain.tree, rows) else None
+
+
+def names(plain: WrittenOut, given: CallTree) -> list[str]:
+    """A stretch and a copy in a loop go by their ids, which say where they stand."""
+    tree = plain.tree
+    has_place = (call in plain.stretches or given.repeat[origin] > 1 for call, origin in enumerate(plain.origin))
+    labels = (label if by_id else name for label, name, by_id in zip(tree.ids, tree.names, has_place, strict=True))
+    return [lettering.shorten(label, NAME_ROOM, 10) for label in labels]
 
 
 def is_too_wide(width: float, sheet: Sheet) -> bool:

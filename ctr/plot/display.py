@@ -14,8 +14,10 @@ from ctr.api.solution import Solution
 from ctr.api.solving import least_memory
 from ctr.api.tradeoff import Frontier
 from ctr.api.tree import Tree
-from ctr.plot import call_tree, memory_chart, trade_off
+from ctr.plot import call_tree, memory_chart, run_modes, trade_off
+from ctr.plot.loop_chart import has_loop
 from ctr.plot.picture import Picture
+from ctr.plot.subject import resolve
 
 MOST_DRAWN = 20_000
 """A larger tree is neither replayed nor drawn unless the user asks."""
@@ -37,7 +39,7 @@ def as_html(shown: Tree | Solution | Frontier) -> str:
 def tree_html(tree: Tree) -> str:
     if len(tree) > MOST_DRAWN:
         rows = [("description", tree.description)] if tree.description else []
-        rows += [("calls", f"{len(tree):,}, depth {tree.height:,}"), ("root", tree.ids[0])]
+        rows += [("calls", f"{tree.unrolled_calls:,}, depth {tree.height:,}"), ("root", tree.ids[0])]
         return _block(facts([*rows, ("picture", "ctr.plot.tree(tree)")]))
     return _block(facts(summary.describe_tree(tree, least_memory(tree))), image(call_tree.tree(tree)))
 
@@ -48,7 +50,8 @@ def solution_html(solution: Solution) -> str:
         return _block(facts(rows))
     if len(solution.tree) > MOST_DRAWN:
         return _block(facts([*rows, ("picture", "ctr.plot.memory(solution)")]))
-    return _block(facts(rows), image(memory_chart.memory(solution)))
+    loop = [run_modes.reversal(solution)] if has_loop(*resolve(solution, None)) else []
+    return _block(facts(rows), *map(image, [memory_chart.memory(solution), *loop]))
 
 
 def frontier_html(frontier: Frontier) -> str:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, count
 from numbers import Integral
+from operator import mul
 
 from ctr._base.errors import InputError, quoted
-from ctr.api.tree import Tree
+from ctr.model.tree import CallTree
 from ctr.plot.subject import counted
 
 ROWS = 40
@@ -37,7 +38,7 @@ def read_rows(rows: int) -> int:
     return rows
 
 
-def fold(tree: Tree, most: int) -> list[Row]:
+def fold(tree: CallTree, most: int) -> list[Row]:
     """At most `most` rows, callers first.
 
     The callees of a row's calls share a row for each routine. The rows with the most tape and cost are opened first;
@@ -72,13 +73,23 @@ def sums(rows: Sequence[Row], values: Sequence[int]) -> tuple[list[int], list[in
     return own, [total[id(row)] for row in rows]
 
 
+def made(tree: CallTree, calls: Iterable[int]) -> int:
+    """How many calls of the program these stand for."""
+    return sum(map(tree.copies.__getitem__, calls))
+
+
+def in_all_copies(tree: CallTree, values: Iterable[int]) -> list[int]:
+    return list(map(mul, tree.copies, values))
+
+
 class _Folder:
-    def __init__(self, tree: Tree, most: int) -> None:
+    def __init__(self, tree: CallTree, most: int) -> None:
         self.tree, self.most = tree, most
-        self.tape = tree.subtree_sums(list(map(sum, tree.tape)))
+        self.tape = tree.subtree_sums(in_all_copies(tree, map(sum, tree.tape)))
+        self.cost = in_all_copies(tree, tree.total_cost)
 
     def weight(self, calls: list[int]) -> float:
-        measures = self.tape, self.tree.total_cost
+        measures = self.tape, self.cost
         return sum(sum(map(values.__getitem__, calls)) / (values[0] or 1) for values in measures)
 
     def below(self, calls: list[int]) -> list[int]:
@@ -86,7 +97,7 @@ class _Folder:
 
     def close(self, row: Row) -> None:
         if hidden := self.below(row.calls):
-            row.note = f"{row.note} and {len(hidden):,} below".lstrip()
+            row.note = f"{row.note} and {made(self.tree, hidden):,} below".lstrip()
             row.calls = row.calls + hidden
 
     def open(self, row: Row, room: int, alone: bool) -> list[Row]:
@@ -112,18 +123,15 @@ class _Folder:
             groups, rest = sorted(groups[: allowed - 1]), list(chain.from_iterable(groups[allowed - 1 :]))
         rows = [Row(tree.names[calls[0]], level, calls, self.repeats(calls)) for calls in groups]
         if rest:
-            rows.append(Row("", level, rest, counted(len(rest), "other call"), final=True))
+            rows.append(Row("", level, rest, counted(made(tree, rest), "other call"), final=True))
             self.close(rows[-1])
         return rows
 
     def repeats(self, calls: list[int]) -> str:
-        if len(calls) == 1:
+        count, is_one_routine = made(self.tree, calls), len(calls) == 1 or self.tree.given_names[calls[0]]
+        if count == 1:
             return ""
-        return (
-            f"\N{MULTIPLICATION SIGN} {len(calls):,}"
-            if self.tree.given_names[calls[0]]
-            else f"+ {len(calls) - 1:,} alike"
-        )
+        return f"\N{MULTIPLICATION SIGN} {count:,}" if is_one_routine else f"+ {count - 1:,} alike"
 
     def bands(self, row: Row, most: int) -> list[Row]:
         depth, below = self.tree.depth, self.below(row.calls)
@@ -137,6 +145,6 @@ class _Folder:
         rows = []
         for calls in bands:
             low, high = (extreme(map(depth.__getitem__, calls)) for extreme in (min, max))
-            note = f"{counted(len(calls), 'call')} at depth {low:,} to {high:,}"
+            note = f"{counted(made(self.tree, calls), 'call')} at depth {low:,} to {high:,}"
             rows.append(Row("", row.level + 1, calls, note, final=True))
         return rows

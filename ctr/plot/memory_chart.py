@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -17,11 +17,12 @@ from ctr._base import lettering
 from ctr._base.figures import check_log
 from ctr.api import summary
 from ctr.model.bounds import Bound, Bounds, as_number
+from ctr.model.holders import ACTIVITIES, PARTS
 from ctr.model.problem import Problem
 from ctr.model.reversal import Kind
 from ctr.model.scheme import Choice
 from ctr.model.ties import group_calls
-from ctr.model.timeline import PARTS, Timeline
+from ctr.model.timeline import AnyTimeline, Timeline, timeline_of
 from ctr.plot.picture import (
     BOUND_LINE,
     CHECKPOINT,
@@ -30,8 +31,10 @@ from ctr.plot.picture import (
     MUTED,
     OVERHEAD,
     RESULT,
+    SNAPSHOT,
     TAPE,
     Picture,
+    counting,
     logarithmic,
     memory_scale,
     plain_numbers,
@@ -40,8 +43,8 @@ from ctr.plot.picture import (
 from ctr.plot.sheet import Sheet
 from ctr.plot.subject import Chosen, Source, describe_scheme, resolve, solution_in
 
-COLORS = dict(zip(PARTS, (TAPE, CHECKPOINT, RESULT, OVERHEAD), strict=True))
-STACKING = ("checkpoints", "results", "tape", "overhead")
+COLORS = dict(zip(PARTS, (TAPE, CHECKPOINT, RESULT, OVERHEAD, SNAPSHOT), strict=True))
+STACKING = ("snapshots", "checkpoints", "results", "tape", "overhead")
 """What lasts longest lies lowest, where it keeps its shape."""
 MOST_SINGLE_STEPS = 700
 """More steps than this are narrower than a pixel or two, and share columns."""
@@ -50,16 +53,14 @@ LOG_AXES = ("none", "y")
 MOST_DECADES = 6
 NAMED_STEPS_ABOVE = 32
 """In type sizes: the height that the rest of the chart keeps before the names of the steps get any."""
-LANES = {
-    "record": (TAPE, [Kind.PUSH]),
-    "run only": (MUTED, [Kind.STORE_ARGUMENTS, Kind.RUN, Kind.STORE_RESULT, Kind.FREE_RESULT]),
-    "interpret": (INTERPRET, [Kind.REVERSE, Kind.FREE_ARGUMENTS]),
-}
+LANES = dict(zip(ACTIVITIES, (TAPE, MUTED, INTERPRET), strict=True))
 DOING = {
     Kind.PUSH: "record",
     Kind.RUN: "run",
     Kind.STORE_ARGUMENTS: "checkpoint",
     Kind.FREE_ARGUMENTS: "release",
+    Kind.STORE_STATE: "snapshot for",
+    Kind.FREE_STATE: "release",
     Kind.STORE_RESULT: "store result of",
     Kind.FREE_RESULT: "free result of",
     Kind.REVERSE: "interpret",
@@ -85,21 +86,21 @@ def memory(
     tree, choice = resolve(source, scheme)
     if bound is None and (solution := solution_in(scheme, source)):
         bound = solution.bound
-    return draw_timeline(Timeline.of(tree, choice), choice, bound, sheet, log == "y")
+    return draw_timeline(timeline_of(tree, choice), choice, bound, sheet, log == "y")
 
 
 def draw_timeline(
-    timeline: Timeline, choice: Choice, bound: Bound | None, sheet: Sheet, is_log: bool = False
+    timeline: AnyTimeline, choice: Choice, bound: Bound | None, sheet: Sheet, is_log: bool = False
 ) -> Picture:
     with styled(sheet.type_size):
         return _draw(timeline, choice, bound, sheet, is_log)
 
 
-def _draw(timeline: Timeline, choice: Choice, bound: Bound | None, sheet: Sheet, is_log: bool) -> Picture:
-    tree, count = timeline.tree, len(timeline.memory)
+def _draw(timeline: AnyTimeline, choice: Choice, bound: Bound | None, sheet: Sheet, is_log: bool) -> Picture:
+    tree, count = timeline.tree, timeline.steps
     problem, peak = Problem(tree, group_calls(tree)), tree.as_memory(timeline.peak)
     caption = describe_scheme(tree, choice, timeline.peak, timeline.extra_cost)
-    if len(choice.joint) > tree.fixed.count("joint"):
+    if timeline.peak != problem.all_split_peak or len(choice.joint) > tree.fixed.count("joint"):
         caption += f" All split needs {summary.memory(tree, tree.as_memory(problem.all_split_peak))}."
     limit = None
     if bound is not None:
@@ -111,7 +112,7 @@ def _draw(timeline: Timeline, choice: Choice, bound: Bound | None, sheet: Sheet,
     top = (max(peak, limit or 0) or 1) / scale
 
     figure = Picture()
-    axes = figure.add_subplot(xlim=(0, count), ylabel=f"memory{unit}")
+    axes = figure.add_subplot(xlim=(0, float(count)), ylabel=f"memory{unit}")
     keys, lowest = _stack(axes, timeline, _edges(count, STACK_COLUMNS), scale)
     _scale_memory(axes, lowest if is_log else None, top)
     _mark_peak(axes, timeline, peak / scale, sheet)
@@ -132,20 +133,19 @@ def _edges(steps: int, columns: int) -> list[int]:
     return [*range(0, steps, 1 if steps <= MOST_SINGLE_STEPS else -(-steps // columns)), steps]
 
 
-def _stack(axes: Axes, timeline: Timeline, edges: list[int], scale: float) -> tuple[list[Artist], float]:
+def _stack(axes: Axes, timeline: AnyTimeline, edges: list[int], scale: float) -> tuple[list[Artist], float]:
     """Each column shows the fullest of its steps, so that no peak is lost. Returns the keys and the lowest layer."""
     tree = timeline.tree
-    fullest = [max(range(start, end), key=timeline.memory.__getitem__) for start, end in pairwise(edges)]
-    held = timeline.parts_at(fullest)
-    at_peak = held[fullest.index(timeline.peak_step)]
-    floor, lowest = np.zeros(len(fullest)), math.inf
+    held = [column.parts for column in timeline.columns(edges)]
+    at_peak = held[bisect(edges, timeline.peak_step) - 1]
+    floor, lowest, x = np.zeros(len(held)), math.inf, np.array(edges, float)
     keys: list[Artist] = []
     for name in STACKING:
         part = PARTS.index(name)
         if not any(sizes[part] for sizes in held):
             continue
         ceiling = floor + [tree.as_memory(sizes[part]) / scale for sizes in held]
-        axes.stairs(ceiling, edges, baseline=floor, fill=True, color=COLORS[name], linewidth=0, label=name)
+        axes.stairs(ceiling, x, baseline=floor, fill=True, color=COLORS[name], linewidth=0, label=name)
         size = summary.memory(tree, tree.as_memory(at_peak[part]))
         keys.append(Patch(color=COLORS[name], label=f"{name} {size}{'' if keys else ' at the peak'}"))
         floor, lowest = ceiling, min(lowest, ceiling[ceiling > 0].min())
@@ -166,11 +166,11 @@ def _scale_memory(axes: Axes, lowest: float | None, top: float) -> None:
     axes.tick_params(bottom=False, labelbottom=False)
 
 
-def _mark_peak(axes: Axes, timeline: Timeline, height: float, sheet: Sheet) -> None:
+def _mark_peak(axes: Axes, timeline: AnyTimeline, height: float, sheet: Sheet) -> None:
     """Its label stands above the axes, as near to it as their ends allow."""
-    tree, size, share = timeline.tree, sheet.type_size, (timeline.peak_step + 0.5) / len(timeline.memory)
-    call, room = timeline.calls[timeline.peak_step], min(150, 0.3 * sheet.chart_width)
-    name = tree.ids[call] if lettering.width(tree.ids[call], size) <= room else tree.names[call]
+    tree, size, share = timeline.tree, sheet.type_size, (timeline.peak_step + 0.5) / timeline.steps
+    label, room = timeline.label(timeline.peak_step), min(150, 0.3 * sheet.chart_width)
+    name = label if lettering.width(label, size) <= room else tree.names[timeline.peak_call]
     text = f"peak {summary.memory(tree, tree.as_memory(timeline.peak))}, in {lettering.shorten(name, room, size)}"
     half = lettering.width(text, size) / 2 / (sheet.chart_width - 2 * sheet.margin - 7 * size)
     x, side = (0, "left") if share < half else (1, "right") if share > 1 - half else (share, "center")
@@ -186,31 +186,29 @@ def _strip_below(axes: Axes, height: float, _strip: Axes, _renderer: object) -> 
     return Bbox.from_bounds(box.x0, box.y0 - (height + 6) * point, box.width, height * point)
 
 
-def _lanes(axes: Axes, timeline: Timeline, edges: list[int]) -> None:
+def _lanes(axes: Axes, timeline: AnyTimeline, edges: list[int]) -> None:
     """What is being done: each lane is filled to the share of a column's steps that are of its kind."""
-    columns = [timeline.kinds[start:end] for start, end in pairwise(edges)]
-    for lane, (color, kinds) in enumerate(reversed(LANES.values())):
-        shares = np.array([sum(map(column.count, kinds)) / len(column) for column in columns])
+    counts, x = np.array([column.activities for column in timeline.columns(edges)], float).T, np.array(edges, float)
+    for lane, (color, count) in enumerate(zip(reversed(LANES.values()), counts[::-1], strict=True)):
+        shares = count / counts.sum(axis=0)
         heights = np.where(shares, np.maximum(0.4 * shares, 0.13), 0)
-        axes.stairs(lane + heights, edges, baseline=lane - heights, fill=True, color=color, linewidth=0)
+        axes.stairs(lane + heights, x, baseline=lane - heights, fill=True, color=color, linewidth=0)
     axes.set_yticks(range(len(LANES)), list(reversed(LANES)), size="small")
     axes.set_ylim(-0.6, len(LANES) - 0.5)
     axes.tick_params(left=False)
     axes.spines["left"].set_visible(False)
 
 
-def _label_steps(axes: Axes, timeline: Timeline, sheet: Sheet) -> float:
+def _label_steps(axes: Axes, timeline: AnyTimeline, sheet: Sheet) -> float:
     """Name the steps if there is room, and number them if not. Returns the height that this takes."""
-    count, size = len(timeline.kinds), sheet.type_size - 1
-    if count <= (sheet.chart_width - 2 * sheet.margin - 7 * size) / (1.27 * size):
-        names = (lettering.shorten(timeline.tree.ids[call], 10 * size, size) for call in timeline.calls)
+    count, size = timeline.steps, sheet.type_size - 1
+    if isinstance(timeline, Timeline) and count <= (sheet.chart_width - 2 * sheet.margin - 7 * size) / (1.27 * size):
+        names = (lettering.shorten(timeline.label(step), 10 * size, size) for step in range(count))
         labels = [f"{DOING[kind]} {name}" for kind, name in zip(timeline.kinds, names, strict=True)]
         height = max(lettering.width(label, size) for label in labels)
         if not sheet.height or height <= sheet.height - NAMED_STEPS_ABOVE * size:
             axes.set_xticks(np.arange(count) + 0.5, labels, rotation=90, size=size, color=MUTED)
             axes.tick_params(bottom=False, pad=0)
             return height
-    axes.xaxis.set_major_locator(MaxNLocator(4 if sheet.is_narrow else 7, integer=True, steps=[1, 2, 5, 10]))
-    axes.xaxis.set_major_formatter(plain_numbers())
-    axes.set_xlabel("step of the reversal")
+    counting(axes.xaxis, "step of the reversal", 4 if sheet.is_narrow else 7)
     return 3.5 * size

@@ -71,6 +71,9 @@ class Outline:
                 self.canvas.text(right - bar, y, text, 8, ha="right")
         return right - bar
 
+    def counts(self, heading: str, counts: Sequence[int]) -> None:
+        self.numbers(heading, [f"{count:,}" if count else "" for count in counts])
+
     def bars(self, heading: str, texts: Sequence[str], parts: Sequence[int], wholes: Sequence[int], color: str) -> None:
         """Each row's whole as a pale bar, and its part as a dark one."""
         left, longest = self.numbers(heading, texts, self.bar + 5) + 5, max(wholes) or 1

@@ -7,9 +7,11 @@ import os
 from ctr._base.atomic import check_output, replacing
 from ctr.api import summary
 from ctr.api.solution import Solution
-from ctr.model.timeline import PARTS, Holder, Timeline
+from ctr.model.holders import PARTS, Holder, together
+from ctr.model.timeline import AnyTimeline, timeline_of
 from ctr.plot import call_tree, run_modes, trade_off
 from ctr.plot.display import escape, facts, image, table
+from ctr.plot.loop_chart import has_loop
 from ctr.plot.memory_chart import COLORS, draw_timeline
 from ctr.plot.picture import BOUND, FAINT, INK, MUTED, PAPER, RESULT
 from ctr.plot.sheet import Sheet
@@ -50,11 +52,13 @@ def report(
     sections = []
     if solution.scheme:
         choice = solution.scheme.to_choice(tree)
-        timeline = Timeline.of(tree, choice)
+        timeline = timeline_of(tree, choice)
         sections += [image(draw_timeline(timeline, choice, solution.bound, Sheet())), _at_peak(timeline)]
     sections.append(image(trade_off.frontier(solution, time_limit=time_limit)))
-    if solution.fits:
-        sections.append(image(run_modes.reversal(solution)))
+    if solution.scheme:
+        if has_loop(tree, choice):
+            sections.append(image(run_modes.reversal(solution)))
+        sections.append(image(run_modes.reversal(solution, by_call=True)))
     sections.append(image(call_tree.tree(solution if solution.fits else tree)))
     body = "\n".join(f"<section>{section}</section>" for section in sections)
     page = f"""<!DOCTYPE html>
@@ -93,15 +97,15 @@ def _headlines(solution: Solution) -> str:
     return f"<dl>{status}{''.join(f'<div><dt>{name}</dt><dd>{escape(text)}</dd></div>' for name, text in figures)}</dl>"
 
 
-def _at_peak(timeline: Timeline) -> str:
+def _at_peak(timeline: AnyTimeline) -> str:
     tree, holders = timeline.tree, timeline.holders_at_peak()
     heading = "<h2>What fills memory at the peak</h2>"
     if not holders:
         return f"{heading}<p>Nothing is ever stored.</p>"
-    whole = _together("all", holders)
+    whole = together("all", holders)
     if len(holders) > MOST_ROUTINES:
         rest = holders[MOST_ROUTINES - 1 :]
-        holders[MOST_ROUTINES - 1 :] = [_together(counted(len(rest), "other routine"), rest)]
+        holders[MOST_ROUTINES - 1 :] = [together(counted(len(rest), "other routine"), rest)]
     used = {part: name for part, name in enumerate(PARTS) if whole.parts[part]}
     largest = max(sum(holder.parts) for holder in holders)
 
@@ -120,12 +124,5 @@ def _at_peak(timeline: Timeline) -> str:
 
     keys = [f'<span class="key" style="background:{COLORS[name]}"></span>{name}' for name in used.values()]
     rows = [[*cells(holder), bar(holder)] for holder in holders] + [[*(f"<b>{cell}</b>" for cell in cells(whole)), ""]]
-    moment = (
-        f"<p>By routine, when the peak is first reached, in {escape(tree.ids[timeline.calls[timeline.peak_step]])}."
-    )
+    moment = f"<p>By routine, when the peak is first reached, in {escape(timeline.label(timeline.peak_step))}."
     return f"{heading}{moment}</p>{table(['routine', 'calls', *keys, 'total', 'share', ''], rows, words=[0])}"
-
-
-def _together(name: str, holders: list[Holder]) -> Holder:
-    parts = [sum(holder.parts[part] for holder in holders) for part in range(len(PARTS))]
-    return Holder(name, sum(holder.calls for holder in holders), parts)

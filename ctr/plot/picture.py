@@ -21,7 +21,7 @@ from ctr.plot.sheet import Sheet
 
 INK, MUTED, FAINT, PAPER = "#1f2933", "#5f6b76", "#c9d0d6", "#f3f5f7"
 TAPE, CHECKPOINT, RESULT, OVERHEAD = "#3b7dbd", "#dd7e0e", "#1b9470", "#a3adb7"
-INTERPRET, BOUND = "#7a55a3", "#c62f3e"
+SNAPSHOT, INTERPRET, BOUND = "#9a5410", "#7a55a3", "#c62f3e"
 JOINT_FILL, SPLIT_FILL = "#fdebd0", "#e6f0f9"
 BOUND_LINE: dict[str, Any] = {"color": BOUND, "linewidth": 1.2, "linestyle": (0, (5, 2.5))}
 
@@ -98,10 +98,22 @@ def memory_scale(tree: CallTree, largest: float) -> tuple[float, str]:
         unit = format_bytes(largest * factor).split()[1]
         return (bytes_in(unit) or 1) / factor, f" ({unit})"
     words = [lettering.shorten(unit, 100, 9)] if unit else []
+    scale, multiple = _multiple(largest)
+    return scale, f" ({', '.join(words + multiple)})" if words or multiple else ""
+
+
+def _multiple(largest: float) -> tuple[float, list[str]]:
+    """A power of a thousand that keeps an axis's numbers short, and the words for it unless it is 1."""
     power = 0 if 1e-3 <= largest < 1e6 or not largest else 3 * math.floor(math.log10(largest) / 3)
-    if power:
-        words.append({6: "in millions", 9: "in billions"}.get(power, f"times 1e{power}"))
-    return 10.0**power, f" ({', '.join(words)})" if words else ""
+    return 10.0**power, [{6: "in millions", 9: "in billions"}.get(power, f"times 1e{power}")] if power else []
+
+
+def counting(axis: Axis, label: str, ticks: int) -> None:
+    """Label an axis of whole numbers whose limits are set."""
+    scale, multiple = _multiple(max(axis.get_view_interval()))
+    axis.set_major_locator(MaxNLocator(ticks, integer=True, steps=[1, 2, 5, 10]))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value / scale:,.10g}"))
+    axis.set_label_text(label + "".join(f" ({words})" for words in multiple))
 
 
 def logarithmic(axis: Axis, suffix: str = "") -> None:

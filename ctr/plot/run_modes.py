@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from ctr._base import lettering
+from ctr._base.errors import InputError
 from ctr.api import summary
-from ctr.api.tree import Tree
 from ctr.model.actions import unfolded_steps
-from ctr.model.results import stored_results
 from ctr.model.reversal import Kind, measure
 from ctr.model.scheme import Choice
-from ctr.model.timeline import recomputed_by_call
+from ctr.model.tally import Copies, Fate, Tally, tally
+from ctr.model.tree import CallTree
+from ctr.model.views import WrittenOut
 from ctr.plot import diagram, folding
 from ctr.plot.canvas import Canvas, Key, Symbol
+from ctr.plot.loop_chart import draw_loop, find_caller, has_loop
 from ctr.plot.outline import Outline, within_height
 from ctr.plot.picture import CHECKPOINT, INK, INTERPRET, MUTED, RESULT, SPLIT_FILL, TAPE, Picture, styled
 from ctr.plot.sheet import Sheet
@@ -53,24 +56,31 @@ def reversal(
     scheme: Chosen = None,
     rows: int = folding.ROWS,
     *,
+    loop: str | None = None,
+    by_call: bool = False,
     width: float | None = None,
     height: float | None = None,
     title: bool = True,
 ) -> Picture:
-    """Each call as a box with its run-mode arrows, and the re-runs of joint calls beside it.
+    """What is recorded, run again and interpreted. `width` and the most `height` are in inches.
 
-    A small tree is a diagram of every run. A larger one is an outline of at most `rows` rows.
-    `width` and the most `height` are in inches.
+    With `repeat` or stretches it is the main loop's diagram of step against time, or that of the loop in which the call
+    `loop` stands. Otherwise, or with `by_call`, each call is a box with its run-mode arrows: every run of a small tree,
+    and an outline of at most `rows` rows for a larger one.
     """
-    sheet = Sheet.from_inches(width, height, title)
+    sheet, rows = Sheet.from_inches(width, height, title), folding.read_rows(rows)
+    if by_call and loop is not None:
+        raise InputError("choose a loop or the picture by call, not both")
     tree, choice = resolve(source, scheme)
+    if loop is not None or (has_loop(tree, choice) and not by_call):
+        return draw_loop(tree, choice, find_caller(tree, choice, loop), sheet)
     caption = describe_scheme(tree, choice, *measure(tree, choice))
-    small = diagram.is_small(tree, folding.read_rows(rows))
-    boxed = _diagram(tree, choice, caption, sheet) if small else None
-    return within_height(sheet, boxed, lambda most: _outline(tree, choice, caption, most, sheet), rows)
+    plain = diagram.written_out_if_small(tree, choice, rows)
+    boxed, counts = _diagram(plain, tree, caption, sheet) if plain else None, tally(tree, choice)
+    return within_height(sheet, boxed, lambda most: _outline(tree, counts, caption, most, sheet), rows)
 
 
-def boxes(tree: Tree, choice: Choice) -> list[Box]:
+def boxes(tree: CallTree, choice: Choice) -> list[Box]:
     """The visits of the replay, each after its caller's. A joint call's recording is beside its run."""
     found: list[Box] = []
     latest: dict[int, int] = {}
@@ -96,16 +106,6 @@ def boxes(tree: Tree, choice: Choice) -> list[Box]:
     return found
 
 
-def visits_before_recording(tree: Tree, choice: Choice) -> list[int]:
-    """How often each call is run, or has its result restored. Spelling the runs out would take calls x depth steps."""
-    joint, stored = set(choice.joint), set(stored_results(tree, choice))
-    visits = [0] * len(tree)
-    for call in range(1, len(tree)):
-        caller = tree.parent[call]
-        visits[call] = (1 if caller in stored else visits[caller]) + (call in joint)
-    return visits
-
-
 def _draw_box(
     canvas: Canvas, x: float, y: float, half_width: float, half_height: float, modes: Collection[Kind]
 ) -> None:
@@ -126,10 +126,10 @@ def _legend(modes: Collection[Kind]) -> list[Key]:
     return [(symbol(*ARROWS[mode][1:]), ARROWS[mode][0]) for mode in ARROWS if mode in modes]
 
 
-def _diagram(tree: Tree, choice: Choice, caption: str, sheet: Sheet) -> Picture | None:
+def _diagram(plain: WrittenOut, given: CallTree, caption: str, sheet: Sheet) -> Picture | None:
     """None if it would be too wide."""
-    visits = boxes(tree, choice)
-    names = [lettering.shorten(name, diagram.NAME_ROOM, 10) for name in tree.names]
+    tree, visits = plain.tree, boxes(plain.tree, plain.choice)
+    names = diagram.names(plain, given)
     half = [max(HEIGHT / 2, lettering.width(name, 10) / 2 + 6) for name in names]
     middles, width = diagram.spread([box.children for box in visits], [half[box.call] + 11 for box in visits])
     if diagram.is_too_wide(width, sheet):
@@ -146,24 +146,22 @@ def _diagram(tree: Tree, choice: Choice, caption: str, sheet: Sheet) -> Picture 
     return canvas.finish(TITLE, caption, width, LEVEL * tree.height + 2 * reach, legend)
 
 
-def _outline(tree: Tree, choice: Choice, caption: str, most: int, sheet: Sheet) -> Picture:
+def _outline(tree: CallTree, counts: Tally, caption: str, most: int, sheet: Sheet) -> Picture:
     rows = folding.fold(tree, most)
     outline = Outline(rows, sheet, pitch=31)
-    joint, stored, visits = set(choice.joint), set(stored_results(tree, choice)), visits_before_recording(tree, choice)
-
-    def fate(call: int) -> str:
-        if call in stored:
-            return "joint, result stored" if call in joint else "split, result stored"
-        return "joint" if call in joint else "split, in a joint call" if visits[call] else "split"
-
-    fates = [fate(call) for call in range(len(tree))]
+    copies: dict[str, list[Copies | None]] = defaultdict(lambda: [None] * len(rows))
+    for number, row in enumerate(rows):
+        for call in row.calls:
+            for fate, some in counts.fates[call].items():
+                copies[_heading(fate)][number] = some.plus(copies[_heading(fate)][number])
     shown: set[Kind] = set()
     for heading, sequence in FATES.items():
-        if heading in fates:
-            counts = [[visits[call] for call in row.calls if fates[call] == heading] for row in rows]
-            _fate_column(outline, heading, sequence, counts)
+        if heading in copies:
+            _fate_column(outline, heading, sequence, copies[heading])
             shown.update(*filter(None, sequence))
-    own, whole = folding.sums(rows, recomputed_by_call(tree, choice))
+    if any(counts.stretches):
+        outline.counts("stretches from here", folding.sums(rows, counts.stretches)[0])
+    own, whole = folding.sums(rows, counts.recomputed)
     if whole[0]:
         texts = [summary.cost(tree, tree.as_cost(cost)) if cost else "" for cost in whole]
         outline.bars("recomputed", texts, own, whole, CHECKPOINT)
@@ -173,7 +171,7 @@ def _outline(tree: Tree, choice: Choice, caption: str, most: int, sheet: Sheet) 
 _TAPED = {Kind.RECORD, Kind.REVERSE}
 FATES: dict[str, list[set[Kind]]] = {
     "split": [_TAPED],
-    "split, in a joint call": [{Kind.RUN}, _TAPED],
+    "split, run again": [{Kind.RUN}, _TAPED],
     "joint": [{Kind.RUN}, {Kind.STORE_ARGUMENTS, Kind.RUN}, {Kind.RESTORE_ARGUMENTS, *_TAPED}],
     "split, result stored": [{Kind.RUN, Kind.STORE_RESULT}, {Kind.RESTORE_RESULT}, _TAPED],
     "joint, result stored": [
@@ -186,19 +184,25 @@ FATES: dict[str, list[set[Kind]]] = {
 """The visits that a call can have, in order. One with a single run mode may come any number of times."""
 
 
-def _fate_column(outline: Outline, heading: str, sequence: Sequence[set[Kind]], visits: Sequence[list[int]]) -> None:
-    """For each row: how many of its calls have this fate, and their boxes. `visits` has a count for each such call."""
+def _heading(fate: Fate) -> str:
+    if fate.stores_result:
+        return "joint, result stored" if fate.joint else "split, result stored"
+    return "joint" if fate.joint else "split, run again" if fate.is_run else "split"
+
+
+def _fate_column(outline: Outline, heading: str, sequence: Sequence[set[Kind]], rows: Sequence[Copies | None]) -> None:
+    """For each row: how many of its calls have this fate, and their boxes."""
     once = sum(len(modes) > 1 for modes in sequence) - 1
-    repeats = [_times(min(counts) - once, max(counts) - once) if counts else None for counts in visits]
+    repeats = [copies and _times(copies.least - once, copies.most - once) for copies in rows]
     sequence = [modes for modes in sequence if len(modes) > 1 or any(times is not None for times in repeats)]
-    number_room = max(lettering.width(f"{len(counts):,}", 9) for counts in visits)
+    number_room = max(lettering.width(f"{copies.number:,}", 9) for copies in rows if copies)
     times_room = max(lettering.width(times or "", 7) for times in repeats)
     left, _ = outline.column(heading, number_room + ICON_PITCH * len(sequence) + times_room)
-    for counts, times, y in zip(visits, repeats, outline.y, strict=True):
-        if not counts:
+    for copies, times, y in zip(rows, repeats, outline.y, strict=True):
+        if not copies:
             continue
         x = left + number_room
-        outline.canvas.text(x, y, f"{len(counts):,}", ha="right")
+        outline.canvas.text(x, y, f"{copies.number:,}", ha="right")
         for modes in sequence:
             if len(modes) > 1 or times is not None:
                 _draw_box(outline.canvas, x + ICON_PITCH / 2 + 2, y, ICON / 2, ICON / 2, modes)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, TypeAlias, cast
+from typing import TYPE_CHECKING, TypeAlias
 
 from ctr._base.errors import InputError
 from ctr.api import summary
 from ctr.api.solution import Solution
 from ctr.api.tree import Tree, as_tree
 from ctr.model.scheme import Choice, Scheme
+from ctr.model.tally import tally
 from ctr.model.ties import group_calls
 from ctr.model.tree import CallTree
-from ctr.model.unrolling import as_plain
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -32,10 +32,9 @@ def resolve(source: Source, scheme: Chosen) -> tuple[Tree, Choice]:
         if not scheme.fits:
             raise InputError(f"a solution that is {scheme.status} has no scheme to draw")
         scheme = scheme.scheme
-    plain, choice = as_plain(tree, scheme.to_choice(tree) if scheme else group_calls(tree).all_split())
-    return cast(Tree, plain), Choice(
-        set(choice.joint), set(choice.results)
-    )  # The pictures ask of each call whether it is among them.
+    choice = scheme.to_choice(tree) if scheme else group_calls(tree).all_split()
+    # The pictures ask of each call whether it is among these.
+    return tree, choice._replace(joint=set(choice.joint), results=set(choice.results))
 
 
 def counted(count: int, noun: str) -> str:
@@ -44,6 +43,12 @@ def counted(count: int, noun: str) -> str:
 
 def describe_scheme(tree: CallTree, choice: Choice, peak: int, extra: int) -> str:
     """From the replay's peak and extra cost, in ticks."""
-    joint = f"{len(choice.joint):,} of {counted(len(tree), 'call')} joint" if choice.joint else "All calls split"
+    joint, stretches = len(choice.joint), len(choice.stretches)
+    if tree.has_loops:
+        counts = tally(tree, choice)
+        joint, stretches = sum(map(counts.joint, range(len(tree)))), sum(counts.stretches)
+    chosen = [f"{joint:,} of {counted(tree.unrolled_calls, 'call')} joint"] if joint else []
+    chosen += [f"{stretches:,} stretch{'es' * (stretches > 1)}"] if stretches else []
     recomputed = summary.recomputation(tree, tree.as_cost(extra))
-    return f"{joint}: peak {summary.memory(tree, tree.as_memory(peak))}, recomputing {recomputed} of one run."
+    size = summary.memory(tree, tree.as_memory(peak))
+    return f"{', and '.join(chosen) or 'All calls split'}: peak {size}, recomputing {recomputed} of one run."

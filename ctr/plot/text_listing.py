@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import accumulate, groupby
 
 from ctr._base.text import printable
-from ctr.api.tree import Tree
 from ctr.model.actions import unfolded_steps
 from ctr.model.reversal import Kind, steps
-from ctr.model.scheme import Choice
+from ctr.model.views import WrittenOut, must_write_out
+from ctr.plot.loop_listing import loop_lines
 from ctr.plot.subject import Chosen, Source, resolve
 
 MODES = {
@@ -35,9 +35,13 @@ def listing(source: Source, scheme: Chosen = None) -> str:
     In a larger tree, one line stands for a joint call's whole run, and repeats of the same lines are counted.
     """
     tree, choice = resolve(source, scheme)
-    folded = len(tree) > MOST_SPELT_OUT
-    lines = _lines(tree, choice, folded)
-    shown = _without_repeats(lines) if folded else ((level, text) for level, _, text in lines)
+    shown: Iterable[tuple[int, str]]
+    if tree.unrolled_calls <= MOST_SPELT_OUT:
+        shown = ((level, text) for level, _, text in _lines(WrittenOut.of(tree, choice), folded=False))
+    elif must_write_out(tree, choice):
+        shown = _without_repeats(_lines(WrittenOut.of(tree, choice), folded=True))
+    else:
+        shown = loop_lines(tree, choice)
     return "".join(f"{_indent(level)}|_ {text}\n" for level, text in shown)
 
 
@@ -46,17 +50,23 @@ def _indent(level: int) -> str:
     return "   " * level if level <= MOST_INDENT else f"[depth {level:,}] ".rjust(3 * MOST_INDENT + 3)
 
 
-def _lines(tree: Tree, choice: Choice, folded: bool) -> Iterator[Line]:
+def _lines(plain: WrittenOut, folded: bool) -> Iterator[Line]:
+    tree, running = plain.tree, 0
     labels = list(map(printable, tree.names if folded else tree.ids))
-    running = 0
-    for kind, call, segment, _, _ in (steps if folded else unfolded_steps)(tree, choice):
+    lengths = [1] * len(tree)
+    for stretch in sorted(plain.stretches if folded else (), reverse=True):
+        lengths[stretch] = sum(lengths[callee] for callee in tree.callees[stretch])
+        labels[stretch] = f"stretch of {lengths[stretch]:,} calls"
+    calls_before = list(accumulate((call not in plain.stretches for call in range(len(tree))), initial=0))
+    for kind, call, segment, _, _ in (steps if folded else unfolded_steps)(tree, plain.choice):
         if kind not in MODES or (kind is Kind.REVERSE and segment != len(tree.callees[call])):
             continue
-        level, text = tree.depth[call], f"{labels[call]} ({MODES[kind]})"
+        mode = MODES[kind].replace("ARGUMENTS", "STATE") if call in plain.stretches else MODES[kind]
+        level, text = tree.depth[call], f"{labels[call]} ({mode})"
         if kind is Kind.STORE_ARGUMENTS:
             running = call
-        elif folded and kind is Kind.RUN and tree.callees[call]:
-            text = f"{text[:-1]}, with {tree.end[call] - call - 1:,} below)"
+        elif folded and kind is Kind.RUN and tree.callees[call] and call not in plain.stretches:
+            text = f"{text[:-1]}, with {calls_before[tree.end[call]] - calls_before[call + 1]:,} below)"
         elif folded and kind in (Kind.STORE_RESULT, Kind.RESTORE_RESULT):
             level = min(level, tree.depth[running] + 1)
         yield level, call, text

@@ -23,6 +23,7 @@ from ctr.api.tradeoff import Frontier, Point
 from ctr.api.tree import Tree, as_tree
 from ctr.api.warming import warm_up
 from ctr.model.scheme import Scheme
+from ctr.model.tally import tally
 from ctr.plot.picture import (
     BOUND_LINE,
     CHECKPOINT,
@@ -31,6 +32,7 @@ from ctr.plot.picture import (
     INTERPRET,
     PAPER,
     RESULT,
+    SNAPSHOT,
     TAPE,
     Picture,
     logarithmic,
@@ -40,9 +42,10 @@ from ctr.plot.picture import (
 )
 from ctr.plot.sheet import Sheet
 from ctr.plot.subject import Chosen, Source, solution_in
-from ctr.solvers import BASELINES
+from ctr.solvers import SOLVERS
 
-MARKERS = dict(zip(BASELINES, cycle([("^", CHECKPOINT, 6.5), ("s", INTERPRET, 8), ("v", RESULT, 6.5)])))
+_STYLES = ("^", CHECKPOINT, 6.5), ("s", INTERPRET, 8), ("v", RESULT, 6.5), ("D", SNAPSHOT, 6)
+MARKERS = dict(zip((name for name, solver in SOLVERS.items() if solver.is_baseline), cycle(_STYLES)))
 MOST_POINTS = 1200
 MOST_MARKED = 60
 QUICK_SECONDS = 3
@@ -52,11 +55,11 @@ WIDE_RANGE, MOST_LINEAR_SHARE = 20, 500
 Spread = Callable[[float, float, int], np.ndarray]
 
 
-def quick_frontier(tree: Tree, time_limit: float | None = None) -> Frontier:
+def quick_frontier(tree: Tree, time_limit: float | None = None, stretches: bool = True) -> Frontier:
     """As much of the frontier as a short wait gives. If that is not all of it, a line on standard error says so."""
     if time_limit is None:
         warm_up("dp", len(tree))  # the first use compiles, which would take all the time
-    found = tradeoff.frontier(tree, QUICK_SECONDS if time_limit is None else time_limit)
+    found = tradeoff.frontier(tree, QUICK_SECONDS if time_limit is None else time_limit, stretches=stretches)
     if found.stopped:
         advice = " Raise --time-limit for a closer picture." if found.stopped == "time limit" else ""
         print(summary.describe_frontier(found) + advice, file=sys.stderr)
@@ -105,8 +108,10 @@ def _draw(
     outcome = scheme and replay(tree, scheme)
     own = [Point(outcome.peak, outcome.cost)] if outcome else []
     stores_results = bool(scheme and scheme.results)
+    is_restricted = tree.has_states and not found.stretches
+    has_stretches = scheme and is_restricted and any(tally(tree, scheme.to_choice(tree)).stretches)
     # Where the search was cut short, a baseline may well have found the best scheme known.
-    best = undominated([*found.points, *chain(*greedy.values()), *([] if stores_results else own)])
+    best = undominated([*found.points, *chain(*greedy.values()), *([] if stores_results or has_stretches else own)])
 
     marks = [low, high, *(point.peak for point in own), *([] if bound is None else [min(bound, 1.5 * high)])]
     log_x = high > WIDE_RANGE * low > 0 if log is None else "x" in log
@@ -134,7 +139,8 @@ def _draw(
         _lower_curve(axes, upper, lower, spread)
     for name, points in greedy.items():
         marker, color, size = MARKERS[name]
-        axes.plot(*placed(points), marker, color=color, mfc="none", ms=size * pen**2, mew=pen, label=name.upper())
+        label = name.upper() if len(name) <= len("LMI") else name.title()
+        axes.plot(*placed(points), marker, color=color, mfc="none", ms=size * pen**2, mew=pen, label=label)
     if own:
         axes.plot(*placed(own), "*", color=INK, markeredgecolor="white", markersize=14 * pen, label="this scheme")
     if bound is not None and left < bound < right:
@@ -145,9 +151,11 @@ def _draw(
 
     caption = f"Nothing fits below {summary.memory(tree, low)}; the least cost needs {summary.memory(tree, high)}."
     if not found.exact:
-        caption += " The optimum lies in the blue band, which more time narrows."
+        caption += f" The optimum lies in the blue band{', which more time narrows' * (found.stopped == 'time limit')}."
     if stores_results:
         caption += " This scheme stores results, which those of the frontier do not."
+    if is_restricted:
+        caption += " The frontier's schemes have no stretches."
     body = min(max(0.45 * sheet.chart_width, 150), 400)
     keys = axes.get_legend_handles_labels()[0]
     figure.frame_chart(sheet, "Recomputation against memory", caption, keys, body, least=11 * sheet.type_size)
@@ -196,7 +204,7 @@ def _scale_recomputation(axes: Axes, shares: np.ndarray, is_log: bool | None) ->
     """
     highest = axes.dataLim.y1 or 100
     if highest > MOST_LINEAR_SHARE if is_log is None else is_log:
-        least = max(min(shares[shares > 0], default=highest), highest / 1e4)
+        least = max(min(shares[shares > 0], default=highest), min(highest / 1e4, 10))
         linear_below = 10.0 ** math.floor(math.log10(least))
         axes.set_yscale("symlog", linthresh=linear_below, linscale=0.7)
         axes.yaxis.set_minor_locator(NullLocator())

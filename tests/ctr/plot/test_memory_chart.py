@@ -3,7 +3,9 @@ import pytest
 
 import ctr
 from ctr import plot
-from ctr.model.timeline import Holder, Timeline, recomputed_by_call
+from ctr.model.holders import Holder
+from ctr.model.tally import tally
+from ctr.model.timeline import Timeline
 from tests.ctr.plot.examples import artist, chain, profiled, random_case, texts
 from tests.oracle import Oracle, exact
 from tests.support import instance
@@ -23,28 +25,28 @@ def test_the_thesis_example_step_by_step():
 def test_parts_and_routines_add_up_to_the_oracles_peak(seed):
     tree, scheme = random_case(seed)
     choice = scheme.to_choice(tree)
-    timeline = Timeline.of(tree, choice)
+    timeline = Timeline(tree, choice)
     peak, cost = Oracle(tree.to_dict()).replay(set(scheme.joint), scheme.results)
     assert exact(tree.as_memory(timeline.peak)) == peak
-    assert exact(tree.as_cost(tree.total_cost[0] + sum(recomputed_by_call(tree, choice)))) == cost
+    assert exact(tree.as_cost(tree.total_cost[0] + sum(tally(tree, choice).recomputed))) == cost
 
-    steps = list(range(len(timeline.memory)))
-    parts = timeline.parts_at(steps)
+    parts = [column.parts for column in timeline.columns(list(range(timeline.steps + 1)))]
     assert list(map(sum, parts)) == timeline.memory
     assert min(map(min, parts)) >= 0
-    assert timeline.parts_at(steps[2::3]) == parts[2::3]
+    wide = timeline.columns([*range(0, timeline.steps, 3), timeline.steps])
+    assert [column.parts for column in wide] == [max(parts[i : i + 3], key=sum) for i in range(0, len(parts), 3)]
     holders = timeline.holders_at_peak()
-    assert [sum(holder.parts[part] for holder in holders) for part in range(4)] == parts[timeline.peak_step]
+    assert [sum(holder.parts[part] for holder in holders) for part in range(5)] == parts[timeline.peak_step]
 
 
 def test_results_that_wait_during_a_rerecording_fill_the_peak():
     tree = instance("transient-peak")
-    timeline = Timeline.of(tree, ctr.Scheme(list("abcd"), list("bcd")).to_choice(tree))
+    timeline = Timeline(tree, ctr.Scheme(list("abcd"), list("bcd")).to_choice(tree))
     assert timeline.holders_at_peak() == [
-        Holder("a", 1, [100, 0, 0, 0]),
-        Holder("b", 1, [0, 1, 50, 0]),
-        Holder("c", 1, [0, 0, 50, 0]),
-        Holder("d", 1, [0, 0, 50, 0]),
+        Holder("a", 1, [100, 0, 0, 0, 0]),
+        Holder("b", 1, [0, 1, 50, 0, 0]),
+        Holder("c", 1, [0, 0, 50, 0, 0]),
+        Holder("d", 1, [0, 0, 50, 0, 0]),
     ]
 
 

@@ -3,7 +3,8 @@ import pytest
 import ctr
 from ctr import plot
 from ctr.model.reversal import Kind
-from ctr.plot.run_modes import FATES, boxes, visits_before_recording
+from ctr.model.tally import tally
+from ctr.plot.run_modes import FATES, boxes
 from tests.ctr.plot.examples import chain, random_case, texts
 from tests.oracle import Oracle, exact
 from tests.support import instance
@@ -32,7 +33,8 @@ def test_the_boxes_pay_the_oracles_cost_and_agree_with_the_outline(seed):
     assert exact(tree.as_cost(paid)) == Oracle(tree.to_dict()).replay(set(scheme.joint), scheme.results)[1]
     assert all(tree.parent[found[child].call] == box.call for box in found for child in box.children)
 
-    for call, visits in enumerate(visits_before_recording(tree, choice)):
+    for call, fates in enumerate(tally(tree, choice).fates):
+        [(_, visits, _)] = fates.values()
         modes = [box.modes for box in found if box.call == call]
         assert len(modes) == visits + 1
         once = [each for each in modes if len(each) > 1]

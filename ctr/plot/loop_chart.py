@@ -1,0 +1,122 @@
+"""The reversal of a loop, as the usual diagram of step against time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from ctr._base import lettering
+from ctr._base.errors import InputError, quoted
+from ctr.model.choice import Choice
+from ctr.model.part_replay import spans_of
+from ctr.model.parts import Call, inner_first
+from ctr.model.reversal import measure
+from ctr.model.tree import CallTree
+from ctr.model.unrolling import copy_mark
+from ctr.model.views import without_binomials
+from ctr.plot.loop_path import LoopPath, Point, trace
+from ctr.plot.picture import CHECKPOINT, INTERPRET, MUTED, SNAPSHOT, TAPE, Picture, counting, styled
+from ctr.plot.sheet import Sheet
+from ctr.plot.subject import counted, describe_scheme
+
+TITLE = "Reversal of the loop"
+MOST_NAMED = 16
+"""Steps whose ids fit on the axis."""
+SPARSE = 150
+"""Up to this many units of time, lines are far enough apart to be drawn at full weight."""
+LEAST_WEIGHT = 0.55
+
+
+def has_loop(tree: CallTree, choice: Choice) -> bool:
+    return tree.has_loops or bool(choice.stretches)
+
+
+def find_caller(tree: CallTree, choice: Choice, step: str | None) -> int:
+    """That of the call with this id, or else that of the loop with the most steps times cost."""
+    if step is not None:
+        if not tree.index.get(step):
+            raise InputError(f"loop: {quoted(step)} is {'the root' if step in tree.index else 'no call of the tree'}")
+        return tree.parent[tree.index[step]]
+    steps = [call for call, times in enumerate(tree.repeat) if times > 1] + [first for first, _ in choice.stretches]
+
+    def weight(caller: int) -> tuple[int, int, int]:
+        length = sum(tree.repeat[callee] for callee in tree.callees[caller])
+        return length * tree.copies[caller] * tree.total_cost[caller], length, -caller
+
+    return max({tree.parent[step] for step in steps}, key=weight)
+
+
+def draw_loop(tree: CallTree, choice: Choice, caller: int, sheet: Sheet) -> Picture:
+    root = without_binomials(tree, choice)
+    spans = spans_of(tree, root)
+    variants = [part for part in inner_first(root) if isinstance(part, Call) and part.call == caller]
+    loop = max(variants, key=lambda part: spans[part].extra).inside
+    assert loop
+    path = trace(loop, tree.hold_checkpoints)
+
+    runs = (path.duration - loop.length) / loop.length
+    caption = f"{describe_scheme(tree, choice, *measure(tree, choice))} "
+    caption += f"The {counted(loop.length, 'call')} of {tree.names[caller]} "
+    caption += f"run {float(f'{runs:.3g}'):,.12g} times on average" if runs > 1 else "are all taped"
+    caption += f", in the dearest of its {tree.copies[caller]:,} copies." if tree.copies[caller] > 1 else "."
+    if not path.is_exact:
+        caption += " Sweeps that are too close to tell apart are sampled."
+    with styled(sheet.type_size):
+        figure = Picture()
+        axes = figure.add_subplot(xlim=(-0.01 * path.duration, 1.01 * path.duration))
+        keys = _draw_path(axes, path, _label_steps(axes, tree, caller, sheet), sheet.type_size / 9)
+        time = "time" if sheet.is_narrow else "time: steps run, recorded or interpreted"
+        counting(axes.xaxis, time, 4 if sheet.is_narrow else 7)
+        body = min(max(0.5 * sheet.chart_width, 150), 420)
+        figure.frame_chart(sheet, TITLE, caption, keys, body, least=11 * sheet.type_size)
+    return figure
+
+
+def _label_steps(axes: Axes, tree: CallTree, caller: int, sheet: Sheet) -> int:
+    """Name the steps, or number them as the copies of the longest loop are. Returns where that one starts."""
+    callees = tree.callees[caller]
+    *starts, length = accumulate((tree.repeat[callee] for callee in callees), initial=0)
+    start, _ = max(zip(starts, callees, strict=True), key=lambda placed: tree.repeat[placed[1]])
+    axes.set_ylim(-start - 0.02 * length, 1.02 * length - start)
+    if length <= MOST_NAMED:
+        ids = (tree.ids[call] + copy_mark(tree, call, copy) for call in callees for copy in range(tree.repeat[call]))
+        labels = [lettering.shorten(label, 9 * sheet.type_size, sheet.type_size) for label in ids]
+        axes.set_yticks(np.arange(length) + 0.5 - start, labels)
+        axes.tick_params(left=False)
+    else:
+        counting(axes.yaxis, "step", 6)
+    return start
+
+
+def _draw_path(axes: Axes, path: LoopPath, first_step: int, pen: float) -> list[Artist]:
+    def placed(shapes: Iterable[Sequence[Point]]) -> list[np.ndarray]:
+        return [np.array([(time, step - first_step) for time, step in shape], float) for shape in shapes]
+
+    keys: list[Artist] = []
+
+    def lines(label: str, color: str, weight: float, ends: Iterable[Sequence[Point]]) -> None:
+        if drawn := placed(ends):
+            width = pen * weight * max(LEAST_WEIGHT, min(1, SPARSE / path.duration))
+            style: dict[str, Any] = {"colors": color, "linewidths": width, "zorder": weight, "snap": False}
+            axes.add_collection(LineCollection(drawn, label=label, **style))
+            keys.append(Line2D([], [], color=color, linewidth=pen * weight, label=label))
+
+    recorded = [((time, step), (time + length, step + length)) for time, _, step, length in path.taped]
+    interpreted = [((time, step + length), (time + length, step)) for _, time, step, length in path.taped]
+    tapes = placed((*rising, *falling) for rising, falling in zip(recorded, interpreted, strict=True))
+    axes.add_collection(PolyCollection(tapes, facecolors=TAPE, alpha=0.18, linewidths=0, label="on the tape"))
+    if path.snapshots or path.checkpoints:
+        lines("run only", MUTED, 1, (((t, step), (t + length, step + length)) for t, step, length in path.sweeps))
+    lines("record", TAPE, 2.4, recorded)
+    lines("interpret", INTERPRET, 2.4, interpreted if path.is_exact else [path.progress])
+    for label, color, stored in ("snapshot", SNAPSHOT, path.snapshots), ("checkpoint", CHECKPOINT, path.checkpoints):
+        lines(label, color, 1.5, (((since, step), (until, step)) for since, until, step in stored))
+    return [*keys, Patch(color=TAPE, alpha=0.18, linewidth=0, label="on the tape")]

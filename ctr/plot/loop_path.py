@@ -1,0 +1,140 @@
+"""The path of a reversal through one caller's calls, as the lines of the diagram of step against time.
+
+Running, recording or interpreting a step takes one unit of time, whatever happens inside it. A long reversal is
+sampled: only the parts that are under way at one of some evenly spread moments are followed further down.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ctr.model.parts import Call, Part, Restarts, Stretch, Times, inner_first, placed
+
+MOST_EXACT = 3000
+"""Units of time. A longer reversal has more lines than a picture can show."""
+SAMPLES = 600
+"""About one for each point of a picture's width."""
+
+Point = tuple[int, int]
+"""A time and a step."""
+
+
+class Sweep(NamedTuple):
+    """Forwards over `length` steps."""
+
+    time: int
+    step: int
+    length: int
+
+
+class Taped(NamedTuple):
+    """Steps that are recorded in one go from one time on, and interpreted from another."""
+
+    recorded: int
+    interpreted: int
+    step: int
+    length: int
+
+
+class Stored(NamedTuple):
+    since: int
+    until: int
+    step: int
+
+
+@dataclass
+class LoopPath:
+    duration: int
+    is_exact: bool
+    sweeps: list[Sweep] = field(default_factory=list)
+    """Each is a run without taping, but for the steps in `taped`."""
+    taped: list[Taped] = field(default_factory=list)
+    snapshots: list[Stored] = field(default_factory=list)
+    checkpoints: list[Stored] = field(default_factory=list)
+    progress: list[Point] = field(default_factory=list)
+    """How far the interpretation has come."""
+
+
+class _Reversal(NamedTuple):
+    part: Part
+    step: int
+    recorded: int
+    """When the sweep that recorded the part came to its first step."""
+    time: int
+    """When its reversal begins."""
+
+
+def trace(loop: Part, hold: bool) -> LoopPath:
+    """`loop` covers all calls of one caller, and has no binomial part."""
+    reruns = _Reruns(loop)
+    duration = 2 * loop.length + reruns(loop)
+    pitch = 1 if duration <= MOST_EXACT else -(-duration // SAMPLES)
+    path = LoopPath(duration, pitch == 1, [Sweep(0, 0, loop.length)])
+    pending = [_Reversal(loop, 0, 0, loop.length)]
+    shown: set[tuple[int, int]] = set()
+    while pending:
+        part, step, recorded, time = pending.pop()
+        end, to_sample = time + part.length + reruns(part), -time % pitch
+        if time + to_sample >= end:
+            continue
+        if not reruns(part):
+            path.taped.append(Taped(recorded, time, step, part.length))
+            path.progress += (time, step + part.length), (end, step)
+        elif isinstance(part, Call | Stretch):
+            stored = path.snapshots if isinstance(part, Stretch) else path.checkpoints
+            # Of the sweeps from one step between two samples, the first is the longest and would hide the others.
+            if (time // pitch, step) not in shown:
+                shown.add((time // pitch, step))
+                path.progress += (time, step + part.length), (time + part.length, step + part.length)
+                stored.append(Stored(recorded, end if hold else time, step))
+                path.sweeps.append(Sweep(time, step, part.length))
+            inside = part.inside if isinstance(part, Stretch) else Call(part.call)
+            pending.append(_Reversal(inside, step, time, time + part.length))
+        elif isinstance(part, Restarts) and (rest := _skip_restarts(part, reruns, to_sample)):
+            resumed = end - rest.length - reruns(rest)
+            path.snapshots.append(Stored(recorded, end if hold else resumed, step))
+            pending.append(_Reversal(rest, step, resumed - rest.length, resumed))
+        else:
+            for piece, start in placed(part, step):
+                end -= piece.length + reruns(piece)
+                pending.append(_Reversal(piece, start, recorded + start - step, end))
+    path.progress.append((duration, 0))
+    return path
+
+
+def _skip_restarts(part: Restarts, reruns: _Reruns, time: int) -> Restarts | None:
+    """The fewest restarts that are left after no more than this time, if that is not all of them."""
+
+    def left(skipped: int) -> Restarts:
+        return Restarts(part.after, part.unit, part.times - skipped)
+
+    def time_for(skipped: int) -> int:
+        return part.length + reruns(part) - left(skipped).length - reruns(left(skipped))
+
+    skipped = bisect(range(part.times), time, key=time_for) - 1
+    return left(skipped) if skipped else None
+
+
+class _Reruns:
+    """How many steps a part's reversal runs or records again."""
+
+    def __init__(self, loop: Part) -> None:
+        self._known: dict[Part, int] = {}
+        for part in inner_first(loop):
+            self._known[part] = self(part)
+
+    def __call__(self, part: Part) -> int:
+        if part in self._known:
+            return self._known[part]
+        match part:
+            case Call(_, _, joint):
+                return int(joint)
+            case Stretch(inside):
+                return part.length + self(inside)
+            case Times(unit, count):
+                return count * self(unit)
+            case Restarts(after, unit, count):
+                return self(after) + count * (after.length + self(unit)) + count * (count - 1) // 2 * unit.length
+        return sum(map(self, part.made_of))

@@ -1,0 +1,209 @@
+"""Pictures of loops and stretches say what the written-out reversal does, and take no longer for more steps."""
+
+import random
+import re
+from collections import Counter
+
+import pytest
+
+import ctr
+from ctr import plot
+from ctr.model import parts
+from ctr.model.choice import in_parts
+from ctr.model.loop_timeline import LoopTimeline
+from ctr.model.reversal import Kind
+from ctr.model.tally import tally
+from ctr.model.timeline import Timeline
+from ctr.model.unrolling import unroll, unrolled
+from ctr.model.views import without_binomials
+from ctr.plot import loop_listing, loop_path
+from tests.ctr.plot.examples import artist, texts
+from tests.figures import assert_legible
+from tests.oracle import random_document
+
+TIMES = "\N{MULTIPLICATION SIGN}"
+
+
+def random_case(seed):
+    """A tree with loops inside loops, under parts of every kind."""
+    document, rng = random_document(seed, 5, names=3 * (seed % 2)), random.Random(seed)
+    for call in document["calls"]:
+        call.pop("fixed", None)
+        call["tape"][0] += seed % 3
+        call["cost"] = [rng.randint(0, 9) for _ in call["tape"]]
+        call |= {"state": rng.choice([0, 5, 40]), "repeat": rng.choice([1, 1, 2, 5])} if "parent" in call else {}
+    document["calls"][1]["repeat"] = 9
+    tree = ctr.Tree.from_dict(document)
+
+    def one(call, joint):
+        inside = [loop(callee, tree.repeat[callee]) for callee in tree.callees[call]]
+        if len(inside) > 1 and rng.random() < 0.5:
+            inside[:2] = [parts.Stretch(parts.Series(tuple(inside[:2])))]
+        return parts.Call(call, parts.series(inside) if inside else None, joint)
+
+    def loop(call, count):
+        kind = rng.choice(["times", "binomial", "restarts", "cut"] if count > 2 else ["times"])
+        if kind == "times":
+            return parts.times(one(call, rng.random() < 0.4), count)
+        if kind == "binomial":
+            return parts.binomial(one(call, False), count, rng.randint(1, 3))
+        first = rng.randint(2, count - 1)
+        before = parts.Series((loop(call, first - 1), loop(call, 1)))
+        if kind == "restarts":
+            return parts.Restarts(before, one(call, rng.random() < 0.3), count - first)
+        return parts.Series((parts.Stretch(before), loop(call, count - first)))
+
+    return tree, in_parts(one(0, False))
+
+
+def time_loop(steps, snapshots, **top):
+    calls = [
+        {"id": "main", "tape": [1, 2, 1], "cost": 0},
+        {"id": "init", "parent": "main", "tape": 5, "cost": 1, "checkpoint": 9},
+        {"id": "step", "parent": "main", "tape": [3, 1], "cost": 1, "checkpoint": 7, "state": 7, "repeat": steps},
+        {"id": "flux", "parent": "step", "tape": 20, "cost": 2, "checkpoint": 2},
+    ]
+    tree = ctr.Tree.from_dict({"calls": calls, **top})
+    loop = parts.binomial(parts.Call(2, parts.Call(3)), steps, snapshots)
+    return tree, ctr.Scheme.from_choice(tree, in_parts(parts.Call(0, parts.Series((parts.Call(1), loop)))))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_the_timeline_of_a_loop_is_that_of_its_written_out_form(seed):
+    tree, choice = random_case(seed)
+    compact, written = LoopTimeline(tree, choice), Timeline(tree, choice)
+    for name in "steps", "peak", "peak_step", "peak_call", "extra_cost":
+        assert getattr(compact, name) == getattr(written, name), name
+    for width in 1, 7:
+        edges = [*range(0, written.steps, width), written.steps]
+        assert compact.columns(edges) == written.columns(edges)
+    holders = [sorted(timeline.holders_at_peak()) for timeline in (compact, written)]
+    if not all(tape[0] for tape in tree.tape):  # A copy is counted by its first segment.
+        holders = [[holder._replace(calls=0) for holder in each] for each in holders]
+    assert holders[0] == holders[1]
+    assert written.peak == ctr.replay(tree, ctr.Scheme.from_choice(tree, choice)).peak
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_tally_of_a_loop_is_that_of_its_written_out_form(seed):
+    tree, choice = random_case(seed)
+    compact, written, origin = tally(tree, choice), tally(*unroll(tree, choice)), unrolled(tree)[1]
+    for call in range(len(tree)):
+        copies, fates = [copy for copy, source in enumerate(origin) if source == call], {}
+        for fate, some in (item for copy in copies for item in written.fates[copy].items()):
+            fates[fate] = some.plus(fates.get(fate))
+        assert compact.fates[call] == fates
+        assert compact.stretches[call] == sum(written.stretches[copy] for copy in copies)
+        assert compact.recomputed[call] == sum(written.recomputed[copy] for copy in copies)
+    assert sum(compact.recomputed) == ctr.replay(tree, ctr.Scheme.from_choice(tree, choice)).extra_cost
+
+
+def visits_on(path):
+    """What is done to which step at each time."""
+    visits = {time + i: (Kind.RUN, step + i) for time, step, length in path.sweeps for i in range(length)}
+    for recorded, interpreted, step, length in path.taped:
+        visits |= {recorded + i: (Kind.RECORD, step + i) for i in range(length)}
+        visits |= {interpreted + i: (Kind.REVERSE, step + length - 1 - i) for i in range(length)}
+    return visits
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_diagram_follows_the_actions(monkeypatch, seed):
+    tree, choice = random_case(seed)
+    flat = unrolled(tree)[0]
+    steps = {flat.ids[callee]: step for step, callee in enumerate(flat.callees[0])}
+    expected, stored = [], set()
+    for kind, call, segment, _, _ in ctr.actions(tree, ctr.Scheme.from_choice(tree, choice)):
+        if call in steps and kind in (Kind.RUN, Kind.RECORD, Kind.REVERSE) and not segment:
+            expected.append((kind, steps[call]))
+        elif call in steps and kind in (Kind.RESTORE_STATE, Kind.RESTORE_ARGUMENTS):
+            stored.add((len(expected), steps[call]))
+    loop = without_binomials(tree, choice).inside
+    path = loop_path.trace(loop, hold=False)
+    assert (visits_on(path), path.duration) == (dict(enumerate(expected)), len(expected))
+    assert {(until, step) for _, until, step in path.snapshots + path.checkpoints} == stored
+
+    monkeypatch.setattr(loop_path, "MOST_EXACT", 0)
+    monkeypatch.setattr(loop_path, "SAMPLES", 4)
+    sampled = loop_path.trace(loop, hold=False)
+    assert set(sampled.sweeps) <= set(path.sweeps)
+    assert set(sampled.taped) <= set(path.taped)
+    assert set(sampled.progress) <= set(path.progress)
+
+
+def totals(listing):
+    """How often each line's name and mode come, with the counts of the lines around it."""
+    found, repeats = Counter(), [1]
+    for indent, block, name, mode, times in re.findall(
+        r"(?m)^( *)\|_ (?:(\d+) times|(.*) \((\w+).*\)(?: x (\d+))?)$", listing
+    ):
+        level = len(indent) // 3
+        repeats[level + 1 :] = [repeats[level] * int(block or times or 1)]
+        found["stretch" if name.startswith("stretch of") else "call", mode] += repeats[-1]
+    return found
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_listing_loses_no_call_and_no_stretch(monkeypatch, seed):
+    monkeypatch.setattr(plot.text_listing, "MOST_SPELT_OUT", 0)
+    monkeypatch.setattr(loop_listing, "MOST_LINES", 10**6)
+    tree, choice = random_case(seed)
+    flat, flat_choice = unroll(tree, choice)
+    for each, its_choice in (tree, choice), (flat, flat_choice):
+        found = totals(plot.listing(each, ctr.Scheme.from_choice(each, its_choice)))
+        assert found["call", "RECORD"] == found["call", "INTERPRET"] == len(flat)
+        assert found["call", "STORE_ARGUMENTS"] == len(flat_choice.joint)
+        assert found["stretch", "STORE_STATE"] == found["stretch", "RESTORE_STATE"] == len(flat_choice.stretches)
+
+
+def test_a_short_loop_is_listed_copy_by_copy():
+    lines = plot.listing(*time_loop(3, 1)).splitlines()
+    assert lines[2:5] == [
+        "   |_ step[0] to step[1] (STORE_STATE)",
+        "   |_ step[0] to step[1] (RUN_ONLY)",
+        "      |_ step[0] (RUN_ONLY)",
+    ]
+
+
+@pytest.mark.parametrize("snapshots", [1, 12])
+def test_a_billion_steps_are_drawn_without_writing_them_out(snapshots):
+    tree, scheme = time_loop(10**9, snapshots)
+    peak = ctr.replay(tree, scheme).peak
+    memory = plot.memory(tree, scheme)
+    assert artist(memory, "tape").get_data().values.max() == artist(memory, "peak").get_ydata()[0] == peak
+    assert len(artist(plot.reversal(tree, scheme), "run only").get_segments()) < 10 * loop_path.SAMPLES
+    assert len(plot.listing(tree, scheme).splitlines()) <= loop_listing.MOST_LINES
+    assert f"step {TIMES} 1,000,000,000" in texts(plot.tree(tree, scheme))
+
+
+def test_the_outlines_count_every_copy():
+    tree, scheme = time_loop(1000, 999)
+    shown = set(texts(plot.tree(tree, scheme, rows=3)))
+    assert {f"{TIMES} 1,000 and 1,000 below", "24,009", "24,000", "999 of 2,000"} <= shown
+    assert "999 of 2,002 calls joint" in plot.memory(tree, scheme).get_label()
+    assert {"999", "2,997"} <= set(texts(plot.reversal(tree, scheme, by_call=True)))
+
+
+def test_the_diagram_numbers_steps_as_their_copies_and_is_legible_in_one_column():
+    figure = plot.reversal(*time_loop(40, 3), width=3.5)
+    assert min(line[0, 1] for line in artist(figure, "snapshot").get_segments()) == 0
+    assert len(artist(figure, "interpret").get_segments()) == 41
+    assert_legible(figure)
+
+
+def test_a_stretch_is_drawn_as_a_joint_call_around_its_calls():
+    leaves = [{"id": name, "parent": "f", "tape": 9, "checkpoint": 1, "cost": 2, "state": 33} for name in "abc"]
+    tree = ctr.Tree.from_dict({"calls": [{"id": "f", "tape": [1, 4, 1, 1], "cost": [1, 5, 0, 0]}, *leaves]})
+    scheme = ctr.Scheme(stretches=[["a", "b"]])
+    assert {"a to b", "stretch; cost 5", "33"} <= set(texts(plot.tree(tree, scheme)))
+    assert texts(plot.reversal(tree, scheme, by_call=True)).count("a to b") == 2
+    assert {"snapshot for a to b", "peak 45, in f"} <= set(texts(plot.memory(tree, scheme)))
+
+
+def test_the_loop_can_be_chosen():
+    tree, scheme = time_loop(40, 3)
+    assert "The 41 calls of main" in plot.reversal(tree, scheme).get_label()
+    assert "1 call of step" in plot.reversal(tree, scheme, loop="flux").get_label()
+    for call, message in ("main", "the root"), ("flax", "no call"):
+        with pytest.raises(ctr.InputError, match=message):
+            plot.reversal(tree, scheme, loop=call)

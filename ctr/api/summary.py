@@ -11,8 +11,10 @@ from math import inf
 from ctr._base.units import bytes_in, format_cost, format_memory
 from ctr.api.solution import Shortfall, Solution
 from ctr.api.tradeoff import Frontier
+from ctr.model.choice import Choice
 from ctr.model.holders import PARTS, Holder
 from ctr.model.reversal import Replay, measure
+from ctr.model.tally import most_snapshots, tally
 from ctr.model.ties import group_calls
 from ctr.model.tree import CallTree
 
@@ -66,9 +68,13 @@ def labels(tree: CallTree, ids: Sequence[str]) -> str:
         return ", ".join(ids) or "none"
     is_named = tree.names is not tree.ids
     routines = Counter(map(tree.names.__getitem__, tree.finder.find(ids).data) if is_named else ids[:MOST_LABELS])
+    return _by_routine(routines, len(ids))
+
+
+def _by_routine(routines: Counter[str], calls: int) -> str:
     parts = [f"{name} x {count:,}" if count > 1 else name for name, count in routines.most_common(MOST_LABELS // 2)]
-    more = len(ids) - sum(count for _, count in routines.most_common(MOST_LABELS // 2))
-    return f"{len(ids):,} calls: {', '.join(parts)}" + (f" and {more:,} more" if more else "")
+    more = calls - sum(count for _, count in routines.most_common(MOST_LABELS // 2))
+    return f"{calls:,} call{'s' * (calls > 1)}: {', '.join(parts)}" + (f" and {more:,} more" if more else "")
 
 
 def extremes(tree: CallTree, tie: str | None = None) -> dict[str, Replay]:
@@ -83,6 +89,11 @@ def describe_tree(tree: CallTree, least: float | None, tie: str | None = None) -
     held = ", checkpoints held while recomputing" if tree.hold_checkpoints else ""
     routines = len(tree) if tree.names is tree.ids else len(set(tree.names))
     rows.append(("calls", f"{tree.unrolled_calls:,} of {routines:,} routines, depth {tree.height:,}{held}"))
+    if tree.has_loops:
+        loops = sorted((call for call, times in enumerate(tree.repeat) if times > 1), key=lambda c: -tree.repeat[c])
+        longest = [f"{tree.ids[call]} x {tree.repeat[call]:,}" for call in loops[: MOST_LABELS // 2]]
+        more = f" and {len(loops) - len(longest):,} more" if len(loops) > len(longest) else ""
+        rows.append(("loops", ", ".join(longest) + more))
     rows.append(("one run", cost(tree, tree.as_cost(tree.one_run))))
     for name, replay in extremes(tree, tie).items():
         figures = f"peak {memory(tree, replay.peak)}, cost {describe_cost(tree, replay.cost, replay.extra_cost)}"
@@ -107,7 +118,10 @@ def describe_solution(solution: Solution) -> Rows:
     elif solution.gap:
         gap = f"a gap of {percent(solution.gap)} of the recomputation"
         rows.append(("proof", f"no scheme costs less than {cost(tree, solution.lower_bound)}, {gap}"))
-    rows += describe_choices(tree, solution.joint, solution.stretches)
+    if solution.parts and solution.scheme:
+        rows += describe_loops(tree, solution.scheme.to_choice(tree))
+    else:
+        rows += describe_choices(tree, solution.joint, solution.stretches)
     return [*rows, ("results", labels(tree, solution.results))] if solution.results else rows
 
 
@@ -117,12 +131,26 @@ def describe_choices(tree: CallTree, joint: Sequence[str], stretches: Sequence[S
     return [("joint", labels(tree, joint)), *[("stretches", shown + more)] * bool(stretches)]
 
 
+def describe_loops(tree: CallTree, choice: Choice) -> Rows:
+    """As `describe_choices`, for a tree with `repeat`. Every copy counts."""
+    counts, routines = tally(tree, choice), Counter[str]()
+    for call, name in enumerate(tree.names):
+        routines[name] += counts.joint(call)
+    rows = [("joint", _by_routine(+routines, routines.total()) if routines.total() else "none")]
+    if stretches := sum(counts.stretches):
+        step = max((call for call, begun in enumerate(counts.stretches) if begun), key=counts.most_runs)
+        runs = f"{tree.names[step]} runs up to {counts.most_runs(step):,} times"
+        stored = most_snapshots(tree, choice)
+        rows.append(("stretches", f"{stretches:,}, with up to {stored:,} snapshot{'s' * (stored > 1)} at once; {runs}"))
+    return rows
+
+
 def _advice(solution: Solution) -> Rows:
     tree, least, shortfall = solution.tree, solution.least_memory, solution.shortfall
     rows = [] if least is None else [("least memory", memory(tree, least, exact=True))]
     if shortfall:
         rows += [("filled by", _filling(tree, shortfall.holders))] if shortfall.holders else []
-        step = _remedy(shortfall, least)
+        step = _remedy(tree, shortfall, least)
     elif solution.stopped:
         step = _IF_STOPPED[solution.stopped]
     else:
@@ -143,14 +171,14 @@ def _filling(tree: CallTree, holders: list[Holder]) -> str:
     return ", ".join(named) + (f", and {memory(tree, tree.as_memory(rest))} more" if rest else "")
 
 
-def _remedy(shortfall: Shortfall, least: float | None) -> str:
+def _remedy(tree: CallTree, shortfall: Shortfall, least: float | None) -> str:
     if shortfall.cause == "model":
         return "No scheme within the bound meets the changed model. Loosen your constraints, or raise the bound."
-    if shortfall.cause == "tree" and not shortfall.holders:
-        change = "give the steps of its loops a state"
-    elif shortfall.cause == "tree":
+    if shortfall.cause == "tree":
         _, part, name = _largest_first(shortfall.holders)[0]
-        change = _TO_SHRINK[part].format(name)
+        steps = (call for call, times in enumerate(tree.repeat) if times > 1 and tree.state[call] is None)
+        is_uncut = tree.has_loops and part != "overhead" and name in map(tree.names.__getitem__, steps)
+        change = f"give {name} a state, so that its loop can be cut" if is_uncut else _TO_SHRINK[part].format(name)
     else:
         change = "drop the ties" if shortfall.cause == "ties" else "free the calls that are fixed"
     amount = "(--bound min finds a fit)" if least is None else f"to at least {least} (--bound min)"
@@ -166,11 +194,12 @@ def describe_frontier(frontier: Frontier) -> str:
 
 
 def frontier_rows(frontier: Frontier, most: int = 20) -> list[tuple[str, ...]]:
-    """Points spread evenly over the range of memory, under FRONTIER_HEADER."""
+    """Points spread evenly over the range of memory, or by ratio where there are loops, under FRONTIER_HEADER."""
     tree, points = frontier.tree, frontier.points
     low, high = points[0].peak, points[-1].peak
     if len(points) > most:
-        bounds = [low + (high - low) * step / (most - 1) for step in range(most - 1)] + [high]
+        shares, by_ratio = (step / (most - 1) for step in range(most - 1)), tree.has_loops and low > 0
+        bounds = [low * (high / low) ** share if by_ratio else low + (high - low) * share for share in shares] + [high]
         points = list(dict.fromkeys(points[max(0, bisect(points, (bound, inf)) - 1)] for bound in bounds))
     one_run = tree.as_cost(tree.one_run)
     return [

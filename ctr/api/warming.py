@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from fractions import Fraction
+
 import numpy as np
 
 from ctr._base import kernels
@@ -11,19 +13,26 @@ from ctr.model.problem import Problem
 from ctr.model.reversal import measure
 from ctr.model.scheme import Choice
 from ctr.model.ties import group_calls
-from ctr.solvers import SOLVERS, abilities
+from ctr.solvers import SOLVERS, abilities, with_loops
 from ctr.solvers.dp.layout import Layout
 from ctr.solvers.dp.pricing import priced_curves
 from ctr.solvers.search import Search
 
 
-def warm_up(solver: str, calls: int = 0) -> None:
-    """Run tiny solves that bring in all that a solver may need for a tree of this many calls."""
+def warm_up(solver: str, calls: int = 0, loops: bool = False) -> None:
+    """Run tiny solves that bring in all that a solver may need for a tree of this many calls.
+
+    `loops` says that the tree gives a `state` or a `repeat`.
+    """
     wanted = abilities(solver)
     uses_all = solver not in SOLVERS or SOLVERS[solver].wants_start
     for each in SOLVERS.values():
         if uses_all or each is wanted:
             each.run(_search(max(3, each.changes_method_above)))
+    if loops and wanted.loops:
+        step = {"id": "step", "parent": "root", "tape": 3, "checkpoint": 7, "state": 7, "cost": 1, "repeat": 1000}
+        tree = Tree.from_dict({"calls": [{"id": "root", "tape": [0, 0], "cost": 1}, step]})
+        with_loops.run(Search(Problem(tree, group_calls(tree)), 60, Clock(3600), gap=Fraction(1, 10)), solver)
     if calls > kernels.MOST_INTERPRETED:
         search = _search(kernels.MOST_INTERPRETED)
         problem = search.problem

@@ -16,11 +16,12 @@ from ctr.cli._output import print_json, print_rows
 @options.tree
 @options.scheme
 @click.option("--bound", "-b", metavar="B", help=options.BOUND_HELP)
+@options.stretches
 @options.as_json
-def check(tree_file: Path, scheme_file: Path, bound: str | None, as_json: bool) -> None:
+def check(tree_file: Path, scheme_file: Path, bound: str | None, stretches: bool, as_json: bool) -> None:
     """Replay any scheme for its exact peak and cost.
 
-    With --bound, exits with 1 if the scheme does not fit.
+    With --bound, exits with 1 if the scheme does not fit. --no-stretches says which least memory `min` is.
     """
     from ctr.api import summary
     from ctr.model.bounds import Bounds, as_number
@@ -35,21 +36,21 @@ def check(tree_file: Path, scheme_file: Path, bound: str | None, as_json: bool) 
     peak, extra = measure(tree, choice)
     replay = ctr.Replay.from_ticks(tree, peak, extra)
     joint, results = labels_of(tree, choice.joint), labels_of(tree, stored_results(tree, choice))
-    stretches = ends_of(tree, choice)
+    ends = ends_of(tree, choice)
     document: dict[str, Any] = {**asdict(replay), "joint": joint, "results": results}
     if tree.has_states and not choice.parts:
-        document["stretches"] = stretches
+        document["stretches"] = ends
     rows = [
         ("peak", summary.memory(tree, replay.peak, exact=True)),
         ("cost", summary.describe_cost(tree, replay.cost, replay.extra_cost)),
-        *summary.describe_choices(tree, joint, stretches),
+        *(summary.describe_loops(tree, choice) if tree.has_loops else summary.describe_choices(tree, joint, ends)),
     ]
     if choice.results:
         unused = len(choice.results) - len(results)
         note = f"; {unused:,} more would never be restored, and are not stored" if unused else ""
         rows.append(("results", summary.labels(tree, results) + note))
     if bound is not None:
-        limit = Bounds(Problem(tree, group_calls(tree))).read(bound)
+        limit = Bounds(Problem(tree, group_calls(tree), stretches_allowed=stretches)).read(bound)
         over = peak - to_ticks(limit, tree.memory_places)
         document |= {"bound": as_number(limit), "fits": over <= 0}
         verdict = "yes, within" if over <= 0 else f"no, {summary.memory(tree, tree.as_memory(over))} over"

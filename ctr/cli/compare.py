@@ -46,7 +46,8 @@ def compare(tree_file: Path, bound: str, chosen: tuple[str, ...], as_json: bool,
     else:
         click.echo(f"bound {summary.memory(tree, solutions[0].bound)}")
         best = min((s.extra_cost for s in solutions if s.extra_cost is not None), default=0)
-        header = "solver", "status", "peak", "cost", "recomputed", "above best", "gap", "joint", "seconds"
+        header: tuple[str, ...] = "solver", "status", "peak", "cost", "recomputed", "above best", "gap", "joint"
+        header += ("stretches", "seconds") if tree.has_states else ("seconds",)
         print_table(header, [_row(solver, solution, best) for solver, solution in asked], left=2)
         for solver, solution in asked:
             if solution.stopped:
@@ -58,15 +59,17 @@ def compare(tree_file: Path, bound: str, chosen: tuple[str, ...], as_json: bool,
 
 def _row(solver: str, solution: ctr.Solution, best: float) -> list[str]:
     from ctr.api import summary
+    from ctr.model.tally import count_choices
 
-    tree, figures = solution.tree, ["-"] * 6
+    tree, figures = solution.tree, ["-"] * (6 + solution.tree.has_states)
     if solution.peak is not None and solution.cost is not None and solution.extra_cost is not None:
+        counts = count_choices(tree, (solution.scheme or ctr.Scheme()).to_choice(tree))
         figures = [
             summary.memory(tree, solution.peak),
             summary.cost(tree, solution.cost),
             summary.recomputation(tree, solution.extra_cost),
             summary.percent(solution.extra_cost / best - 1) if best else "-",
             "-" if solution.gap is None else summary.percent(solution.gap),
-            f"{len(solution.joint):,}",
+            *(f"{count:,}" for count in counts[: 1 + tree.has_states]),
         ]
     return [solver, solution.status, *figures, f"{solution.seconds:.2f}"]

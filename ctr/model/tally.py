@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from ctr._base.bulk import paused_gc
+from ctr.model.arrays import NO_STATE, Sizes
+from ctr.model.binomial import extra_runs, first_stretch, least_reruns, most_steps
 from ctr.model.choice import Choice
 from ctr.model.part_replay import spans_of
-from ctr.model.parts import Call, Part, Restarts, Stretch, Times, inner_first
+from ctr.model.parts import Binomial, Call, Part, Restarts, Stretch, Times, inner_first
 from ctr.model.results import stored_results
-from ctr.model.reversal import Kind, steps
+from ctr.model.reversal import Kind, measure, steps
 from ctr.model.tree import CallTree
-from ctr.model.views import WrittenOut, must_write_out, without_binomials
+from ctr.model.unrolling import as_parts
+from ctr.model.views import WrittenOut, must_write_out
 
 
 class Fate(NamedTuple):
@@ -36,6 +41,9 @@ class Copies(NamedTuple):
         return Copies(self.number + other.number, min(self.least, other.least), max(self.most, other.most))
 
 
+_ONCE = Copies(1, 0, 0)
+
+
 @dataclass(frozen=True)
 class Tally:
     """Each list has an entry for each call."""
@@ -48,6 +56,10 @@ class Tally:
 
     def joint(self, call: int) -> int:
         return sum(copies.number for fate, copies in self.fates[call].items() if fate.joint)
+
+    def most_runs(self, call: int) -> int:
+        """Of one copy, its recording included."""
+        return 1 + max(copies.most for copies in self.fates[call].values())
 
     def storing(self, call: int) -> int:
         return sum(copies.number for fate, copies in self.fates[call].items() if fate.stores_result)
@@ -62,7 +74,7 @@ def tally(tree: CallTree, choice: Choice) -> Tally:
     if must_write_out(tree, choice):
         _count_calls(WrittenOut.of(tree, choice), counts)
     else:
-        _count_parts(tree, without_binomials(tree, choice), counts)
+        _count_parts(tree, as_parts(tree, choice), counts)
     return counts
 
 
@@ -85,38 +97,96 @@ def _count_calls(plain: WrittenOut, counts: Tally) -> None:
 
 
 def _count_parts(tree: CallTree, root: Part, counts: Tally) -> None:
-    """From the root down, a part is met after all that use it. Its uses that are never run untaped are kept apart."""
+    """From the root down, a part is met after all that use it.
+
+    Its uses are kept apart by whether a binomial part makes them joint, and by whether they are ever run untaped.
+    """
     spans = spans_of(tree, root)
-    uses: dict[Part, dict[bool, Copies]] = defaultdict(dict, {root: {False: Copies(1, 0, 0)}})
+    uses: dict[Part, dict[tuple[bool, bool], Copies]] = defaultdict(dict, {root: {(False, False): _ONCE}})
     for part in reversed(inner_first(root)):
-        first, run = spans[part].first, spans[part].run
-        for number, least, most in uses.pop(part).values():
-            match part:
-                case Call(call, _, joint):
-                    counts.add(call, Fate(joint, False, joint or most > 0), Copies(number, least + joint, most + joint))
-                    counts.recomputed[call] += number * run * joint
-                case Stretch():
-                    counts.stretches[first] += number
-                    counts.recomputed[first] += number * run
-                case Restarts(after, unit, count):
-                    # The first stretch is over `after` alone, and each other ends some units before the part does.
-                    others = (count - 1) * run - count * (count - 1) // 2 * spans[unit].run
-                    counts.stretches[first] += number * count
-                    counts.recomputed[first] += number * (spans[after].run + others)
-            for inner, more in _uses_inside(part):
+        first, run, inside = spans[part].first, spans[part].run, list(_uses_inside(part))
+        for (is_made_joint, _), (number, least, most) in uses.pop(part).items():
+            if isinstance(part, Call):
+                joint = part.joint or is_made_joint
+                least, most, stretches, cost = least + joint, most + joint, 0, run * joint
+                counts.add(part.call, Fate(joint, False, most > 0), Copies(number, least, most))
+            elif isinstance(part, Binomial):
+                joint_steps = sum(copies.number for _, is_joint, copies in inside if is_joint)
+                stretches = part.times - 1 - joint_steps
+                cost = spans[part.unit].run * (extra_runs(part.times, part.snapshots) - joint_steps)
+            else:
+                stretches = part.times if isinstance(part, Restarts) else int(isinstance(part, Stretch))
+                cost = spans[part].extra - sum(copies.number * spans[inner].extra for inner, _, copies in inside)
+            counts.stretches[first] += number * stretches
+            counts.recomputed[first] += number * cost
+            for inner, is_joint, more in inside:
                 used = Copies(number * more.number, least + more.least, most + more.most)
-                uses[inner][used.most > 0] = used.plus(uses[inner].get(used.most > 0))
+                uses[inner][is_joint, used.most > 0] = used.plus(uses[inner].get((is_joint, used.most > 0)))
 
 
-def _uses_inside(part: Part) -> Iterator[tuple[Part, Copies]]:
-    """What one use of a part makes of those in it."""
+def _uses_inside(part: Part) -> Iterator[tuple[Part, bool, Copies]]:
+    """What one use of a part makes of those in it: whether it makes them joint, and what visits its stretches add."""
     match part:
         case Times(unit, count):
-            yield unit, Copies(count, 0, 0)
+            yield unit, False, Copies(count, 0, 0)
         case Restarts(after, unit, count):
-            yield from ((after, Copies(1, count, count)), (unit, Copies(1, 0, 0)))
+            yield from ((after, False, Copies(1, count, count)), (unit, False, _ONCE))
             if count > 1:
-                yield unit, Copies(count - 1, 1, count - 1)
+                yield unit, False, Copies(count - 1, 1, count - 1)
+        case Binomial(unit, count, snapshots):
+            is_call, found = isinstance(unit, Call), dict[tuple[bool, bool], Copies]()
+            for is_alone, copies in _binomial_steps(count, snapshots):
+                if is_alone and not is_call:
+                    copies = Copies(copies.number, copies.least + 1, copies.most + 1)
+                key = is_alone and is_call, copies.most > 0
+                found[key] = copies.plus(found.get(key))
+            yield from ((unit, is_joint, copies) for (is_joint, _), copies in found.items())
         case _:
-            runs = int(isinstance(part, Stretch) or (isinstance(part, Call) and part.joint))
-            yield from ((inner, Copies(1, runs, runs)) for inner in part.made_of)
+            runs = int(isinstance(part, Stretch))
+            yield from ((inner, False, Copies(1, runs, runs)) for inner in part.made_of)
+
+
+def _binomial_steps(count: int, snapshots: int) -> Iterator[tuple[bool, Copies]]:
+    """Groups of steps: whether each has a checkpoint to itself, and how many longer stretches lie around it.
+
+    One side of each cut is as long as its reruns allow, which has a closed form. The loop follows the other side.
+    """
+
+    def full(snapshots: int, reruns: int, around: int) -> Iterator[tuple[bool, Copies]]:
+        yield False, Copies(1, around, around)
+        if snapshots:
+            deepest = around + reruns - 1
+            yield True, Copies(most_steps(snapshots - 1, reruns), deepest, deepest)
+            if reruns > 1:
+                yield False, Copies(most_steps(snapshots, reruns - 1) - 1, around + 1, deepest)
+
+    around, reruns = 0, least_reruns(count, snapshots)
+    while count > snapshots + 1:
+        while most_steps(snapshots, reruns - 1) >= count:
+            reruns -= 1
+        length = first_stretch(count, snapshots, reruns)
+        if length == most_steps(snapshots, reruns - 1):
+            yield from full(snapshots, reruns - 1, around + 1)
+            count, snapshots = count - length, snapshots - 1
+        else:
+            yield from full(snapshots - 1, reruns - 1, around)
+            count, around = length, around + 1
+    yield from full(count - 1, 1, around)
+
+
+def most_snapshots(tree: CallTree, choice: Choice) -> int:
+    """How many are stored at once, with the checkpoints of the calls that give a state: the peak, if each takes 1."""
+    if tree.states is None:
+        return 0
+    nothing, is_step = np.zeros(len(tree.sizes.tape), np.int64), (tree.states != NO_STATE).astype(np.int64)
+    sizes = Sizes(nothing, nothing, is_step, np.minimum(tree.sizes.result, 0).astype(np.int64))
+    counting = replace(tree, sizes=sizes, states=np.where(is_step, 1, NO_STATE))
+    return measure(counting, choice._replace(results=()))[0]
+
+
+def count_choices(tree: CallTree, choice: Choice) -> tuple[int, int]:
+    """The joint calls and the stretches, over all copies."""
+    if not tree.has_loops:
+        return len(choice.joint), len(choice.stretches)
+    counts = tally(tree, choice)
+    return sum(map(counts.joint, range(len(tree)))), sum(counts.stretches)

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from ctr._base.text import printable
 from ctr.api import summary
+from ctr.model.binomial import extra_runs
 from ctr.model.choice import Choice
 from ctr.model.part_replay import spans_of
-from ctr.model.parts import Call, Part, Restarts, Stretch, Times, pieces
+from ctr.model.parts import Binomial, Call, Part, Restarts, Stretch, Times, pieces
 from ctr.model.tree import CallTree
-from ctr.model.views import without_binomials
+from ctr.model.unrolling import as_parts
 from ctr.plot.subject import counted
 
 MOST_LINES = 2000
@@ -35,7 +36,7 @@ class _Phase(NamedTuple):
 
 
 def loop_lines(tree: CallTree, choice: Choice) -> list[Line]:
-    lister = _Lister(tree, without_binomials(tree, choice))
+    lister = _Lister(tree, as_parts(tree, choice))
     for nesting in NESTINGS:
         if len(lines := list(islice(lister.lines(nesting), MOST_LINES + 1))) <= MOST_LINES:
             return lines
@@ -43,7 +44,7 @@ def loop_lines(tree: CallTree, choice: Choice) -> list[Line]:
 
 
 class _Lister:
-    def __init__(self, tree: CallTree, root: Call) -> None:
+    def __init__(self, tree: CallTree, root: Part) -> None:
         self.tree, self.root, self.spans = tree, root, spans_of(tree, root)
 
     def lines(self, nesting: float) -> Iterator[Line]:
@@ -97,5 +98,8 @@ class _Lister:
         ]
 
     def _extra(self, part: Part) -> int:
-        """Opening restarts makes shorter ones, which are no part of the scheme."""
+        """Opening restarts or a binomial part makes shorter ones, which the scheme does not hold."""
+        if isinstance(part, Binomial):
+            unit = self.spans[part.unit]
+            return part.times * unit.extra + extra_runs(part.times, part.snapshots) * unit.run
         return (spans_of(self.tree, part) if isinstance(part, Restarts) else self.spans)[part].extra

@@ -9,7 +9,7 @@ from ctr.api import summary
 from ctr.api.solution import Solution
 from ctr.api.tree import Tree, as_tree
 from ctr.model.scheme import Choice, Scheme
-from ctr.model.tally import tally
+from ctr.model.tally import count_choices
 from ctr.model.ties import group_calls
 from ctr.model.tree import CallTree
 
@@ -43,10 +43,7 @@ def counted(count: int, noun: str) -> str:
 
 def describe_scheme(tree: CallTree, choice: Choice, peak: int, extra: int) -> str:
     """From the replay's peak and extra cost, in ticks."""
-    joint, stretches = len(choice.joint), len(choice.stretches)
-    if tree.has_loops:
-        counts = tally(tree, choice)
-        joint, stretches = sum(map(counts.joint, range(len(tree)))), sum(counts.stretches)
+    joint, stretches = count_choices(tree, choice)
     chosen = [f"{joint:,} of {counted(tree.unrolled_calls, 'call')} joint"] if joint else []
     chosen += [f"{stretches:,} stretch{'es' * (stretches > 1)}"] if stretches else []
     recomputed = summary.recomputation(tree, tree.as_cost(extra))

@@ -60,6 +60,7 @@ class Cell:
         return SolveCell(
             packed,
             self.tree.calls,
+            self.tree.has_loops,
             self.bound,
             solver,
             seed,

@@ -19,7 +19,8 @@ from ctr._base.errors import InputError, quoted
 from ctr._base.text import encodable
 from ctr.sweep.worker import FailedStatus
 
-FORMAT = "ctr-sweep/1"
+FIRST_FORMAT, FORMAT = "ctr-sweep/1", "ctr-sweep/2"
+"""The second adds the column `stretches`, and may hold schemes of `ctr-scheme/2`."""
 SUFFIXES = (".sqlite", ".sqlite3", ".db")
 
 # Sizes and costs are text, because SQLite's numbers would round them.
@@ -50,6 +51,7 @@ RUN_COLUMNS = {
     "fingerprint": "TEXT",
     "solver_version": "TEXT",
     "packages": "TEXT",
+    "stretches": "INTEGER",
 }
 _STORED = {"key": "TEXT", "parameters": "TEXT", **RUN_COLUMNS, "scheme": "TEXT"}
 _SCHEMA = f"""
@@ -61,14 +63,23 @@ _SCHEMA = f"""
     INSERT INTO meta VALUES ('format', '{FORMAT}'), ('axes', '{{}}');
     COMMIT;
 """
+_STRETCHES_AT_FIRST = "CASE WHEN scheme IS NOT NULL THEN 0 END"
+_UPGRADE = f"""
+    BEGIN;
+    ALTER TABLE runs ADD COLUMN stretches INTEGER;
+    UPDATE runs SET stretches = {_STRETCHES_AT_FIRST};
+    UPDATE meta SET value = '{FORMAT}' WHERE name = 'format';
+    COMMIT;
+"""
 _INSERT_RUN = f"INSERT INTO runs ({', '.join(_STORED)}) VALUES ({', '.join('?' * len(_STORED))})"
 _BUSY_SECONDS = 600
 """A commit waits this long for readers, so that loading a large table never ends a running sweep."""
 
 
 class Database:
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, version: str = FORMAT) -> None:
         self._connection = connection
+        self._missing = {"stretches": f"{_STRETCHES_AT_FIRST} AS stretches"} if version == FIRST_FORMAT else {}
 
     def transaction(self) -> sqlite3.Connection:
         """A context in which all changes are committed together."""
@@ -98,7 +109,7 @@ class Database:
 
     def finished_cells(self, columns: Iterable[str]) -> list[sqlite3.Row]:
         """Their `position`, their `parameters` and the given columns of their runs."""
-        chosen = ", ".join(["position", "cells.parameters AS parameters", *columns])
+        chosen = ", ".join(["position", "cells.parameters AS parameters", *(self._missing.get(c, c) for c in columns)])
         query = f"SELECT {chosen} FROM cells JOIN runs ON runs.id = cells.run ORDER BY position"
         return self._connection.execute(query).fetchall()
 
@@ -110,8 +121,7 @@ def reading(path: str | PathLike[str]) -> Iterator[Database]:
         raise InputError(f"{path}: no such file")
     with _connected(path) as connection:
         connection.execute("BEGIN")
-        _check_format(connection, path)
-        yield Database(connection)
+        yield Database(connection, _read_format(connection, path))
 
 
 @contextmanager
@@ -124,7 +134,8 @@ def writing(path: str | PathLike[str]) -> Iterator[Database]:
     with _only_writer(path), _connected(path) as connection:
         if not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
             connection.executescript(_SCHEMA)
-        _check_format(connection, path)
+        if _read_format(connection, path) == FIRST_FORMAT:
+            connection.executescript(_UPGRADE)
         yield Database(connection)
 
 
@@ -139,13 +150,14 @@ def _connected(path: str | PathLike[str]) -> Iterator[sqlite3.Connection]:
         raise InputError(f"{path}: {error}") from error
 
 
-def _check_format(connection: sqlite3.Connection, path: str | PathLike[str]) -> None:
+def _read_format(connection: sqlite3.Connection, path: str | PathLike[str]) -> str:
     is_ours = {"name", "value"} <= {column["name"] for column in connection.execute("PRAGMA table_info(meta)")}
     found = is_ours and connection.execute("SELECT value FROM meta WHERE name = 'format'").fetchone()
     if not found:
         raise InputError(f"{path}: this is not the database of a sweep")
-    if found[0] != FORMAT:
-        raise InputError(f"{path}: found format {quoted(found[0])} where this release reads {FORMAT!r}")
+    if found[0] not in (FIRST_FORMAT, FORMAT):
+        raise InputError(f"{path}: found format {quoted(found[0])} where this release reads up to {FORMAT!r}")
+    return found[0]
 
 
 @contextmanager

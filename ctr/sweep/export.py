@@ -15,10 +15,13 @@ from ctr._base.text import encodable, spreadsheet_text
 from ctr.sweep.results import Results, read_results
 
 
-def export(database: str | PathLike[str], path: str | PathLike[str]) -> Results:
-    """Write one row for each finished cell, as CSV or as a MATLAB file with one variable for each column."""
+def export(database: str | PathLike[str], path: str | PathLike[str], schemes: bool = False) -> Results:
+    """Write one row for each finished cell, as CSV or as a MATLAB file with one variable for each column.
+
+    With `schemes`, a last column holds the text of each one's file.
+    """
     check_output(path, ".csv", ".mat", required=True)
-    results = read_results(database)
+    results = read_results(database, schemes, as_text=True)
     with replacing(path) as temporary:
         if Path(path).suffix.lower() == ".mat":
             _write_mat(results, temporary)

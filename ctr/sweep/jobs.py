@@ -21,10 +21,13 @@ from ctr._base.kernels import MOST_INTERPRETED
 from ctr.api import warming
 from ctr.model.bounds import Bounds, as_number
 from ctr.model.problem import Problem
+from ctr.model.tally import count_choices
 from ctr.model.ties import group_calls
-from ctr.sweep.settings import split_solver
+from ctr.sweep.settings import allows_stretches, split_solver
 
 _PACKAGES = ("call-tree-reversal", "highspy", "numba", "numpy", "pyomo", "scipy")
+_LARGEST_INTEGER = 2**63 - 1
+"""Of SQLite. Loops inside loops can pass it."""
 
 
 class Recipe(NamedTuple):
@@ -41,6 +44,8 @@ class BuiltTree:
     packed: bytes
     fingerprint: str
     calls: int
+    has_loops: bool
+    """Or states."""
     split_peak: float
     bounds: list[float]
     """One for each place on the sweep's axis of tightness or bounds."""
@@ -86,7 +91,8 @@ class BuildTree:
 
         reader = Bounds(problem, least)
         bounds = [*map(reader.at, self.tightness), *(as_number(reader.read(bound)) for bound in self.bounds)]
-        return BuiltTree(packed, tree.fingerprint, len(tree), tree.as_memory(problem.all_split_peak), bounds)
+        split_peak = tree.as_memory(problem.all_split_peak)
+        return BuiltTree(packed, tree.fingerprint, len(tree), not problem.is_plain, split_peak, bounds)
 
 
 @dataclass(frozen=True)
@@ -95,6 +101,7 @@ class SolveCell:
 
     packed_tree: bytes
     calls: int
+    has_loops: bool
     bound: float
     solver: str
     seed: int
@@ -109,7 +116,7 @@ class SolveCell:
         return 1.25 * self.time_limit + 5
 
     def prepare(self) -> None:
-        _warm_up(split_solver(self.solver)[0], self.calls > MOST_INTERPRETED)
+        _warm_up(split_solver(self.solver)[0], self.calls > MOST_INTERPRETED, self.has_loops)
 
     def run(self) -> dict[str, Any]:
         solver, result_checkpoints = split_solver(self.solver)
@@ -122,11 +129,14 @@ class SolveCell:
             time_limit=self.time_limit,
             gap=self.gap,
             seed=self.seed,
+            stretches=allows_stretches(self.solver),
             threads=1,
         )
         if solution.stopped == "interrupt":
             raise KeyboardInterrupt
         scheme = solution.scheme
+        counts = count_choices(solution.tree, scheme.to_choice(solution.tree)) if scheme else (None, None)
+        joint, stretches = (float(count) if count and count > _LARGEST_INTEGER else count for count in counts)
         exact = ("peak", "cost", "lower_bound", "extra_cost", "least_memory")
         return {name: repr(value) for name in exact if (value := getattr(solution, name)) is not None} | {
             "status": solution.status,
@@ -137,7 +147,8 @@ class SolveCell:
             "timed_out": solution.stopped == "time limit",
             "solver_used": solution.solver,
             "scheme": scheme and json.dumps(scheme.to_dict()),
-            "joint_calls": scheme and len(scheme.joint),
+            "joint_calls": joint,
+            "stretches": stretches,
             "stored_results": scheme and len(scheme.results),
             **_versions(solver),
         }
@@ -166,9 +177,9 @@ def _family(name: str) -> Any:
 
 
 @cache
-def _warm_up(solver: str, is_large: bool) -> None:
+def _warm_up(solver: str, is_large: bool, has_loops: bool) -> None:
     _versions(solver)  # of the code as it is being loaded, should the files change later in the night
-    warming.warm_up(solver, MOST_INTERPRETED + is_large)
+    warming.warm_up(solver, MOST_INTERPRETED + is_large, has_loops)
 
 
 @cache

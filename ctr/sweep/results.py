@@ -49,7 +49,8 @@ class Results:
         return pd.DataFrame({name: typed(name, values) for name, values in self.columns.items()})
 
 
-def read_results(database: str | PathLike[str], schemes: bool = False) -> Results:
+def read_results(database: str | PathLike[str], schemes: bool = False, as_text: bool = False) -> Results:
+    """With `as_text`, the schemes stay JSON."""
     stored = [*RUN_COLUMNS, "scheme"] if schemes else list(RUN_COLUMNS)
     with reading(database) as reader:
         axes, rows = reader.axes(), reader.finished_cells(stored)
@@ -57,7 +58,7 @@ def read_results(database: str | PathLike[str], schemes: bool = False) -> Result
     for name in _EXACT:
         measured[name] = [text and (int(text) if text.isdigit() else Decimal(text)) for text in measured[name]]
     measured["timed_out"] = list(map(bool, measured["timed_out"]))
-    if schemes:
+    if schemes and not as_text:
         measured["scheme"] = [text and Scheme.from_dict(json.loads(text)) for text in measured["scheme"]]
 
     places = [json.loads(row["parameters"]) for row in rows]

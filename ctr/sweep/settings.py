@@ -18,10 +18,10 @@ from ctr._base.errors import InputError, located, quoted, unknown
 from ctr._base.extras import require_own
 from ctr._base.reading import read_text
 from ctr.formats.examples import example_files, file_or_example
-from ctr.solvers import NAMES, SOLVERS, check_options
+from ctr.solvers import NAMES, SOLVERS, abilities, check_options
 from ctr.sweep.keys import MAX_CELLS, read_keys
 
-RESULTS_SUFFIX = "+results"
+RESULTS_SUFFIX, NO_STRETCHES_SUFFIX = "+results", "-stretches"
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,12 @@ class Sweep:
 
 def split_solver(name: str) -> tuple[str, bool]:
     """The solver in a name such as `ip+results`, and whether it may store results."""
+    name = name.removesuffix(NO_STRETCHES_SUFFIX)
     return name.removesuffix(RESULTS_SUFFIX), name.endswith(RESULTS_SUFFIX)
+
+
+def allows_stretches(name: str) -> bool:
+    return not name.endswith(NO_STRETCHES_SUFFIX)
 
 
 def _stray_character(text: str, complaint: str) -> str:
@@ -131,7 +136,10 @@ def _check_solvers(sweep: Sweep) -> None:
         for name in sweep.solvers:
             solver, result_checkpoints = split_solver(name)
             if solver != "auto" and solver not in SOLVERS:
-                raise unknown("solver", name, [*NAMES, *(f"{solver}{RESULTS_SUFFIX}" for solver in NAMES)])
+                spellings = product(("", NO_STRETCHES_SUFFIX), ("", RESULTS_SUFFIX), NAMES)
+                raise unknown("solver", name, ("".join(reversed(words)) for words in spellings))
+            if abilities(solver).needs_states and not allows_stretches(name):
+                raise InputError(f"{solver} makes nothing but stretches, so it cannot do without them")
             check_options(solver, result_checkpoints=result_checkpoints, tie=sweep.tie)
 
 

@@ -5,14 +5,16 @@ import re
 from collections import Counter
 
 import pytest
+from click.testing import CliRunner
 
 import ctr
 from ctr import plot
+from ctr.cli import main
 from ctr.model import parts
 from ctr.model.choice import in_parts
 from ctr.model.loop_timeline import LoopTimeline
 from ctr.model.reversal import Kind
-from ctr.model.tally import tally
+from ctr.model.tally import most_snapshots, tally
 from ctr.model.timeline import Timeline
 from ctr.model.unrolling import unroll, unrolled
 from ctr.model.views import without_binomials
@@ -96,6 +98,50 @@ def test_the_tally_of_a_loop_is_that_of_its_written_out_form(seed):
         assert compact.stretches[call] == sum(written.stretches[copy] for copy in copies)
         assert compact.recomputed[call] == sum(written.recomputed[copy] for copy in copies)
     assert sum(compact.recomputed) == ctr.replay(tree, ctr.Scheme.from_choice(tree, choice)).extra_cost
+
+
+def test_the_tally_of_a_binomial_loop_is_that_of_its_cuts():
+    for steps in range(2, 60):
+        for snapshots in range(1, 6):
+            tree, scheme = time_loop(steps, snapshots)
+            choice = scheme.to_choice(tree)
+            assert tally(tree, choice) == tally(tree, in_parts(without_binomials(tree, choice)))
+            assert most_snapshots(tree, choice) == min(snapshots, steps - 1)
+
+
+def test_revolve_joins_the_baselines_of_the_frontier_and_only_it_takes_a_long_loop():
+    def legend(steps, **settings):
+        found = ctr.frontier(time_loop(steps, 1)[0], time_limit=0, **settings)
+        figure = plot.frontier(found)
+        return {line.get_label() for line in figure.axes[0].lines} & {"LMD", "Revolve"}
+
+    assert (legend(8), legend(8, stretches=False), legend(10**6)) == ({"LMD", "Revolve"}, {"LMD"}, {"Revolve"})
+
+
+def test_commands_say_what_a_scheme_does_to_a_loop(tmp_path, monkeypatch):
+    def run(line):
+        return " ".join(CliRunner().invoke(main, line.split(), catch_exceptions=False).stdout.split())
+
+    monkeypatch.chdir(tmp_path)
+    tree, scheme = time_loop(10, 3)
+    ctr.save(tree, "t.json")
+    ctr.save_scheme(scheme, "s.json")
+    said = "joint 6 calls: step x 6 stretches 3, with up to 3 snapshots at once; step runs up to 3 times"
+    assert said in run("check t.json s.json")
+    assert said in run("solve t.json -b 54 --solver revolve")
+    assert "loops step x 10" in run("info t.json")
+    assert "filled by 20 tape of flux, 7 snapshots of step" in run("solve t.json -b 1")
+    assert "fits no" in run("check t.json s.json -b min")
+    assert "fits yes" in run("check t.json s.json -b min --no-stretches")
+    ctr.save(ctr.Tree.from_dict({"calls": [call | {"state": None} for call in tree.to_dict()["calls"]]}), "n.json")
+    assert "give step a state" in run("solve n.json -b 1")
+
+
+def test_pages_show_the_loop(tmp_path):
+    solution = ctr.solve(time_loop(10, 3)[0], 54, "revolve")
+    plot.report(solution, tmp_path / "page.html", time_limit=0)
+    for page in (tmp_path / "page.html").read_text(), solution._repr_html_():
+        assert 'alt="Reversal of the loop.' in page
 
 
 def visits_on(path):

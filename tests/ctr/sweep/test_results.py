@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -117,10 +118,39 @@ def test_a_stored_database_still_opens(tmp_path):
     assert load_dataset(tmp_path / "old.sqlite").cost.dims == ("calls", "seed", "tightness", "solver")
 
 
+@pytest.mark.usefixtures("warm_workers")
+def test_a_stored_database_is_only_changed_by_a_sweep_and_then_keeps_its_runs(tmp_path):
+    execute(old := tmp_path / "old.sqlite", (Path(__file__).parent / "ctr-sweep-1.sql").read_text())
+    content = old.read_bytes()
+    assert (list(load_table(old).stretches), old.read_bytes()) == ([0, 0], content)
+    assert run_sweep(Sweep.from_dict({"trees": "thesis", "bounds": 250, "solvers": "lmi"}), old, jobs=1).ran == 1
+    with closing(sqlite3.connect(old)) as connection:
+        stored = connection.execute("SELECT cost, stretches FROM runs").fetchall()
+    assert stored == [("466", 0), ("988", 0), ("500", 0)]
+
+
+@pytest.mark.usefixtures("warm_workers")
+def test_schemes_with_stretches_are_stored_counted_and_exported(tmp_path):
+    matrix = {"steps": 12, "newton": 1, "krylov": 1, "equal": [False, True]}
+    settings = {"matrix": matrix, "bounds": 5000, "solvers": ["revolve", "dp", "dp-stretches"]}
+    run_sweep(Sweep.from_dict({"generator": "timestepping", **settings}), database := tmp_path / "loop.db", jobs=1)
+    table = load_table(database, schemes=True)
+    exported = pd.read_csv(io.StringIO(results(database, "--schemes").stdout))
+    assert list(table.status) == ["feasible", "optimal", "infeasible"] * 2
+    for row, text in zip(table.itertuples(), exported.scheme, strict=True):
+        if row.status != "infeasible":
+            tree, scheme = FAMILIES["timestepping"](**matrix | {"equal": row.equal}), json.loads(text)
+            flat, written_out = ctr.unroll(tree, ctr.Scheme.from_dict(scheme))
+            assert (ctr.replay(flat, written_out).cost, row.scheme.to_dict()) == (row.cost, scheme)
+            assert (row.joint_calls, row.stretches) == (len(written_out.joint), len(written_out.stretches))
+    assert results(database, "--schemes", "-o", tmp_path / "out.mat").exit_code == 0
+    assert loadmat(tmp_path / "out.mat")["scheme"][0, 0].item() == exported.scheme[0]
+
+
 def test_a_newer_format_is_refused_by_name(database):
-    execute(database, "UPDATE meta SET value = 'ctr-sweep/2' WHERE name = 'format'")
-    assert "'ctr-sweep/2'" in results(database).stderr
-    with pytest.raises(ctr.InputError, match="'ctr-sweep/2'"):
+    execute(database, "UPDATE meta SET value = 'ctr-sweep/3' WHERE name = 'format'")
+    assert "'ctr-sweep/3'" in results(database).stderr
+    with pytest.raises(ctr.InputError, match="'ctr-sweep/3'"):
         run_sweep(Sweep.from_dict(FORKS), database)
 
 

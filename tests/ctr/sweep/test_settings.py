@@ -67,6 +67,8 @@ def test_files_are_found_beside_the_sweep_and_then_in_the_working_folder(tmp_pat
         ('"fork"', "\N{LEFT DOUBLE QUOTATION MARK}fork", "retype the left double quotation mark there"),
         ('"lmi"', '"lmii"', "did you mean 'lmi'"),
         ('"ip+results"', '"ip+result"', "did you mean 'ip+results'"),
+        ('"ip+results"', '"ip-stretches+results"', "did you mean 'ip"),
+        ('"ip+results"', '"revolve-stretches"', "nothing but stretches"),
         ('"ip+results"', '"lmi+results"', "key 'solvers'"),
         ("time_limit = 10", 'tie = "name"', "key 'solvers'"),
         ("time_limit = 10", 'tie = "nmae"', "did you mean 'name'"),

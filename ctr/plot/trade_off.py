@@ -57,10 +57,8 @@ Spread = Callable[[float, float, int], np.ndarray]
 
 def quick_frontier(tree: Tree, time_limit: float | None = None, stretches: bool = True) -> Frontier:
     """As much of the frontier as a short wait gives. If that is not all of it, a line on standard error says so."""
-    if time_limit is None:
-        warm_up(
-            "dp", len(tree), tree.has_states or tree.has_loops
-        )  # the first use compiles, which would take all the time
+    if time_limit is None:  # The first use compiles, which would take all the time.
+        warm_up("dp", len(tree), tree.has_states or tree.has_loops)
     found = tradeoff.frontier(tree, QUICK_SECONDS if time_limit is None else time_limit, stretches=stretches)
     if found.stopped:
         advice = " Raise --time-limit for a closer picture." if found.stopped == "time limit" else ""

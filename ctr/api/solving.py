@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ctr._base.clock import Clock
+from ctr._base.errors import InputError
 from ctr.api.conclusion import conclude, find_shortfall
+from ctr.api.cost_limit import least_peak
 from ctr.api.options import read_clock, read_gap, read_seed, read_threads
 from ctr.api.solution import Solution
 from ctr.api.tree import Tree, as_tree
@@ -27,7 +30,7 @@ if TYPE_CHECKING:
 
 def solve(
     tree: Tree | nx.DiGraph,
-    bound: Bound,
+    bound: Bound | None = None,
     solver: str = "auto",
     result_checkpoints: bool = False,
     tie: str | None = None,
@@ -35,6 +38,7 @@ def solve(
     gap: float = 1e-4,
     seed: int = 0,
     *,
+    max_extra_cost: Bound | None = None,
     stretches: bool = True,
     threads: int | None = None,
     highs_options: Mapping[str, object] | None = None,
@@ -46,11 +50,24 @@ def solve(
     Stretches are used wherever the tree gives a `state`, unless `stretches` is false.
     The search ends once the scheme is proven within `gap` of the least extra cost. At the time limit, or on Ctrl-C,
     it returns the best scheme so far, and `stopped` says so. `progress` is called on every improvement.
+
+    With `max_extra_cost` in place of a bound, such as "10%" (of one run), it finds the least peak at that price.
     """
     clock = read_clock(time_limit)
     check_options(solver, result_checkpoints, tie)
     seed = read_seed(seed)
     tree = as_tree(tree)
+    if bound is None and max_extra_cost is not None:
+        again = partial(solve, stretches=stretches, threads=threads, highs_options=highs_options, progress=progress)
+        return least_peak(
+            tree,
+            max_extra_cost,
+            read_gap(gap),
+            clock,
+            lambda bound, gap: again(tree, bound, solver, result_checkpoints, tie, clock, gap, seed),
+        )
+    if bound is None or max_extra_cost is not None:
+        raise InputError("give either a bound or max_extra_cost")
     problem = Problem(tree, group_calls(tree, tie), clock.is_up, stretches)
     if options := dict(highs_options or {}):
         from ctr.solvers.ip.highs import configured

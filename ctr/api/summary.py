@@ -9,6 +9,7 @@ from decimal import Decimal
 from math import inf
 
 from ctr._base.units import bytes_in, format_cost, format_memory
+from ctr.api.cost_limit import CostLimitedSolution
 from ctr.api.solution import Shortfall, Solution
 from ctr.api.tradeoff import Frontier
 from ctr.model.choice import Choice
@@ -110,8 +111,13 @@ def describe_solution(solution: Solution) -> Rows:
     cut = f", {STOPS[solution.stopped]}" if solution.stopped else ""
     rows = [("status", f"{solution.status} ({solution.solver}, {solution.seconds:.2f} s{cut})")]
     if solution.peak is None or solution.cost is None or solution.extra_cost is None:
+        if isinstance(solution, CostLimitedSolution):
+            return [*rows, *_within_cost(solution)]
         return [*rows, ("bound", memory(tree, solution.bound, exact=True)), *_advice(solution)]
-    rows.append(("peak", f"{memory(tree, solution.peak)} within a bound of {memory(tree, solution.bound)}"))
+    if isinstance(solution, CostLimitedSolution):
+        rows += _within_cost(solution)
+    else:
+        rows.append(("peak", f"{memory(tree, solution.peak)} within a bound of {memory(tree, solution.bound)}"))
     rows.append(("cost", describe_cost(tree, solution.cost, solution.extra_cost)))
     if solution.lower_bound is None or solution.gap is None:
         rows.append(("proof", "none yet" if cut else "none: this search gives no lower bound"))
@@ -143,6 +149,19 @@ def describe_loops(tree: CallTree, choice: Choice) -> Rows:
         stored = most_snapshots(tree, choice)
         rows.append(("stretches", f"{stretches:,}, with up to {stored:,} snapshot{'s' * (stored > 1)} at once; {runs}"))
     return rows
+
+
+def _within_cost(solution: CostLimitedSolution) -> Rows:
+    tree, limit, least = solution.tree, solution.max_extra_cost, solution.peak_lower_bound
+    share = f" ({recomputation(tree, limit)} of one run)" if tree.one_run else ""
+    rows = [("allowed", f"recomputing {cost(tree, limit)}{share}")]
+    if solution.peak is None or least is None:
+        cause = "The fixed joint calls recompute more" if solution.status == "infeasible" else "None was found"
+        return [*rows, ("next", f"{cause}. Raise the limit, or free the calls that are fixed.")]
+    proof = "the least at that cost"
+    if least != solution.peak:
+        proof = f"and no such scheme is below {memory(tree, least, exact=True)}"
+    return [*rows, ("peak", f"{memory(tree, solution.peak, exact=True)}, {proof}")]
 
 
 def _advice(solution: Solution) -> Rows:

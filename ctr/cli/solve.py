@@ -22,7 +22,12 @@ def _read_settings(_context: click.Context, _parameter: click.Parameter, setting
 
 @click.command()
 @options.tree
-@options.bound
+@click.option("--bound", "-b", metavar="B", help=options.BOUND_HELP)
+@click.option(
+    "--max-extra-cost",
+    metavar="C",
+    help="In place of a bound: find the least memory that recomputes at most this much, such as 10% of one run.",
+)
 @click.option("--solver", type=click.Choice(NAMES), default="auto", show_default=True)
 @options.result_checkpoints
 @options.tie
@@ -45,7 +50,7 @@ def _read_settings(_context: click.Context, _parameter: click.Parameter, setting
 @click.option("--report", type=options.PATH, metavar="FILE.html", help="Save a page with the answer and its pictures.")
 def solve(
     tree_file: Path,
-    bound: str,
+    bound: str | None,
     time_limit: float,
     as_json: bool,
     output: Path | None,
@@ -53,20 +58,26 @@ def solve(
     report: Path | None,
     **settings: Any,
 ) -> None:
-    """Find the cheapest scheme within a memory bound.
+    """Find the cheapest scheme within a memory bound, or the leanest within a cost.
 
     Exits with 0 if a scheme fits, and with 1 if none was found. Ctrl-C returns the best scheme so far.
     """
     from ctr.api import summary
     from ctr.api.options import read_clock
 
+    if bound is None and settings["max_extra_cost"] is None:
+        raise click.UsageError("Missing option '--bound', or in its place '--max-extra-cost'.")
+    if bound is not None and settings["max_extra_cost"] is not None:
+        raise click.UsageError("give either --bound or --max-extra-cost")
+    if write_model and bound is None:
+        raise click.UsageError("--write-model needs --bound")
     check_options(settings["solver"], settings["result_checkpoints"], settings["tie"])
     options.check_outputs([tree_file], (output, [".json"]), (write_model, [".lp", ".mps"]), (report, [".html", ".htm"]))
     tree = options.load_tree(tree_file, settings["tie"])
     clock, model_is_missing = read_clock(time_limit), False
     with clock.running(), showing_progress(tree) as progress:
         try:
-            if write_model:
+            if write_model and bound is not None:
                 from ctr.api.program import Program
 
                 Program(tree, bound, settings["result_checkpoints"], settings["tie"], clock).write(write_model, clock)

@@ -71,7 +71,7 @@ class Scheme:
             raise InputError('a scheme is an object of the form {"joint": [...], "results": [...]}')
         check_format(document, *FORMATS)
         for name in document:
-            if name not in ("format", "description", *SOLUTION_FIELDS):
+            if name not in ("format", "description", "max_extra_cost", "peak_lower_bound", *SOLUTION_FIELDS):
                 raise unknown("field", name, ("format", *SCHEME_FIELDS))
         if document.get("status") in ("infeasible", "unknown"):
             raise InputError(f"field 'status': a solution that is {document['status']} holds no scheme")

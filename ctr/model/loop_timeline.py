@@ -17,10 +17,10 @@ from typing import NamedTuple
 from ctr._base.bulk import paused_gc
 from ctr.model.choice import Choice
 from ctr.model.holders import ACTIVITIES, CHECKPOINTS, OVERHEAD, PARTS, STEPS, TAPE, Column, Holder, by_routine
-from ctr.model.part_replay import spans_of
 from ctr.model.parts import Call, Part, Restarts, Stretch, Times, inner_first
-from ctr.model.reversal import Kind
+from ctr.model.reversal import Kind, measure
 from ctr.model.tree import CallTree
+from ctr.model.unrolling import as_parts
 from ctr.model.views import without_binomials
 
 _Sizes = tuple[int, ...]
@@ -62,12 +62,12 @@ class LoopTimeline:
 
     @paused_gc()
     def __init__(self, tree: CallTree, choice: Choice) -> None:
-        root = without_binomials(tree, choice)
+        root = without_binomials(as_parts(tree, choice))
         builder = _Builder(tree, root)
         opening = _NOTHING if tree.tape[0][0] else _single(_Step(Kind.PUSH, 0, 0), 0)
         self.tree, self._whole = tree, _joined(opening, *builder.phases[root, False])
         self.steps, self.peak, self.peak_step = self._whole.steps, self._whole.peak, self._whole.peak_step
-        self.extra_cost = builder.spans[root].extra
+        self.extra_cost = measure(tree, choice)[1]
         self._before_peak, self._at_peak = self._cut_at(self.peak_step)
         assert self._at_peak.only_step
         self.peak_call = self._at_peak.only_step.call
@@ -134,11 +134,17 @@ class _Builder:
     """A part's phases differ where it opens a stretch whose snapshot is held, and is *served* by that."""
 
     def __init__(self, tree: CallTree, root: Part) -> None:
-        self.tree, self.hold, self.spans = tree, tree.hold_checkpoints, spans_of(tree, root)
-        self._repeated = cache(self._doubled)
-        self._step = cache(_single)
+        self.tree, self.hold = tree, tree.hold_checkpoints
+        self._step, self._repeated = cache(_single), cache(self._doubled)
+        self._stored, self._restart_steps = cache(self._storing), cache(self._steps_of_restarts)
+        self._ends: dict[Part, tuple[int, int]] = {}
+        """A part's first and last callee."""
         self.phases: dict[tuple[Part, bool], _Phases] = {}
         for part in inner_first(root):
+            if isinstance(part, Call):
+                self._ends[part] = part.call, part.call
+            else:
+                self._ends[part] = self._ends[part.made_of[0]][0], self._ends[part.made_of[-1]][1]
             for served in {False, self.hold}:
                 self.phases[part, served] = self._build(part, served)
 
@@ -163,13 +169,20 @@ class _Builder:
 
     def _restarts(self, part: Restarts, served: bool) -> _Phases:
         """A run is one step however long it is, so all restarts between the first and the last are alike."""
-        unit, inside = self.phases[part.unit, False], _joined(*self.phases[part.after, self.hold])
-        between = self._between(part.after, part.unit)
         if part.times == 1:
-            return _in_turn([self._stretch(part, inside, served), between, unit])
-        first = _joined(*_in_turn([self._stretch(part, inside, self.hold), between, unit]))
-        other = _joined(*_in_turn([self._stretch(part, _NOTHING, self.hold), unit]))
-        return _in_turn([self._stretch(part, _joined(self._repeated(other, part.times - 2), first), served), unit])
+            return self._first_restart(part.after, part.unit, served)
+        first, other = self._restart_steps(part.after, part.unit)
+        inside = _joined(self._repeated(other, part.times - 2), first)
+        return _in_turn([self._stretch(part, inside, served), self.phases[part.unit, False]])
+
+    def _first_restart(self, after: Part, unit: Part, served: bool) -> _Phases:
+        stretch = self._stretch(after, _joined(*self.phases[after, self.hold]), served)
+        return _in_turn([stretch, self._between(after, unit), self.phases[unit, False]])
+
+    def _steps_of_restarts(self, after: Part, unit: Part) -> tuple[_Sequence, _Sequence]:
+        """The first with all inside it, and what each other adds in front of that."""
+        other = _in_turn([self._stretch(after, _NOTHING, self.hold), self.phases[unit, False]])
+        return _joined(*self._first_restart(after, unit, self.hold)), _joined(*other)
 
     def _joint(self, call: int, inside: _Sequence, served: bool) -> _Phases:
         size = 0 if served else self.tree.checkpoint[call]
@@ -177,19 +190,22 @@ class _Builder:
         return self._checkpointed(call, size, Kind.STORE_ARGUMENTS, Kind.FREE_ARGUMENTS, _joined(restored, inside))
 
     def _stretch(self, part: Part, inside: _Sequence, served: bool) -> _Phases:
-        first = self.spans[part].first
+        first = self._ends[part][0]
         size = 0 if served else self.tree.state[first] or 0
         return self._checkpointed(first, size, Kind.STORE_STATE, Kind.FREE_STATE, inside)
 
     def _checkpointed(self, call: int, size: int, store: Kind, free: Kind, inside: _Sequence) -> _Phases:
-        stored = self._step(_Step(store, call), size) if size else _NOTHING
-        freed = self._step(_Step(free, call), -size) if size else _NOTHING
-        recording = _joined(stored, self._step(_Step(Kind.RUN, call), 0))
+        recording, freed = self._stored(call, size, store, free)
         return _Phases(recording, _joined(inside, freed) if self.hold else _joined(freed, inside))
 
+    def _storing(self, call: int, size: int, store: Kind, free: Kind) -> _Phases:
+        stored = self._step(_Step(store, call), size) if size else _NOTHING
+        freed = self._step(_Step(free, call), -size) if size else _NOTHING
+        return _Phases(_joined(stored, self._step(_Step(Kind.RUN, call), 0)), freed)
+
     def _between(self, before: Part, after: Part) -> _Phases:
-        last, shape = self.spans[before].last, self.tree.shape
-        if last == self.spans[after].first:
+        last, shape = self._ends[before][1], self.tree.shape
+        if last == self._ends[after][0]:
             return _Phases(_NOTHING, _NOTHING)
         caller = self.tree.parent[last]
         return self._segment(caller, int(shape.segment_after[last] - shape.first_segment[caller]))

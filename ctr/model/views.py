@@ -44,8 +44,8 @@ def must_write_out(tree: CallTree, choice: Choice) -> bool:
 
 
 @paused_gc()
-def without_binomials(tree: CallTree, choice: Choice) -> Call:
-    """The scheme in parts of the other kinds. A binomial part becomes about snapshots x reruns of them."""
+def without_binomials(whole: Part) -> Part:
+    """The same in parts of the other kinds. A binomial part becomes about snapshots x reruns of them."""
     known: dict[object, Part] = {}
     behind_checkpoint = cache(checkpointed)
 
@@ -78,6 +78,4 @@ def without_binomials(tree: CallTree, choice: Choice) -> Call:
                 return at_once if count == snapshots + 1 else Restarts(at_once, inner[0], count - 2)
         return series(inner)
 
-    root = finish(rewritten(as_parts(tree, choice)))
-    assert isinstance(root, Call)
-    return root
+    return finish(rewritten(whole))

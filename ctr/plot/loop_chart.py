@@ -20,7 +20,7 @@ from ctr.model.part_replay import spans_of
 from ctr.model.parts import Call, inner_first
 from ctr.model.reversal import measure
 from ctr.model.tree import CallTree
-from ctr.model.unrolling import copy_mark
+from ctr.model.unrolling import as_parts, copy_mark
 from ctr.model.views import without_binomials
 from ctr.plot.loop_path import LoopPath, Point, trace
 from ctr.plot.picture import CHECKPOINT, INTERPRET, MUTED, SNAPSHOT, TAPE, Picture, counting, styled
@@ -55,12 +55,12 @@ def find_caller(tree: CallTree, choice: Choice, step: str | None) -> int:
 
 
 def draw_loop(tree: CallTree, choice: Choice, caller: int, sheet: Sheet) -> Picture:
-    root = without_binomials(tree, choice)
+    root = as_parts(tree, choice)
     spans = spans_of(tree, root)
     variants = [part for part in inner_first(root) if isinstance(part, Call) and part.call == caller]
     loop = max(variants, key=lambda part: spans[part].extra).inside
     assert loop
-    path = trace(loop, tree.hold_checkpoints)
+    path = trace(without_binomials(loop), tree.hold_checkpoints)
 
     runs = (path.duration - loop.length) / loop.length
     caption = f"{describe_scheme(tree, choice, *measure(tree, choice))} "

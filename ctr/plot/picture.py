@@ -77,7 +77,7 @@ class Picture(PortableFigure):
         share = self.frame(sheet, title, caption, width, body + legend_height)
         height = 72 * self.get_figheight()
         top = share - (0 if sheet.has_title else margin) / height
-        self.legends[0].set_bbox_to_anchor((1 - margin / width, top))
+        self.legends[0].set_bbox_to_anchor((1 - margin / width, top), self.transFigure)
         room = top * height - legend_height - margin
         if room < least:
             needed = math.ceil(10 * (height + least - room) / 72) / 10

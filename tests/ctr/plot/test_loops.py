@@ -1,5 +1,6 @@
 """Pictures of loops and stretches say what the written-out reversal does, and take no longer for more steps."""
 
+import io
 import random
 import re
 from collections import Counter
@@ -105,7 +106,7 @@ def test_the_tally_of_a_binomial_loop_is_that_of_its_cuts():
         for snapshots in range(1, 6):
             tree, scheme = time_loop(steps, snapshots)
             choice = scheme.to_choice(tree)
-            assert tally(tree, choice) == tally(tree, in_parts(without_binomials(tree, choice)))
+            assert tally(tree, choice) == tally(tree, in_parts(without_binomials(choice.parts)))
             assert most_snapshots(tree, choice) == min(snapshots, steps - 1)
 
 
@@ -164,7 +165,7 @@ def test_the_diagram_follows_the_actions(monkeypatch, seed):
             expected.append((kind, steps[call]))
         elif call in steps and kind in (Kind.RESTORE_STATE, Kind.RESTORE_ARGUMENTS):
             stored.add((len(expected), steps[call]))
-    loop = without_binomials(tree, choice).inside
+    loop = without_binomials(choice.parts).inside
     path = loop_path.trace(loop, hold=False)
     assert (visits_on(path), path.duration) == (dict(enumerate(expected)), len(expected))
     assert {(until, step) for _, until, step in path.snapshots + path.checkpoints} == stored
@@ -253,3 +254,11 @@ def test_the_loop_can_be_chosen():
     for call, message in ("main", "the root"), ("flax", "no call"):
         with pytest.raises(ctr.InputError, match=message):
             plot.reversal(tree, scheme, loop=call)
+
+
+def test_the_legend_stays_in_the_picture_when_jupyter_crops_it():
+    figure, places = plot.reversal(*time_loop(10, 3)), []
+    legend, draw = figure.legends[0], figure.legends[0].draw
+    legend.draw = lambda renderer: places.append(legend.get_window_extent().x1 / figure.bbox.x1) or draw(renderer)
+    figure.savefig(io.BytesIO(), format="png", bbox_inches="tight")
+    assert 0.9 < places[-1] <= 1

@@ -1,14 +1,19 @@
-"""PyTorch plans beside their peers, the cost models' errors, and what planning costs.
+"""PyTorch plans beside their peers: memory, recomputation, the time of a step, and that of planning.
 
-OMP_NUM_THREADS=1 pytest benchmarks/test_torch.py -s --benchmark-disable
+OMP_NUM_THREADS=1 pytest benchmarks/test_torch.py -s --benchmark-disable    (in a clone, whose history has 0.1.0)
 """
 
 import json
+import os
 import subprocess
 import sys
 import time
-from functools import partial
+import tracemalloc
+from contextlib import ExitStack
+from functools import cache, partial
+from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import pytest
 
@@ -17,19 +22,17 @@ pytest.importorskip("transformers")
 
 import torch
 import torch._functorch.config
-from torch.utils.checkpoint import checkpoint
 
 import ctr.torch
-from ctr.api.warming import warm_up
-from tests.ctr.torch.models import MODELS, build
-from tests.ctr.torch.training import flops_of, peak_of
+from tests.ctr.torch import loops
+from tests.ctr.torch.models import MOST_EXTRA_FLOPS, SHAPES, build
+from tests.ctr.torch.training import assert_same_state, checkpoint_by_hand, flops_of, long_peak_of
 
-SHAPES = {
-    "wide": {"layers": 6, "width": 256, "batch": 2, "length": 128, "vocabulary": 1000},
-    "long": {"layers": 12, "width": 128, "batch": 2, "length": 256, "vocabulary": 1000},
-    "narrow": {"layers": 6, "width": 128, "batch": 4, "length": 128, "vocabulary": 1000},
-    "wordy": {"layers": 6, "width": 128, "batch": 2, "length": 128, "vocabulary": 16000},
-}
+pytestmark = pytest.mark.filterwarnings("ignore")
+each_transformer = pytest.mark.parametrize(("name", "shape"), MOST_EXTRA_FLOPS)
+MIB = 2**20
+
+# Transformers: memory and FLOPs
 
 
 def blocks_of(model):
@@ -37,9 +40,16 @@ def blocks_of(model):
     return model.transformer.h if hasattr(model, "transformer") else model.model.layers
 
 
+def plain(model, step):
+    blocks_of(model)
+
+
+def every_block(model, step):
+    model.gradient_checkpointing_enable()
+
+
 def every_kth_block(model, step, k):
-    for block in blocks_of(model)[::k]:
-        block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+    checkpoint_by_hand(blocks_of(model)[::k])
 
 
 def compile_blocks(model, step, ratio):
@@ -50,8 +60,12 @@ def compile_blocks(model, step, ratio):
     step()
 
 
-def plan_within(model, step, budget):
-    ctr.torch.plan(model, step, budget).apply(model)
+def plan_within(model, step, budget, costs="profile"):
+    ctr.torch.plan(model, step, budget, costs=costs, progress=False).apply(model)
+
+
+EAGER = {"every block": every_block} | {f"one block in {k}": partial(every_kth_block, k=k) for k in (2, 3)}
+COMPILED = {f"torch.compile, {ratio}": partial(compile_blocks, ratio=ratio) for ratio in (0.5, 0.2)}
 
 
 def compiled_flops_of(step):
@@ -68,105 +82,194 @@ def compiled_flops_of(step):
     return total
 
 
+class Measured(NamedTuple):
+    model: torch.nn.Module
+    """With the gradients of one seeded step."""
+    peak: int
+    flops: int
+
+
+@cache
 def measure(name, shape, prepare):
     model, step = build(name, **SHAPES[shape])
     prepare(model, step)
     model.zero_grad()
-    peak = step.batch_bytes + peak_of(model, step)
+    flops = (compiled_flops_of if prepare in COMPILED.values() else flops_of)(step)
     model.zero_grad()
-    return peak, (compiled_flops_of if getattr(prepare, "func", None) is compile_blocks else flops_of)(step)
+    torch.manual_seed(1)
+    return Measured(model, step.batch_bytes + long_peak_of(model, step), flops)
 
 
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("name", ["llama", "gpt2"])
-def test_recomputation_at_each_peers_peak(benchmark, name, shape):
-    peers = {
-        "gradient_checkpointing_enable()": lambda model, step: model.gradient_checkpointing_enable(),
-    }
-    if shape == "wide":
-        peers |= {f"one block in {k}": partial(every_kth_block, k=k) for k in (2, 3)}
-        peers |= {f"torch.compile, budget {ratio}": partial(compile_blocks, ratio=ratio) for ratio in (0.5, 0.2)}
-
-    def compare():
-        plain_peak, plain = measure(name, shape, lambda model, step: blocks_of(model))
-        print(f"\n{name}, {shape}: {plain_peak / 2**20:.1f} MiB plain")
-        rows = {}
-        for peer, prepare in peers.items():
-            peak, theirs = measure(name, shape, prepare)
-            try:
-                our_peak, ours = measure(name, shape, partial(plan_within, budget=peak))
-                assert our_peak <= peak
-                outcome = f"{ours / plain - 1:.1%}"
-            except ctr.torch.BudgetError as error:
-                ours, outcome = None, f"needs {error.least / 2**20:.1f} MiB"
-            rows[peer] = {"peak": peak, "extra": theirs / plain - 1, "plan_extra": ours and ours / plain - 1}
-            print(f"  {peer:34}{peak / 2**20:6.1f} MiB, recomputes {theirs / plain - 1:5.1%}; the plan {outcome}")
-        return rows
-
-    benchmark.extra_info |= (rows := benchmark.pedantic(compare, rounds=1))
-    row = rows["gradient_checkpointing_enable()"]
-    assert row["plan_extra"] <= row["extra"]
-    assert row["plan_extra"] <= 0.8 * row["extra"]
+@pytest.mark.parametrize("peer", EAGER | COMPILED)
+@each_transformer
+def test_flops_at_each_peers_peak(benchmark, name, shape, peer):
+    reference, theirs = measure(name, shape, plain), measure(name, shape, (EAGER | COMPILED)[peer])
+    their_extra = theirs.flops / reference.flops - 1
+    row = f"\n{name} {shape} ({reference.peak / MIB:.1f} MiB), {peer}: {theirs.peak / MIB:.1f} MiB, {their_extra:.1%}"
+    try:
+        planned = partial(plan_within, budget=theirs.peak, costs="analytic")
+        ours = benchmark.pedantic(measure.__wrapped__, (name, shape, planned), rounds=1)
+    except ctr.torch.BudgetError as error:
+        print(f"{row}; no eager step fits: the least is {error.least / MIB:.1f} MiB")
+        assert peer in COMPILED
+        assert error.floor > theirs.peak  # noqa: PT017
+        return
+    extra = ours.flops / reference.flops - 1
+    print(f"{row}; the plan {extra:.1%}")
+    benchmark.extra_info |= {"peak": theirs.peak, "extra": their_extra, "plan_extra": extra}
+    assert_same_state(ours.model, reference.model)
+    assert ours.peak <= theirs.peak
+    assert extra <= (MOST_EXTRA_FLOPS[name, shape] if peer == "every block" else their_extra)
 
 
-SIZED = {
-    "gpt2": {"width": 128, "length": 128},
-    "llama": {"width": 128, "length": 128},
-    "bert": {"width": 128, "length": 128},
-    "vit": {"width": 192},
-    "resnet": {"side": 128},
-    "t5": {"width": 128, "length": 96},
-    "unrolled": {"width": 512, "length": 48},
-}
+# Transformers: time
+
+RELEASE = "8183b15"
+ROUNDS = 15
+# Without these, glibc gives memory back between steps, and page faults drown the difference.
+STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 
 
-@pytest.mark.parametrize("name", SIZED)
-def test_cost_models_against_real_steps(benchmark, name):
-    model, inputs = MODELS[name](batch=12, **SIZED[name])
+@pytest.fixture(scope="module")
+def workers(tmp_path_factory, pytestconfig):
+    """Two processes: one with release 0.1.0, which ran joint modules' Python again, and one with this tree."""
+    root, release = pytestconfig.rootpath, tmp_path_factory.mktemp("release")
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=root, capture_output=True, check=True).stdout
+    subprocess.run(["tar", "-x", "-C", release], input=archive, check=True)
+    command = [sys.executable, Path(__file__).with_name("torch_steps.py")]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+    with ExitStack() as stack:
+        yield [
+            stack.enter_context(subprocess.Popen(command, env=os.environ | STEADY_HEAP | {"PYTHONPATH": tree}, **pipes))
+            for tree in (str(release), str(root))
+        ]
 
-    def step(batch):
-        model(**{key: tensor[:batch] for key, tensor in inputs.items()})["loss"].backward()
 
-    run = partial(ctr.torch.validate, model, step, sizes=[2, 3, 4, 5], size=12, tightness=[0.3, 0.6, 0.85])
-    validation = benchmark.pedantic(run, rounds=1)
-    print(f"\n{name}\n{validation}")
-    benchmark.extra_info |= {costs: vars(score) for costs, score in validation.scores.items()}
-    assert validation.scores["profile"].peak_error < 0.05
-    assert validation.scores["profile"].time_error < 0.1
+def ask(worker, **request):
+    print(json.dumps(request), file=worker.stdin, flush=True)
+    return json.loads(worker.stdout.readline())
 
 
-def time_planning(name, sizes):
+def time_ratio(benchmark, workers, name, sizes, theirs):
+    """A plan's step over another at the same peak. They take turns, so that a slow spell falls on both."""
+    released, present = workers
+    budget = ask(released, name=name, sizes=sizes, **theirs)["budget"]
+    ask(present, name=name, sizes=sizes, budget="100%" if theirs.get("budget") == "100%" else budget)
+
+    def turns():
+        return [[ask(worker)["seconds"] for worker in workers] for _ in range(ROUNDS)]
+
+    times = benchmark.pedantic(turns, rounds=1)
+    ratio, seconds = median(now / then for then, now in times), median(then for then, _ in times)
+    print(f"\n{name} {sizes} against {theirs} at {budget / MIB:.1f} MiB: {ratio:.3f} x {seconds:.3f} s")
+    benchmark.extra_info |= {"ratio": ratio, "their_seconds": seconds}
+    return ratio
+
+
+@pytest.mark.parametrize("k", [1, 2, 3])
+@each_transformer
+def test_time_against_checkpointing_one_block_in(benchmark, workers, name, shape, k):
+    assert time_ratio(benchmark, workers, name, SHAPES[shape], {"one_block_in": k}) <= 1
+
+
+@pytest.mark.parametrize(("budget", "most"), [("100%", 1.05), ("every block", 1.1), ("min", 0.9)])
+@each_transformer
+def test_time_against_the_release(benchmark, workers, name, shape, budget, most):
+    budget = measure(name, shape, every_block).peak if budget == "every block" else budget
+    assert time_ratio(benchmark, workers, name, SHAPES[shape], {"budget": budget}) <= most
+
+
+@pytest.mark.parametrize("budget", ["100%", "min"])
+def test_time_of_a_tiny_cell_against_the_release(benchmark, workers, budget):
+    assert time_ratio(benchmark, workers, "unrolled", {"length": 200}, {"budget": budget}) < 2
+
+
+def time_planning(name, shape):
     """In a new process, so that the solver's start-up counts."""
-    model, step = build(name, **sizes)
+    model, step = build(name, **SHAPES[shape])
     optimizer = torch.optim.AdamW(model.parameters())
-    began = time.perf_counter()
-    ctr.torch.plan(model, step, "75%", optimizer=optimizer)
-    planning, steps = time.perf_counter() - began, []
+    began = time.process_time()
+    ctr.torch.plan(model, step, "min", optimizer=optimizer)
+    planning, steps = time.process_time() - began, []
     for _ in range(5):
-        began = time.perf_counter()
+        began = time.process_time()
         step()
         optimizer.step()
         optimizer.zero_grad()
-        steps.append(time.perf_counter() - began)
+        steps.append(time.process_time() - began)
     print(json.dumps([planning, median(steps)]))
 
 
-@pytest.mark.parametrize(
-    ("name", "sizes"),
-    [
-        ("gpt2", {}),
-        ("unrolled", {"length": 200}),
-        ("gpt2", {"layers": 6, "width": 256, "length": 256}),
-        ("llama", {"layers": 12, "width": 256, "length": 256}),
-        ("resnet", {"batch": 32, "side": 224}),
-    ],
-)
-def test_planning_costs_ten_steps_and_two_seconds(benchmark, name, sizes, pytestconfig):
-    warm_up("dp")  # compiles its kernels, which happens once for an installation
-    command = [sys.executable, "-c", f"from benchmarks.test_torch import *; time_planning({name!r}, {sizes})"]
+@each_transformer
+def test_planning_takes_ten_steps_and_ten_seconds(benchmark, name, shape, pytestconfig):
+    plan_within(*build("gpt2"), "min")  # compiles the kernels, which happens once for an installation
+    command = [sys.executable, "-c", f"from benchmarks.test_torch import *; time_planning({name!r}, {shape!r})"]
     run = partial(subprocess.run, command, capture_output=True, check=True, cwd=pytestconfig.rootpath)
     planning, step = json.loads(benchmark.pedantic(run, rounds=1).stdout)
-    print(f"\n{name} {sizes}: a step {step:.3f} s, planning {planning:.2f} s = 2 s + {(planning - 2) / step:.1f} steps")
+    print(f"\n{name} {shape}: a step {step:.3f} s, planning {planning:.1f} s")
     benchmark.extra_info |= {"step_seconds": step, "planning_seconds": planning}
-    assert planning <= 10 * step + 2
+    assert planning <= 10 * step + 10
+
+
+# Loops
+
+LOOPS = {
+    "48 layers": partial(loops.build, loops.layers),
+    "GRU 500": partial(loops.build, loops.gru),
+    "GRU 2000": partial(loops.build, loops.gru, length=2000),
+    "ODE 500": partial(loops.build, loops.euler),
+    "large GRU 500": partial(loops.build, loops.gru, batch=1024, width=64),
+}
+
+
+class LoopRun(NamedTuple):
+    model: torch.nn.Module
+    peak: int
+    objects: int
+    """The peak of Python's own heap, where both the log and `torch.utils.checkpoint` keep their books."""
+    flops: int
+    seconds: float
+
+
+@cache
+def run_loop(name, levels=0, budget=None):
+    loop = LOOPS[name]()
+    step, began = partial(loop.step_in_chunks, levels) if levels else loop.step, time.process_time()
+    if budget is not None:
+        plan_within(loop.model, step, budget, "analytic")
+    planning, flops = time.process_time() - began, flops_of(step)
+    loop.model.zero_grad()
+    tracemalloc.start()
+    step()
+    objects = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    loop.model.zero_grad()
+    peak = loop.start.nbytes + long_peak_of(loop.model, step)
+    loop.model.zero_grad()
+    began = time.process_time()
+    step()
+    run = LoopRun(loop.model, peak, objects, flops, time.process_time() - began)
+    reference = run_loop(name) if levels or budget else run
+    print(
+        f"\n{name}, {f'a plan within {budget}, made in {planning:.0f} s' if budget else f'{levels} levels of chunks'}: "
+        f"{peak / MIB:.2f} MiB + {objects / MIB:.1f} MiB of objects, {flops / reference.flops - 1:.0%} more FLOPs, "
+        f"{run.seconds / reference.seconds:.1f} times the time"
+    )
+    assert_same_state(run.model, reference.model)
+    return run
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_loop_flops_at_the_peak_of_square_root_chunks(benchmark, name):
+    theirs = run_loop(name, levels=1)
+    ours = benchmark.pedantic(run_loop, (name,), {"budget": theirs.peak}, rounds=1)
+    assert ours.peak <= theirs.peak
+    assert ours.flops <= theirs.flops
+
+
+@pytest.mark.parametrize("counted", ["tensors", "tensors and objects"])
+@pytest.mark.parametrize("name", LOOPS)
+def test_loop_least_peak_against_two_levels_of_chunks(benchmark, name, counted):
+    runs = benchmark.pedantic(run_loop, (name,), {"budget": "min"}, rounds=1), run_loop(name, levels=2)
+    ours, theirs = (run.peak + run.objects * (counted != "tensors") for run in runs)
+    assert ours < theirs

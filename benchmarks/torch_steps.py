@@ -3,19 +3,35 @@
 import json
 import sys
 import time
+from functools import partial
 
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import ctr.torch
 from tests.ctr.torch.models import build
+from tests.ctr.torch.training import peak_of
+
+
+def checkpoint_by_hand(model, step, one_block_in):
+    """Return the peak."""
+    model.config.use_cache = False
+    for block in (model.transformer.h if hasattr(model, "transformer") else model.model.layers)[::one_block_in]:
+        block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+    return step.batch_bytes + peak_of(model, step)
+
 
 torch.set_num_threads(1)
 for line in sys.stdin:
     if request := json.loads(line):
         model, step = build(request["name"], **request["sizes"])
-        plan = ctr.torch.plan(model, step, request["budget"], costs="analytic")
-        plan.apply(model)
+        if "one_block_in" in request:
+            budget = checkpoint_by_hand(model, step, request["one_block_in"])
+        else:
+            plan = ctr.torch.plan(model, step, request["budget"])
+            plan.apply(model)
+            budget = plan.budget
     model.zero_grad()
     began = time.process_time()
     step()
-    print(json.dumps({"seconds": time.process_time() - began, "budget": plan.budget}), flush=True)
+    print(json.dumps({"seconds": time.process_time() - began, "budget": budget}), flush=True)

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial, reduce, wraps
+from functools import cache, partial, reduce, wraps
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -57,6 +57,25 @@ is_transforming = _function("torch._C._are_functorch_transforms_active")
 def saved_tensor_hooks() -> tuple[Callable[[Tensor], Any], Callable[[Any], Tensor]] | None:
     """The innermost pair, which alone is called."""
     return _top_hooks(True)
+
+
+@contextmanager
+def underneath_later_hooks(pack: Callable[[Tensor], Any], unpack: Callable[[Any], Tensor]) -> Iterator[None]:
+    """Set saved-tensor hooks that can be taken out while others, which were set after them, stay."""
+    push = _find("torch._C._autograd._push_saved_tensors_default_hooks")
+    pop = _find("torch._C._autograd._pop_saved_tensors_default_hooks")
+    push(pack, unpack)
+    try:
+        yield
+    finally:
+        later = []
+        while (hooks := saved_tensor_hooks()) is not None:
+            pop()
+            if hooks[0] is pack:
+                break
+            later.append(hooks)
+        for hooks in reversed(later):
+            push(*hooks)
 
 
 def can_intercept() -> bool:
@@ -184,6 +203,28 @@ class Mode(TorchDispatchMode):
         return False  # That would import the compiler, for a second or more, and slow each operator.
 
 
+def outermost_mode() -> Any:
+    """None without one. A mode is not among them while it handles an operator."""
+    return _find("torch._C._get_dispatch_stack_at")(0) if mode_depth() else None
+
+
+@contextmanager
+def underneath_modes(mode: Mode) -> Iterator[None]:
+    """Make this the outermost mode, so that all others can end before it does, or after."""
+    push, pop = _find("torch._C._push_on_torch_dispatch_stack"), _find("torch._C._pop_torch_dispatch_stack")
+
+    def restack(*outermost: Mode) -> None:
+        others = [pop(None) for _ in range(mode_depth())]
+        for each in (*outermost, *(other for other in reversed(others) if other is not mode)):
+            push(each)
+
+    restack(mode)
+    try:
+        yield
+    finally:
+        restack()
+
+
 @contextmanager
 def compiling_under_modes() -> Iterator[None]:
     """Torch 2.8 makes the guards of compiled code without the modes in place, so that under one they never hold."""
@@ -258,8 +299,14 @@ def own_tensors(module: nn.Module) -> list[Tensor | None]:
 
 
 def is_sharded(module: nn.Module) -> bool:
+    return _is_sharded(cast(type, type(module)))
+
+
+@cache
+def _is_sharded(kind: type) -> bool:
+    """Sharding a module gives it another class."""
     fsdp = sys.modules.get("torch.distributed.fsdp")
-    return fsdp is not None and isinstance(module, fsdp.FSDPModule | fsdp.FullyShardedDataParallel)
+    return fsdp is not None and issubclass(kind, fsdp.FSDPModule | fsdp.FullyShardedDataParallel)
 
 
 def running_ddp() -> Any:

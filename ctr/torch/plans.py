@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
-from itertools import groupby
+from itertools import chain, groupby
 from os import PathLike
 from pathlib import Path
 
@@ -19,12 +19,15 @@ from ctr._base.units import format_bytes
 from ctr.torch.breakdown import Breakdown
 from ctr.torch.footprint import Footprint
 from ctr.torch.runtime.identity import Identity, unwrapped
-from ctr.torch.runtime.routing import Router, follow
+from ctr.torch.runtime.routing import Router, follow, release
 from ctr.torch.runtime.schedule import Limits, Schedule, path_of
-from ctr.torch.runtime.stand_ins import release
 from ctr.torch.storage import FORMAT, read_plan
 
 _MOST_LINES = 12
+_MOST_STRETCHES = 4
+_NOTABLE_LOG = 0.05
+_MEASURES = {"flop": "FLOPs", "us": "time"}
+_SUPERLATIVES = {"flop": "fewest FLOPs", "us": "least time"}
 
 
 class BudgetError(InputError):
@@ -36,6 +39,34 @@ class BudgetError(InputError):
     def __init__(self, message: str, least: int = 0, floor: int = 0, memory: Breakdown | None = None) -> None:
         super().__init__(message)
         self.least, self.floor, self.memory = least, floor, memory
+
+
+@dataclass(frozen=True)
+class Proof:
+    """No scheme of whole calls and stretches whose predicted peak is within `bound` costs less by more than `gap`."""
+
+    bound: int
+    unit: str
+    gap: float
+    """As a share of the recomputation."""
+
+    def __str__(self) -> str:
+        margin = f"within {self.gap:.2%} of the" if self.gap >= 5e-5 else "the"
+        least = f"{margin} {_SUPERLATIVES.get(self.unit, 'least cost')}"
+        return f"{least} among whole calls and stretches that are predicted to fit {format_bytes(self.bound)}"
+
+
+@dataclass(frozen=True)
+class Gain:
+    """The share of the recomputation of those calls and stretches that single operators are predicted to save."""
+
+    unit: str
+    share: float
+
+    def __str__(self) -> str:
+        return (
+            f"save {self.share:.0%} of the recomputed {_MEASURES.get(self.unit, 'work')} of whole calls and stretches"
+        )
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,27 +90,43 @@ class Plan:
     notes: tuple[str, ...] = ()
     memory: Breakdown | None = None
     """What fills the measured peak. A plan from a file of an earlier format lacks it."""
+    alone: dict[str, str] = field(default_factory=dict)
+    """The calls that must be in no stretch, and why."""
+    in_stretches: tuple[str, ...] = ()
+    """The calls that the stretches are made of."""
+    proof: Proof | None = None
+    """None where nothing is recomputed, or nothing is proven, as of a step with several backward passes."""
+    operator_gain: Gain | None = None
+    log_bytes: int = 0
+    """About what the log of a step takes on the host, as Python objects. The budget is for tensors alone."""
 
     def __post_init__(self) -> None:
         schedule = self.schedule
-        for call in (*schedule.joint, *(schedule.joint_accumulating or ())):
-            if path_of(call) not in schedule.calls:
-                raise InputError(f"the joint call {call!r} is of no module in the schedule")
+        for scheme in schedule.schemes:
+            for call in (*scheme.joint, *scheme.selections, *chain(*scheme.stretches)):
+                if path_of(call) not in schedule.calls:
+                    raise InputError(f"the joint call {call!r} is of no module in the schedule")
         for path, count in schedule.calls.items():
             if path not in self.model.modules or count < 1:
                 raise InputError(f"the schedule's module {path!r} is not one that the model calls")
 
     @property
     def joint(self) -> tuple[str, ...]:
-        """The calls that are recomputed."""
-        return self.schedule.joint
+        """The calls that are recomputed: alone, in part, or in a stretch."""
+        return tuple(dict.fromkeys((*self.schedule.joint, *self.in_stretches)))
+
+    @property
+    def stretches(self) -> tuple[tuple[str, str], ...]:
+        """The first and the last of the consecutive calls that are recomputed as one."""
+        return self.schedule.stretches
 
     def apply(self, model: nn.Module) -> None:
         """Make the model follow this plan, in place of any other. It must be built like the one that was planned."""
         model = unwrapped(model)
         self.model.check(model)
-        footprint, kept_split = self.footprint, frozenset(map(path_of, self.unsafe))
-        limits = Limits(self.budget, footprint.optimizer_state, footprint.other, footprint.buckets > 0, kept_split)
+        footprint = self.footprint
+        barred = (frozenset(map(path_of, calls)) for calls in (self.unsafe, self.alone))
+        limits = Limits(self.budget, footprint.optimizer_state, footprint.other, footprint.buckets > 0, *barred)
         follow(model, Router(model, self.schedule, limits))
 
     @staticmethod
@@ -99,17 +146,24 @@ class Plan:
 
     def __repr__(self) -> str:
         peaks = map(format_bytes, (self.predicted_peak, self.measured_peak, self.plain_peak))
-        reasons = defaultdict(list)
-        for call, reason in self.unsafe.items():
-            reasons[reason].append(call)
+        schedule = self.schedule
+        is_log_large = self.log_bytes > _NOTABLE_LOG * self.budget
         sections = {
             "peak": ["{} predicted, {} measured ({} without the plan)".format(*peaks)],
             "slowdown": [
                 f"{self.predicted_slowdown:.2f}x predicted ({self.costs} costs), {self.measured_slowdown:.2f}x measured"
             ],
             "counted": [f"{self.footprint}, and saved activations"],
-            "recomputed": abridged(self.joint) or ["nothing"],
-            "kept split": [f"{line}: {reason}" for reason, calls in reasons.items() for line in abridged(calls)],
+            "log": [f"about {format_bytes(self.log_bytes)} of Python objects on the host, beside the budget"]
+            * is_log_large,
+            "recomputed": abridged(call for call in schedule.joint if call not in schedule.selections)
+            or ["nothing"] * (not self.joint),
+            "in part": abridged(schedule.selections),
+            "stretches": self._stretch_lines(),
+            "proven": [str(self.proof)] * (self.proof is not None),
+            "operators": [f"{self.operator_gain}; not proven to be the most"] * (self.operator_gain is not None),
+            "kept split": _with_reasons(self.unsafe),
+            "no stretch": _with_reasons(self.alone),
             "note": list(self.notes),
         }
         lines = [f"Plan for {self.model.modules['model']} on {self.device}, within {format_bytes(self.budget)}"]
@@ -117,6 +171,18 @@ class Plan:
             more = [f"and {len(entries) - _MOST_LINES} more"] * (len(entries) > _MOST_LINES)
             lines += [f"  {'' if i else heading:12}{line}" for i, line in enumerate(entries[:_MOST_LINES] + more)]
         return "\n".join(map(printable, lines))
+
+    def _stretch_lines(self) -> list[str]:
+        if len(self.stretches) <= _MOST_STRETCHES:
+            return [f"{first} to {last}" for first, last in self.stretches]
+        return [f"{len(self.stretches)} of them, over these calls:", *abridged(self.in_stretches)]
+
+
+def _with_reasons(calls: dict[str, str]) -> list[str]:
+    groups = defaultdict(list)
+    for call, reason in calls.items():
+        groups[reason].append(call)
+    return [f"{line}: {reason}" for reason, group in groups.items() for line in abridged(group)]
 
 
 def abridged(calls: Iterable[str]) -> list[str]:
@@ -129,5 +195,7 @@ def abridged(calls: Iterable[str]) -> list[str]:
     for (before, after), found in numbers.items():
         runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(found)), lambda pair: pair[1] - pair[0])]
         text = ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+        if len(runs) > _MOST_LINES:
+            text = f"{len(found)} of {runs[0][0]}-{runs[-1][-1]}"
         lines.append(before + (f"{{{text}}}" if len(found) > 1 else text) + after)
     return lines

@@ -6,11 +6,13 @@ or shares with another call, is charged once, to their common caller.
 
 from bisect import bisect_left
 from collections import defaultdict
+from functools import cached_property
 
 import numpy as np
 
 from ctr.torch.measure.allocator import Heap
-from ctr.torch.measure.trace import Event, Span, Trace
+from ctr.torch.measure.states import NEAR, reaches, siblings
+from ctr.torch.measure.trace import ROOT_CALL, Event, Span, Trace
 
 # An unsaved input of several calls, such as a mask, is charged once to their caller instead of to each of their
 # checkpoints if they are many, or if it is small beside their tapes.
@@ -18,7 +20,6 @@ _MANY_RECEIVERS = 4
 _SMALL_SHARE = 1 / 8
 _LINGERING_SHARE = 1 / 4
 """If less of a call's tape outlives a pass, such as a branch that no loss uses, it simply counts as overhead."""
-ROOT_CALL = 0
 
 
 def freed_when_accumulating(trace: Trace, heap: Heap) -> np.ndarray:
@@ -86,6 +87,9 @@ class Account:
             for block in filter(self._dies_before_backward, lifetimes.saved_blocks(save)):
                 if save not in self.trace.lasting:
                     self._charge(block, self._lifted(block, self.segment[save]))
+        self.siblings = siblings(self.trace, self.calls)
+        self._reaches = {caller: list(reaches(self.trace, self.heap, of)) for caller, of in self.siblings.items()}
+        self._charge_long_lived()
         self._charge_inputs()
         first_used = min((self.segment[save] for save in self.unpacks.values()), default=len(self.owners) - 1)
         self.floor = max(s for s in range(first_used + 1) if self.owners[s] == ROOT_CALL)
@@ -198,12 +202,49 @@ class Account:
         choices = (segment, self.charged.get(block, segment))
         self.charged[block] = min(choices, key=lambda s: (self.depth[self.owners[s]], s))
 
-    def _charge_inputs(self) -> None:
-        """A call's checkpoint is the inputs of its replay that no tape below it holds anyway."""
-        reversed_by: dict[int, int] = defaultdict(int)
+    @cached_property
+    def _reversed_by(self) -> dict[int, int]:
+        """The tick at which the last of a call's saved tensors is let go of."""
+        ticks: dict[int, int] = defaultdict(int)
         for save in self.saves:
             for call in self.outwards(self.owner(save)):
-                reversed_by[call] = max(reversed_by[call], self.lifetimes.released[save])
+                ticks[call] = max(ticks[call], self.lifetimes.released[save])
+        return ticks
+
+    def _charge_long_lived(self) -> None:
+        """What lasts across many calls, as a loop's inputs and outputs do, goes before them all, out of any stretch."""
+        for caller, callees in self.siblings.items():
+            beginning = self.segment_before(callees[0])
+            reversed_by = max(self._reversed_by[call] for call in callees)
+            for block, first, last in self._reaches[caller]:
+                if last - first > NEAR and self._dies_before_backward(block):
+                    self._charge(block, self._lifted(block, beginning))
+                    self.held_freed[block] = max(self.held_freed[block], reversed_by)
+                elif (
+                    first + NEAR < len(callees) and block in self.charged and self.owners[self.charged[block]] == caller
+                ):
+                    outlives = self.lifetimes.freed[block] > self.began(callees[first + NEAR])
+                    self._charge(block, beginning if outlives else self.charged[block])
+
+    def states(self) -> dict[int, int]:
+        """Of each call at which a stretch can begin: the bytes that it would hold beyond the tape below it."""
+        states: dict[int, int] = {}
+        for caller, callees in self.siblings.items():
+            sizes, beginning = np.zeros(len(callees), dtype=np.int64), self.segment_before(callees[0])
+            places = {self.segment_before(call): place for place, call in enumerate(callees)}
+            for block, first, last in self._reaches[caller]:
+                segment = self.charged.get(block, -1)
+                if self._dies_before_backward(block) and not (
+                    segment <= beginning and self._is_below(block, callees[0])
+                ):
+                    sizes[first : last + 1] += self.heap.size[block]
+                    if first <= places.get(segment, -1) <= last:
+                        sizes[places[segment]] -= self.heap.size[block]
+            states |= {call: max(int(size), self.checkpoint[call]) for call, size in zip(callees, sizes, strict=True)}
+        return states
+
+    def _charge_inputs(self) -> None:
+        """A call's checkpoint is the inputs of its replay that no tape below it holds anyway."""
         receivers = defaultdict(list)
         for call in self.calls[1:]:
             for block in filter(self._dies_before_backward, self.heap.pause_blocks[self.trace.calls[call].inputs]):
@@ -220,7 +261,7 @@ class Account:
                     self._charge(block, segment)
             for call in calls:
                 if self._is_below(block, call):
-                    self.held_freed[block] = max(self.held_freed[block], reversed_by[call])
+                    self.held_freed[block] = max(self.held_freed[block], self._reversed_by[call])
                 else:
                     self.checkpoint[call] += self.heap.size[block]
 

@@ -82,6 +82,10 @@ class Meter:
             self.clock.switch(was_running)
 
     @property
+    def is_recording(self) -> bool:
+        return self._recording
+
+    @property
     def paused(self) -> bool:
         return not self.clock.is_running
 

@@ -1,8 +1,8 @@
 """Run a scheme for real, and note what later steps are to be held against."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import nn
@@ -15,9 +15,10 @@ from ctr.torch.measure.rehearsal import Rehearsal, Step
 from ctr.torch.measure.survey import Gradients, Survey
 from ctr.torch.runtime.calls import Call
 from ctr.torch.runtime.frames import Replay, ReplayError
+from ctr.torch.runtime.keeping import Keeper
 from ctr.torch.runtime.ledger import Ledger
 from ctr.torch.runtime.routing import Router
-from ctr.torch.runtime.schedule import Baseline, Limits, Schedule
+from ctr.torch.runtime.schedule import Baseline, Limits, Schedule, Scheme
 from ctr.torch.runtime.tape import Tape
 
 
@@ -38,7 +39,7 @@ class Refutation:
     reason: str
     """What went wrong, such as "recomputing it changes the loss"."""
     culprit: str | None = None
-    """The call whose replay failed."""
+    """The call or stretch whose replay failed."""
 
 
 class _TimedTape(Tape):
@@ -52,9 +53,9 @@ class _TimedTape(Tape):
         yield
         self.extra.append((began, self.clock.stamp()))
 
-    def drop(self, call: Call, only_for_gain: bool = False) -> bool:
+    def drop(self, call: Call, only_for_gain: bool = False, keeper: Keeper | None = None) -> bool:
         with self._timed():
-            return super().drop(call, only_for_gain)
+            return super().drop(call, only_for_gain, keeper)
 
     def replay(self, replay: Replay) -> None:
         with self._timed():
@@ -75,17 +76,13 @@ class _Confirmer(Router):
         return _TimedTape(self)
 
 
-def _schedule(survey: Survey, joint: Collection[str]) -> Schedule:
-    return replace(survey.schedule, joint=tuple(joint), joint_accumulating=tuple(joint))
-
-
 def confirm(
-    rehearsal: Rehearsal, step: Step, survey: Survey, joint: Collection[str], accumulating: bool, compare: bool
+    rehearsal: Rehearsal, step: Step, survey: Survey, scheme: Scheme, accumulating: bool, compare: bool
 ) -> Confirmation | Refutation:
     """Measure the peak of a step under the scheme, and `compare` its results with the reference."""
-    rehearsal.reset(f"confirming a scheme with {len(joint)} recomputed calls")
+    rehearsal.reset(f"confirming a scheme with {len(scheme.joint) + len(scheme.stretches)} checkpoints")
     meter = Meter(rehearsal.device)
-    router = _Confirmer(rehearsal.model, _schedule(survey, joint), meter)
+    router = _Confirmer(rehearsal.model, survey.schedule.following(scheme, scheme), meter)
     try:
         with meter.recording():
             rehearsal.allocate_leftovers(with_gradients=accumulating or survey.gradients is Gradients.KEPT)
@@ -109,10 +106,10 @@ def confirm(
     return Confirmation(baseline, float(at[-1] / (at[-1] - extra)), memory)
 
 
-def time_scheme(rehearsal: Rehearsal, step: Step, survey: Survey, joint: Collection[str]) -> float:
+def time_scheme(rehearsal: Rehearsal, step: Step, survey: Survey, scheme: Scheme) -> float:
     """The seconds of one step under the scheme, without the profiler."""
     rehearsal.reset("timing a scheme")
     meter = Meter(rehearsal.device)
     rehearsal.allocate_leftovers(with_gradients=survey.gradients is Gradients.KEPT)
-    rehearsal.run(step, Router(rehearsal.model, _schedule(survey, joint)), meter)
+    rehearsal.run(step, Router(rehearsal.model, survey.schedule.following(scheme, scheme)), meter)
     return meter.seconds

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctr.torch.measure.accounting import ROOT_CALL, Account
-from ctr.torch.measure.trace import Event
+from ctr.torch.measure.accounting import Account
+from ctr.torch.measure.trace import ROOT_CALL, Event
 
 Demand = tuple[int, int]
 """A segment, and the bytes outside the stack between two marks."""
@@ -20,6 +20,7 @@ class Sizes:
     tape: np.ndarray
     checkpoint: np.ndarray
     result: np.ndarray
+    state: np.ndarray
     demands: np.ndarray
     """Kept apart, since each grows smoothly with the batch while their maximum need not."""
     demand_segments: np.ndarray
@@ -40,10 +41,12 @@ def sizes_of(account: Account) -> Sizes:
     demands = [*_recording(account), *_recomputing(account), *_reversing(account)]
     segments, amounts = np.array(demands, dtype=np.int64).T
     returned = [account.lifetimes.blocks(account.trace.calls[call].last_mark) for call in account.calls[1:]]
+    states = account.states()
     return Sizes(
         tape=account.tape(),
         checkpoint=np.array(list(account.checkpoint.values()), dtype=np.int64),
         result=np.array([0, *(account.heap.size[blocks].sum() for blocks in returned)], dtype=np.int64),
+        state=np.array([states.get(call, 0) for call in account.calls], dtype=np.int64),
         demands=amounts,
         demand_segments=segments,
     )

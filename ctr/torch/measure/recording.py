@@ -1,10 +1,12 @@
 """Take down what a confirming step uses, as the baseline that a guard holds later steps against."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from ctr.torch import compat
 from ctr.torch.measure.allocator import Meter
@@ -13,6 +15,7 @@ from ctr.torch.runtime.frames import Replay
 from ctr.torch.runtime.guard import Guard
 from ctr.torch.runtime.inventory import Inventory
 from ctr.torch.runtime.ledger import Ledger
+from ctr.torch.runtime.operators import Traits
 from ctr.torch.runtime.schedule import Baseline, Limits, Usage
 from ctr.torch.runtime.tape import Tape
 
@@ -49,7 +52,7 @@ class Recorder(Guard):
         super().__init__(Limits(0), ledger)
         self.meter = meter
         self._usage: dict[str, dict[str, int]] = {}
-        self._trainable = self._most_returned = 0
+        self._trainable = self._most_returned = self._read_outside = self._made_outside = 0
         self._retains_graph = False
         self.phases: list[Phase] = []
 
@@ -66,6 +69,7 @@ class Recorder(Guard):
 
     def begin_round(self, baseline: Baseline | None, inventory: Inventory) -> None:
         self.inventory, self.returned, self._trainable = inventory, 0, max(self._trainable, inventory.trainable)
+        self.read_outside, self.made_outside = Ledger(self.ledger.device), Ledger(self.ledger.device)
 
     def note_tape(self, tape: Tape, given: int) -> None:
         """What is unseen is worked out afterwards."""
@@ -77,13 +81,21 @@ class Recorder(Guard):
 
     def note_exit(self, tape: Tape, call: Call) -> None:
         self._raise_usage(call.id, saved=call.saved, allocated=call.allocated, after=self.ledger.live)
-        if call.caller is not None:
-            self._begin(Doing.FORWARD, call.caller)
+        if tape.current is not None:
+            self._begin(Doing.FORWARD, tape.current)
 
     def note_return(self, tape: Tape, returned: int) -> None:
         self.returned += returned
         self._most_returned = max(self._most_returned, self.returned)
         self._begin(Doing.OUTSIDE)
+
+    def before_outside(self, operator: Any, traits: Traits, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self.note_reads((args, kwargs))
+        self._read_outside = max(self._read_outside, self.read_outside.peak)
+
+    def after_outside(self, results: list[Tensor]) -> None:
+        self.note_results(results)
+        self._made_outside = max(self._made_outside, self.made_outside.peak)
 
     def begin_pass(self) -> None:
         self._retains_graph |= compat.retains_graph()
@@ -101,7 +113,8 @@ class Recorder(Guard):
 
     def admits(self, tape: Tape, replay: Replay, position: int | None) -> bool:
         if tape.current is None:
-            self._begin(Doing.REPLAY, replay.frame.call)
+            calls = (call for call in replay.frame.call.outwards() if not call.level)  # A stretch is its caller's.
+            self._begin(Doing.REPLAY, next(calls, tape.calls[replay.frame.call.number]))
         return True
 
     def as_baseline(self, resident: int) -> Baseline:
@@ -131,4 +144,6 @@ class Recorder(Guard):
             outside=int(outside),
             returned=self._most_returned,
             afterwards=int(afterwards),
+            read_outside=self._read_outside,
+            made_outside=self._made_outside,
         )

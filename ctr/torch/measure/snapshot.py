@@ -52,8 +52,8 @@ def _refill(container: Any, contents: list[Any]) -> None:
         (set.update if base is set else base.extend)(container, contents)
 
 
-def _is_record(item: Any) -> bool:
-    """Whether it holds data alone. Rewinding an iterator's or a writer's attributes would break it."""
+def _holds_only_data(item: Any) -> bool:
+    """Rewinding an iterator's or a writer's attributes would break it."""
     fields = None if callable(item) or hasattr(type(item), "__next__") else getattr(item, "__dict__", None)
     return type(fields) is dict and all(issubclass(type(field), _DATA) for field in fields.values())
 
@@ -112,7 +112,7 @@ class Snapshot:
                 for member in contents if depth else ():
                     if not isinstance(member, PLAIN_VALUES):
                         self._keep_container(member, depth - 1)
-        elif not issubclass(type(item), _DATA) and _is_record(item):
+        elif not issubclass(type(item), _DATA) and _holds_only_data(item):
             self._keep_container(vars(item), depth)
 
     def keep_tensor(self, tensor: Tensor) -> None:

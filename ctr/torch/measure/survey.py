@@ -4,11 +4,15 @@ The first watches every operator. The second runs the model exactly as it came, 
 records the allocator. The last two are timed, and their difference is the step's own run-to-run noise.
 """
 
+from bisect import bisect, bisect_left
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
+from itertools import groupby, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,17 +22,23 @@ from ctr import InputError
 from ctr.torch.footprint import Footprint
 from ctr.torch.measure.accounting import Account, Lifetimes, freed_when_accumulating
 from ctr.torch.measure.allocator import Meter
+from ctr.torch.measure.graph import Graph, graph_of
 from ctr.torch.measure.outcome import Outcome
 from ctr.torch.measure.overhead import Sizes, sizes_of
 from ctr.torch.measure.rehearsal import Rehearsal, Step
 from ctr.torch.measure.residents import resident_footprint, with_allocations
-from ctr.torch.measure.trace import Trace
+from ctr.torch.measure.trace import ROOT, ROOT_CALL, Trace
 from ctr.torch.measure.tracing import Tracer
 from ctr.torch.measure.watching import Watcher
 from ctr.torch.runtime.kv_cache import caches_by_default
 from ctr.torch.runtime.schedule import Schedule, path_of
 from ctr.torch.runtime.stand_ins import modules_by_path
 
+_SHORTEST_LOOP = 4
+"""So many calls that the step itself makes in a row are logged as one, with the code between them."""
+_OPERATOR_BYTES = 1500
+"""With its share of the values and saved tensors, by tracemalloc on cells and transformers."""
+_GENERATOR_BYTES = 5500
 _CACHE_ROUNDING = 1e-4
 """Keys and values that pass through a cache have other strides, so kernels may round them differently."""
 
@@ -44,6 +54,14 @@ class Gradients(Enum):
     """That is up to the caller."""
 
 
+class Work(NamedTuple):
+    """For each call of a pass."""
+
+    seconds: np.ndarray
+    flops: np.ndarray
+    operators: np.ndarray
+
+
 @dataclass
 class Pass:
     """One backward pass and the calls whose graph is there as it begins. The step itself is the first of them."""
@@ -56,14 +74,24 @@ class Pass:
     sizes: Sizes
     sizes_accumulating: Sizes | None
     """With the previous step's gradients still allocated, where that can happen."""
-    seconds: np.ndarray
+    replay: Work
     """What replaying each call takes, callees included. For the step, all since the pass before."""
-    flops: np.ndarray
-    operators: np.ndarray
+    onward: Work
+    """What a stretch takes to get from the beginning of each call to that of the next."""
+    is_in_series: np.ndarray
+    """Whether the call and its siblings can form stretches."""
     is_reversed: np.ndarray
     """Whether this pass uses what the call saved."""
     lingering: list[str]
     """The outermost calls whose graph this pass goes past and leaves in place."""
+
+    def members(self, stretches: Iterable[tuple[str, str]]) -> Iterator[np.ndarray]:
+        """The places of the calls that each stretch is made of, for those that lie in this pass."""
+        places, parents = {call: place for place, call in enumerate(self.ids)}, np.array(self.parents)
+        for first, last in stretches:
+            if first in places and last in places:
+                begin = places[first]
+                yield begin + np.flatnonzero(parents[begin : places[last] + 1] == parents[begin])
 
 
 @dataclass
@@ -71,6 +99,8 @@ class Survey:
     device: torch.device
     passes: list[Pass]
     unsafe: dict[str, str]
+    alone: dict[str, str]
+    """The calls that must stay split, and those that must be in no stretch, and why."""
     schedule: Schedule
     """With no joint call yet."""
     gradients: Gradients
@@ -82,6 +112,10 @@ class Survey:
     epsilon: float
     has_own_hooks: bool
     checkpoints_itself: bool
+    log_bytes: int
+    graph: Graph | None
+    """Where single operators can be chosen."""
+    graph_accumulating: Graph | None
 
 
 @dataclass(frozen=True)
@@ -155,7 +189,7 @@ def _note_probe(untouched: dict[Tensor, bool], probe: Tensor, gradient: Tensor) 
 
 def _survey(rehearsal: Rehearsal, step: Step, schedule: Schedule, wishes: Wishes) -> Survey:
     watcher, watched = _watch(rehearsal, step, schedule)
-    schedule = replace(schedule, without_cache=tuple(sorted(watched.uncached)))
+    schedule = replace(schedule, without_cache=tuple(sorted(watched.uncached)), continued=_continued(watched.trace))
     plain, reference, gradients = _run_as_it_came(rehearsal, step)
 
     rehearsal.reset("measuring its memory")
@@ -183,12 +217,17 @@ def _survey(rehearsal: Rehearsal, step: Step, schedule: Schedule, wishes: Wishes
     may_accumulate = gradients is Gradients.EITHER or (wishes.accumulating and gradients is Gradients.CLEARED)
     costs = _Costs(tracer, plain, watched.trace)
     in_eval = tuple(path for path, training in tracer.outermost.items() if not training)
+    passes = [_pass(n, lifetimes, accumulating if may_accumulate else None, costs) for n in range(len(trace.passes()))]
+    # A graph is of one pass that lets go of what it has used, and of saved tensors that are the operators' own.
+    has_graph = len(passes) == 1 and len(passes[0].ids) == len(trace.calls)
+    has_graph &= not (passes[0].lingering or tracer.has_own_hooks or wishes.unrounded)
+    unsafe = watched.unsafe | tracer.unsafe
+    graph = partial(graph_of, seconds=costs.seconds, flops=costs.flops, step_flops=costs.pass_flops[0])
     return Survey(
         device=rehearsal.device,
-        passes=[
-            _pass(n, lifetimes, accumulating if may_accumulate else None, costs) for n in range(len(trace.passes()))
-        ],
-        unsafe=watched.unsafe | tracer.unsafe,
+        passes=passes,
+        unsafe={call: reason for call, reason in unsafe.items() if call != ROOT},
+        alone={call.id: unsafe[ROOT] for call in trace.calls if call.parent == ROOT_CALL and ROOT in unsafe},
         schedule=replace(schedule, calls=_calls_in_a_round(trace), planned_in_eval=in_eval),
         gradients=gradients,
         footprint=footprint,
@@ -199,7 +238,23 @@ def _survey(rehearsal: Rehearsal, step: Step, schedule: Schedule, wishes: Wishes
         epsilon=watcher.epsilon,
         has_own_hooks=tracer.has_own_hooks,
         checkpoints_itself=tracer.checkpoints_itself,
+        log_bytes=_log_bytes(trace, rehearsal.device),
+        graph=graph(lifetimes) if has_graph else None,
+        graph_accumulating=graph(accumulating) if has_graph and may_accumulate else None,
     )
+
+
+def _log_bytes(trace: Trace, device: torch.device) -> int:
+    """The Python objects of the full log of a step."""
+    random = sum(operator.operation.random is not None for operator in trace.operators) * (device.type == "cpu")
+    return _OPERATOR_BYTES * len(trace.operators) + _GENERATOR_BYTES * random
+
+
+def _continued(trace: Trace) -> tuple[str, ...]:
+    begins = [span.backward for span in trace.passes()]
+    outermost = (call for call in trace.calls if call.parent == ROOT_CALL)
+    loops = [list(calls) for _, calls in groupby(outermost, lambda call: bisect(begins, call.first_mark))]
+    return tuple({call.id: None for calls in loops if len(calls) >= _SHORTEST_LOOP for call in calls[:-1]})
 
 
 def _calls_in_a_round(trace: Trace) -> dict[str, int]:
@@ -213,13 +268,13 @@ def _calls_in_a_round(trace: Trace) -> dict[str, int]:
 
 
 class _Costs:
-    """The seconds and FLOPs of each replay and of each pass. Of two timings, the shorter one counts."""
+    """The seconds and FLOPs of each operator and of each pass. Of two timings, the shorter one counts."""
 
     def __init__(self, tracer: Tracer, other: Tracer, counted: Trace) -> None:
         trace = tracer.trace
-        self.replays, self.passes = self._seconds(tracer)
-        replays, passes = self._seconds(other)
-        self.replays = {key: min(seconds, replays.get(key, seconds)) for key, seconds in self.replays.items()}
+        mine, self.passes = self._seconds(tracer)
+        theirs, passes = self._seconds(other)
+        self.seconds = np.array([min(seconds, theirs.get(key, seconds)) for key, seconds in mine.items()])
         if len(passes) == len(self.passes):
             self.passes = list(map(min, passes, self.passes))
         self.flops = np.array([operator.flops for operator in trace.operators], dtype=float)
@@ -227,13 +282,32 @@ class _Costs:
         self.pass_flops = np.resize(totals, len(self.passes))
 
     @staticmethod
-    def _seconds(tracer: Tracer) -> tuple[dict[tuple[int, str], float], list[float]]:
-        trace, at = tracer.trace, tracer.meter.clock.seconds()
-        seconds = np.array([at[operator.ended] - at[operator.began] for operator in trace.operators])
-        replays = {(call.round, call.id): float(seconds[call.replayed].sum()) for call in trace.calls}
-        return replays, [
+    def _seconds(tracer: Tracer) -> tuple[dict[object, float], list[float]]:
+        trace, at, counts = tracer.trace, tracer.meter.clock.seconds(), Counter[object]()
+        operators: dict[object, float] = {}
+        for operator in trace.operators:
+            key = trace.calls[operator.call].id, operator.name
+            counts[key] += 1
+            operators[key, counts[key]] = at[operator.ended] - at[operator.began]
+        return operators, [
             at[trace.marks[span.stop].stamp] - at[trace.marks[span.start].stamp] for span in trace.passes()
         ]
+
+    def work(self, series: list[list[int]]) -> Work:
+        """That of each of these series of operators."""
+        seconds, flops = (np.array([costs[each].sum() for each in series]) for costs in (self.seconds, self.flops))
+        return Work(seconds, flops, np.array(list(map(len, series))))
+
+
+def _onward(account: Account) -> dict[int, list[int]]:
+    """The operators from each call to the next, as far as a saved tensor depends on them."""
+    calls, onward = account.trace.calls, {}
+    for caller, callees in account.siblings.items():
+        needed = sorted(calls[caller].replayed)
+        for call, following in pairwise(callees):
+            first, stop = (bisect_left(needed, calls[each].first_operator) for each in (call, following))
+            onward[call] = needed[first:stop]
+    return onward
 
 
 def _pass(number: int, lifetimes: Lifetimes, accumulating: Lifetimes | None, costs: _Costs) -> Pass:
@@ -241,6 +315,8 @@ def _pass(number: int, lifetimes: Lifetimes, accumulating: Lifetimes | None, cos
     account = Account(lifetimes, span)
     calls, position = [trace.calls[call] for call in account.calls], {call: i for i, call in enumerate(account.calls)}
     used = {call for save in account.unpacks.values() for call in account.outwards(account.owner(save))}
+    replay, onward = costs.work([[], *(call.replayed for call in calls[1:])]), _onward(account)
+    replay.seconds[0], replay.flops[0] = costs.passes[number], costs.pass_flops[number]
     return Pass(
         ids=[call.id for call in calls],
         names=[call.name for call in calls],
@@ -248,9 +324,9 @@ def _pass(number: int, lifetimes: Lifetimes, accumulating: Lifetimes | None, cos
         owners=[position[owner] for owner in account.owners],
         sizes=sizes_of(account),
         sizes_accumulating=sizes_of(Account(accumulating, span)) if accumulating else None,
-        seconds=np.array([costs.passes[number], *(costs.replays[call.round, call.id] for call in calls[1:])]),
-        flops=np.array([costs.pass_flops[number], *(costs.flops[call.replayed].sum() for call in calls[1:])]),
-        operators=np.array([len(call.replayed) for call in calls]),
+        replay=replay,
+        onward=costs.work([onward.get(call, []) for call in account.calls]),
+        is_in_series=np.array([call.parent in account.siblings for call in calls]),
         is_reversed=np.array([call in used for call in account.calls]),
         lingering=[trace.calls[call].id for call in account.lingering],
     )

@@ -4,7 +4,10 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
+from ctr.torch.runtime.values import Operation, Value
+
 ROOT = "step"
+ROOT_CALL = 0
 
 
 class Event(Enum):
@@ -38,7 +41,12 @@ class TracedCall:
     parent: int
     round: int
     first_mark: int
+    first_operator: int = 0
+    tape: int = 0
+    """Calls with the same number share one log."""
     last_mark: int = -1
+    stop_operator: int = 0
+    is_stack: bool = False
     inputs: int = -1
     """The pause that looked up the blocks which a replay starts from."""
     private_inputs: int = 0
@@ -47,10 +55,25 @@ class TracedCall:
     """The operators that a replay runs."""
 
 
-class TracedOperator(NamedTuple):
+@dataclass(slots=True)
+class TracedOperator:
+    operation: Operation
+    call: int
     began: int
     ended: int
     flops: int
+    first_pause: int
+    last_pause: int
+    """The pauses around it."""
+    name: str = ""
+    """As a keeper counts it."""
+
+
+class Birth(NamedTuple):
+    pause: int
+    """The one that looked up the value's block."""
+    allocator: int
+    """The operator that allocated that, or -1."""
 
 
 class Span(NamedTuple):
@@ -68,6 +91,11 @@ class Trace:
     calls: list[TracedCall] = field(default_factory=lambda: [TracedCall(ROOT, ROOT, -1, 0, 0)])
     marks: list[Mark] = field(default_factory=list)
     operators: list[TracedOperator] = field(default_factory=list)
+    births: dict[Value, Birth] = field(default_factory=dict)
+    """Only in a run that records the allocator."""
+    saves: dict[int, Value | None] = field(default_factory=dict)
+    positions: dict[int, int | None] = field(default_factory=dict)
+    """By mark, the value that was saved, and the operation of its log that saved it."""
     lasting: set[int] = field(default_factory=set)
     """The marks at which a tensor was saved that the log cannot make again."""
 

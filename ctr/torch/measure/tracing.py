@@ -5,20 +5,20 @@ that the plain step would need follows from when each block is saved and when au
 """
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor, UntypedStorage, nn
 from torch.autograd.graph import saved_tensors_hooks
 
 from ctr.torch import compat
 from ctr.torch.measure.allocator import Meter
 from ctr.torch.measure.flops import flops
-from ctr.torch.measure.trace import Event, Mark, Trace, TracedCall, TracedOperator
+from ctr.torch.measure.trace import ROOT, ROOT_CALL, Birth, Event, Mark, Trace, TracedCall, TracedOperator
 from ctr.torch.runtime.calls import Call
-from ctr.torch.runtime.frames import OVERWRITTEN, holds_of, needed_for
+from ctr.torch.runtime.frames import OVERWRITTEN, needed_for
 from ctr.torch.runtime.functions import FunctionOperation
 from ctr.torch.runtime.kv_cache import CACHE_ARGUMENTS
 from ctr.torch.runtime.log import Log
@@ -28,7 +28,7 @@ from ctr.torch.runtime.schedule import Schedule
 from ctr.torch.runtime.spill import Spilled, SpillFile
 from ctr.torch.runtime.stand_ins import StandIn
 from ctr.torch.runtime.tape import Tape
-from ctr.torch.runtime.values import Hold, Operation, Value, detached, empty
+from ctr.torch.runtime.values import Data, Hold, Operation, Value, detached, empty
 
 
 class _Saved(Hold):
@@ -49,20 +49,39 @@ class _Saved(Hold):
 class _TimedLog(Log):
     def __init__(self, tracer: "Tracer") -> None:
         super().__init__(tracer.ledger)
-        self.clock, self.operators = tracer.meter.clock, tracer.trace.operators
+        self.tracer, self.meter, self.trace = tracer, tracer.meter, tracer.trace
         self.numbers: dict[Operation, int] = {}
 
     def run(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
-        first, began = len(self.operators), self.clock.stamp()
+        operators, clock = self.trace.operators, self.meter.clock
+        first, pause, began = len(operators), self.meter.pauses - 1, clock.stamp()
         result = super().run(operation, args, kwargs)
-        ended, tensors = self.clock.stamp(), flat_tensors(result)
+        ended, tensors = clock.stamp(), flat_tensors(result)
         if isinstance(operation, FunctionOperation):
-            work = sum(inner.flops for inner in self.operators[first:]) + sum(tensor.numel() for tensor in tensors)
+            work = sum(inner.flops for inner in operators[first:]) + sum(tensor.numel() for tensor in tensors)
         else:
             work = flops(operation.function, args, kwargs, result, tensors)
-        self.numbers[operation] = len(self.operators)
-        self.operators.append(TracedOperator(began, ended, work))
+        self.numbers[operation] = len(operators)
+        operators.append(TracedOperator(operation, self.tracer.current, began, ended, work, pause, self.meter.pauses))
         return result
+
+    def note_results(self, operation: Operation, name: str, made: list[Value]) -> None:
+        self.trace.operators[self.numbers[operation]].name = name
+        for value in made:
+            self._note_birth(value)
+
+    def value_of(self, tensor: Tensor, data: Data) -> Value:
+        value = super().value_of(tensor, data)
+        if value not in self.trace.births:
+            self._note_birth(value)
+        return value
+
+    def _note_birth(self, value: Value) -> None:
+        if self.meter.is_recording and not value.is_parameter and type(data := value.data()) is UntypedStorage:
+            allocator = self.numbers.get(self.operations[value.born], -1) if value.born >= 0 else -1
+            self.trace.births[value] = Birth(self.meter.pauses, allocator)
+            with self.meter.pause() as addresses:
+                addresses.append(data.data_ptr())
 
 
 class _SpillingTape(Tape):
@@ -88,8 +107,8 @@ class _SpillingTape(Tape):
         with self.log.paused():
             saved = self.tracer.pack(tensor, value)
         self.saves[saved.mark] = value
-        if self.current is not None:
-            self.current.holds.append(weakref.ref(saved))
+        self.add_hold(saved)
+        self.tracer.trace.positions[saved.mark] = self._position()
         return saved
 
     def take(self, hold: Hold) -> Tensor:
@@ -123,7 +142,7 @@ class Tracer(Router):
         self._resident = {address(tensor) for tensor in (*model.parameters(), *model.buffers())}
         self._origins: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._written: weakref.WeakKeyDictionary[Any, dict[object, Spilled | Tensor]] = weakref.WeakKeyDictionary()
-        self._current = self._round = 0
+        self.current = self._round = self._tapes = 0
         self.precedents.distrust()
 
     @contextmanager
@@ -156,7 +175,23 @@ class Tracer(Router):
             self.began_with_gradients = self.inventory.has_gradients()
 
     def new_tape(self) -> Tape:
+        self._tapes += 1
         return _SpillingTape(self)
+
+    def finish(self, tape: Tape, escaping: Iterable[Tensor] = ()) -> None:
+        assert isinstance(tape, _SpillingTape)
+        with self.meter.pause():
+            self.trace.saves |= tape.saves
+            self.trace.lasting |= {mark for mark, value in tape.saves.items() if _is_lasting(value)}
+            self.has_own_hooks |= tape.has_own_hooks
+            self.checkpoints_itself |= tape.checkpoints_itself
+            for call, traced in zip(tape.calls, self.trace.calls[-len(tape.calls) :], strict=False):
+                traced.is_stack = call.is_stack
+            operations, inputs = needed_for(filter(None, tape.saves.values()), lambda value: True)
+            self.trace.calls[ROOT_CALL].replayed += [tape.log.numbers[operation] for operation in operations]
+            if sum(call.caller is None for call in tape.calls) > 1:
+                tape.inputs[ROOT] = inputs
+        super().finish(tape, escaping)
 
     def is_training(self, outermost: StandIn) -> bool:
         return True
@@ -169,12 +204,13 @@ class Tracer(Router):
     def run(self, call: Call, stand_in: StandIn, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         trace, number, module, tape = self.trace, len(self.trace.calls), stand_in.module, self.tape
         assert isinstance(tape, _SpillingTape)
-        traced = TracedCall(call.id, type(module).__name__, self._current, self._round, len(trace.marks))
+        traced = TracedCall(call.id, type(module).__name__, self.current, self._round, len(trace.marks))
+        traced.first_operator, traced.tape = len(trace.operators), self._tapes
         trace.calls.append(traced)
         if call.caller is None:
             self.outermost[call.path] = self.outermost.get(call.path, True) and module.training
         self._mark(Event.ENTER, number)
-        self._current, result = number, None
+        self.current, result = number, None
         try:
             result = stand_in.original(*args, **kwargs)
             return result
@@ -182,13 +218,9 @@ class Tracer(Router):
             with self.meter.pause() as addresses:
                 traced.inputs = self.meter.pauses - 1
                 addresses += self._note_replay(tape, call, traced)
-            self._current, traced.last_mark = traced.parent, len(trace.marks)
+            self.current, traced.last_mark, traced.stop_operator = traced.parent, len(trace.marks), len(trace.operators)
             with self.marking(Event.EXIT, number) as addresses:
                 addresses += map(address, tensors_in(result))
-                if call.caller is None:
-                    trace.lasting |= {mark for mark, value in tape.saves.items() if _is_lasting(value)}
-                    self.has_own_hooks |= tape.has_own_hooks
-                    self.checkpoints_itself |= tape.checkpoints_itself
 
     @staticmethod
     def _note_replay(tape: _SpillingTape, call: Call, traced: TracedCall) -> list[int]:
@@ -198,7 +230,7 @@ class Tracer(Router):
             is_inside = value.maker is not None and value.maker.number >= call.start
             return is_inside and (value.born >= call.start or value.data() is None)
 
-        saved = {hold.value for hold in holds_of(tape.calls[call.number :]) if hold.value is not None}
+        saved = {hold.value for hold in tape.holds_of(call) if hold.value is not None}
         operations, inputs = needed_for([v for v in saved if v.born >= call.start and is_made(v)], is_made)
         traced.replayed = [tape.log.numbers[operation] for operation in operations]
         tape.inputs[call.id] = inputs

@@ -1,5 +1,6 @@
 """From a surveyed step to a confirmed plan.
 
-`modelling` applies the `costs`, measured or `empirical`, to give call trees. `search` solves and confirms in turns.
+`modelling` applies the `costs`, measured or `empirical`, to give call `trees`. `choosing` solves those exactly, and
+goes on to single `operators`, by `annealing` against a `simulation`. `search` chooses and confirms in turns.
 `planner` has `plan` and `profile`, and `validation` has `validate`.
 """

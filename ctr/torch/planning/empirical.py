@@ -11,7 +11,7 @@ from ctr import InputError
 from ctr._base.extras import require_own
 from ctr.torch.footprint import Footprint
 from ctr.torch.measure.overhead import Sizes
-from ctr.torch.measure.survey import Pass, Survey
+from ctr.torch.measure.survey import Pass, Survey, Work
 
 LEAST_SIZES = 4  # one more than a parabola needs, to tell whether it holds
 _ROUNDED_BLOCKS = 4
@@ -58,7 +58,7 @@ class Extrapolation:
         require_own("fitting")
         import fitting
 
-        rows, members = np.array([entry.seconds for entry in passes]) + 1e-9, defaultdict(list)
+        rows, members = np.array([entry.replay.seconds for entry in passes]) + 1e-9, defaultdict(list)
         for call, name in enumerate(passes[0].names):
             members[name].append(call)
         seconds = np.empty(rows.shape[1])
@@ -70,7 +70,7 @@ class Extrapolation:
 
     def _exponents(self, passes: Sequence[Pass], calls: list[int]) -> dict[str, tuple[float, float]]:
         """Time grows about as the work does. Left free, the exponent would follow the noise."""
-        flops = [entry.flops[calls].sum() for entry in passes]
+        flops = [entry.replay.flops[calls].sum() for entry in passes]
         growth = np.log((self.amounts(flops) + 1) / (flops[-1] + 1)) / np.log(self.size / self.sizes[-1] + 1e-9)
         exponent = float(np.clip(growth, 1, 2))
         return {"i": (exponent, exponent), "j": (0, 0)}
@@ -81,17 +81,24 @@ class Extrapolation:
             tape=self.amounts([sizes.tape for sizes in measured]),
             checkpoint=self.amounts([sizes.checkpoint for sizes in measured]),
             result=self.amounts([sizes.result for sizes in measured]),
+            state=self.amounts([sizes.state for sizes in measured]),
             demands=self.counts([sizes.demands for sizes in measured]),
         )
 
     def backward_pass(self, passes: Sequence[Pass]) -> Pass:
         accumulating = [entry.sizes_accumulating for entry in passes if entry.sizes_accumulating]
+        largest, seconds = passes[-1], self.seconds(passes)
+        growth = (seconds / (largest.replay.seconds + 1e-9))[largest.parents]  # The way on is the caller's own work.
+        flops = [
+            self.amounts(rows).astype(float)
+            for rows in zip(*((p.replay.flops, p.onward.flops) for p in passes), strict=True)
+        ]
         return replace(
-            passes[-1],
+            largest,
             sizes=self.call_sizes([entry.sizes for entry in passes]),
             sizes_accumulating=self.call_sizes(accumulating) if accumulating else None,
-            seconds=self.seconds(passes),
-            flops=self.amounts([entry.flops for entry in passes]).astype(float),
+            replay=Work(seconds, flops[0], largest.replay.operators),
+            onward=Work(growth * largest.onward.seconds, flops[1], largest.onward.operators),
         )
 
     def survey(self, surveys: Sequence[Survey]) -> Survey:

@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from statistics import median
 
-from ctr import Tree
 from ctr._base.errors import InputError, unknown
 from ctr.torch.measure.allocator import CUDA_ROUNDING
 from ctr.torch.measure.confirming import Confirmation, Refutation, confirm, time_scheme
 from ctr.torch.measure.rehearsal import Rehearsal, Step
-from ctr.torch.measure.survey import Survey, Wishes, survey_step
+from ctr.torch.measure.survey import Survey, Wishes, Work, survey_step
 from ctr.torch.planning.costs import Costs
 from ctr.torch.planning.empirical import Extrapolation, check_sizes
-from ctr.torch.planning.search import Joint, Search
+from ctr.torch.planning.search import Search
+from ctr.torch.planning.trees import StepTree
+from ctr.torch.runtime.schedule import Scheme
 
 COST_MODELS = ("analytic", "profile", "empirical")
 
@@ -29,21 +30,21 @@ class StepModel:
     smaller: "StepModel | None" = None
     """Where the survey is extrapolated, the largest size that has a reference to compare with."""
 
-    def tree(self) -> Tree:
+    def tree(self) -> StepTree:
         """That of the backward pass that needs the most memory."""
         peaks = [entry.sizes.plain_peak() for entry in self.survey.passes]
-        return self.costs.tree(self.survey, peaks.index(max(peaks)), dict.fromkeys(self.survey.unsafe, "split"))
+        return self.search().tree(self.costs, peaks.index(max(peaks)))
 
     def search(self, accumulating: bool = False) -> Search:
         return Search(self.survey, self.costs, self.confirm, accumulating)
 
-    def confirm(self, joint: Joint, accumulating: bool) -> Confirmation | Refutation:
-        if self.smaller and isinstance(result := self.smaller.confirm(joint, accumulating), Refutation):
+    def confirm(self, scheme: Scheme, accumulating: bool) -> Confirmation | Refutation:
+        if self.smaller and isinstance(result := self.smaller.confirm(scheme, accumulating), Refutation):
             return result
-        return confirm(self.rehearsal, self.step, self.survey, joint, accumulating, compare=self.smaller is None)
+        return confirm(self.rehearsal, self.step, self.survey, scheme, accumulating, compare=self.smaller is None)
 
-    def time_scheme(self, joint: Joint) -> float:
-        return time_scheme(self.rehearsal, self.step, self.survey, joint)
+    def time_scheme(self, scheme: Scheme) -> float:
+        return time_scheme(self.rehearsal, self.step, self.survey, scheme)
 
     def calibrated(self) -> "StepModel":
         """With times scaled to those of a step that nothing watches, under a scheme that is sure to fit.
@@ -51,15 +52,21 @@ class StepModel:
         Tracing slows every call by about the same share. That changes no choice, so planning can do without this.
         """
         search = self.search()
-        joint = search.fit_leanest().joint
-        model = replace(self, survey=replace(self.survey, unsafe=search.unsafe))
-        return model.scaled_to(joint, median(self.time_scheme(joint) for _ in range(3)))
+        scheme = search.fit_leanest().scheme
+        model = replace(self, survey=replace(self.survey, unsafe=search.unsafe, alone=search.alone))
+        return model.scaled_to(scheme, median(self.time_scheme(scheme) for _ in range(3)))
 
-    def scaled_to(self, joint: Joint, measured: float) -> "StepModel":
+    def scaled_to(self, scheme: Scheme, measured: float) -> "StepModel":
         """With all calls' times scaled so that this scheme is predicted to take the measured seconds."""
-        traced = replace(self.costs, per_checkpoint=0, per_operator=0.0).seconds(self.survey, joint)
-        checkpoints = min(self.costs.seconds(self.survey, joint) - traced, measured / 2)
-        passes = [replace(r, seconds=r.seconds * (measured - checkpoints) / traced) for r in self.survey.passes]
+        traced = replace(self.costs, per_checkpoint=0, per_operator=0.0).seconds(self.survey, scheme)
+        checkpoints = min(self.costs.seconds(self.survey, scheme) - traced, measured / 2)
+
+        def scaled(work: Work) -> Work:
+            return work._replace(seconds=work.seconds * (measured - checkpoints) / traced)
+
+        passes = [
+            replace(entry, replay=scaled(entry.replay), onward=scaled(entry.onward)) for entry in self.survey.passes
+        ]
         survey = replace(self.survey, passes=passes)
         return replace(self, survey=survey, costs=Costs.timed(survey))
 

@@ -19,7 +19,7 @@ from ctr.torch.planning.modelling import StepModel, check_cost_model, extrapolat
 from ctr.torch.planning.search import Found, Search
 from ctr.torch.plans import BudgetError, Plan, abridged
 from ctr.torch.runtime.identity import Identity, unwrapped
-from ctr.torch.runtime.schedule import Schedule
+from ctr.torch.runtime.schedule import Schedule, Scheme
 
 _TIMINGS = 3
 _UNREPEATABLE = 0.05
@@ -52,7 +52,7 @@ def profile(
             modelled = measure(rehearsal, step, costs)
             modelled = modelled.calibrated() if costs == "profile" else modelled
     origin = f"A step of {type(rehearsal.model).__name__} on {rehearsal.device}, torch {torch.__version__}"
-    return replace(modelled.tree(), description=f"{origin}, {costs} costs")
+    return replace(modelled.tree().compact(), description=f"{origin}, {costs} costs")
 
 
 def plan(
@@ -68,7 +68,7 @@ def plan(
     accumulate: bool = False,
     progress: bool = True,
 ) -> Plan:
-    """Choose which module calls to recompute so that `step()` fits the budget, and confirm that by running it.
+    """Choose what to recompute so that `step()` fits the budget, and confirm that by running it.
 
     `step` runs the forward and the backward pass. `budget` is a number of bytes, a size such as "6GiB", a share of
     the plain step's peak such as "60%", "min", or on CUDA "auto". Pass the `optimizer` to have its state counted; it
@@ -92,26 +92,23 @@ def plan(
         # The scheme for the steps that need more comes first, since it decides whether the budget can be met.
         search = modelled.search(accumulating=accumulate and survey.gradients is not Gradients.KEPT)
         limit = read_budget(budget, survey.device, search.plain_peak)
-        found = _fit(search, limit)
-        limit = found.peak if limit is None else limit
+        found, limit = _fit(search, limit)
         if candidates > 1:
             found = _fastest(modelled, search, found, limit, candidates)
         other = _fit_other_steps(modelled, search, found, limit)
         has_optimizer = bool(rehearsal.snapshot.optimizers)
     fresh, accumulating = (other or found, found) if search.accumulating else (found, other)
     schedule = replace(
-        survey.schedule,
-        joint=fresh.joint,
-        joint_accumulating=accumulating.joint if accumulating else None,
+        survey.schedule.following(fresh.scheme, accumulating and accumulating.scheme),
         baseline=fresh.confirmation.baseline,
         baseline_accumulating=accumulating.confirmation.baseline if accumulating and accumulating != fresh else None,
     )
     return Plan(
         budget=limit,
         plain_peak=search.plain_peak,
-        predicted_peak=found.predicted_peak,
+        predicted_peak=found.choice.peak,
         measured_peak=found.peak,
-        predicted_slowdown=modelled.costs.seconds(survey, found.joint) / modelled.costs.seconds(survey),
+        predicted_slowdown=found.choice.seconds / modelled.costs.seconds(survey, Scheme()),
         measured_slowdown=found.confirmation.slowdown,
         costs=costs,
         device=str(survey.device),
@@ -119,23 +116,30 @@ def plan(
         schedule=schedule,
         model=Identity.of(rehearsal.model),
         unsafe=search.unsafe,
-        notes=_notes(survey, schedule, has_optimizer),
+        notes=_notes(survey, schedule, has_optimizer, search.accumulating),
         memory=found.confirmation.memory,
+        alone=search.alone,
+        in_stretches=search.members(fresh.scheme),
+        proof=found.choice.proof,
+        operator_gain=found.choice.gain,
+        log_bytes=survey.log_bytes,
     )
 
 
-def _fit(search: Search, budget: int | None) -> Found:
+def _fit(search: Search, budget: int | None) -> tuple[Found, int]:
+    """A scheme and its budget. The least one is that of whole calls and stretches, within which operators then gain."""
     if budget is not None and (found := search.fit(budget)):
-        return found
+        return found, budget
     # The prediction leans to the safe side, so only a real step can tell that the leanest scheme does not fit.
     try:
         found = search.fit_leanest()
     except torch.OutOfMemoryError:
-        least = search.predicted_peak(search.leanest())
+        least = search.least()
         raise _budget_error("the device", least, search) from None
     if budget is not None and found.peak > budget:
         raise _budget_error(format_bytes(budget), found.peak, search, found.confirmation.memory)
-    return found
+    limit = found.peak if budget is None else budget
+    return search.fit_operators(found.choice, limit, search.counted) or found, limit
 
 
 def _budget_error(room: str, least: int, search: Search, memory: Breakdown | None = None) -> BudgetError:
@@ -155,10 +159,10 @@ def _budget_error(room: str, least: int, search: Search, memory: Breakdown | Non
 
 
 def _fastest(modelled: StepModel, search: Search, found: Found, budget: int, candidates: int) -> Found:
-    confirmed = (search.confirm(joint) for joint in search.alternatives(found, budget, candidates - 1))
+    confirmed = (search.confirm(choice) for choice in search.alternatives(found, budget, candidates - 1))
     fitting = [found, *(other for other in confirmed if other and other.peak <= budget)]
     # In turns, so that a slow spell of the machine falls on all alike.
-    turns = [[modelled.time_scheme(other.joint) for other in fitting] for _ in range(_TIMINGS * (len(fitting) > 1))]
+    turns = [[modelled.time_scheme(other.scheme) for other in fitting] for _ in range(_TIMINGS * (len(fitting) > 1))]
     return fitting[min(range(len(fitting)), key=lambda i: min((turn[i] for turn in turns), default=0))]
 
 
@@ -170,19 +174,19 @@ def _fit_other_steps(modelled: StepModel, search: Search, found: Found, budget: 
     if not search.accumulating and (survey.gradients is not Gradients.EITHER or has_room):
         return found
     other = modelled.search(accumulating=not search.accumulating)
-    other.unsafe = search.unsafe
+    other.unsafe, other.alone = search.unsafe, search.alone
     return other.fit(budget)
 
 
-def _notes(survey: Survey, schedule: Schedule, has_optimizer: bool) -> tuple[str, ...]:
-    accumulating = schedule.joint_accumulating
+def _notes(survey: Survey, schedule: Schedule, has_optimizer: bool, accumulates: bool) -> tuple[str, ...]:
+    fresh, accumulating = schedule.schemes
     notes = {
         "no optimizer was passed or stepped, so none is counted": not has_optimizer,
-        "no scheme was found for steps that accumulate gradients; for those, pass accumulate=True": accumulating
-        is None,
-        "a step that accumulates gradients follows a second scheme, also confirmed": (
-            accumulating not in (None, schedule.joint)
+        "no scheme was found for steps that accumulate gradients; for those, pass accumulate=True": (
+            schedule.joint_accumulating is None
         ),
+        "a step that accumulates gradients follows a second scheme, also confirmed": accumulating != fresh,
+        "the peak, the slowdown and the proof are that second scheme's": accumulating != fresh and accumulates,
         _OWN_CHECKPOINTS: survey.checkpoints_itself,
         "use_cache defaults to False while training": survey.schedule.without_cache,
         "the model was in eval mode; plan in training mode if it is to train in that": survey.schedule.planned_in_eval,

@@ -106,7 +106,7 @@ def largest(
             reason = f"raises {type(error).__name__}: {quoted(str(error).partition(chr(10))[0])}"
             trial = bracket.add(Trial(size, None, None, "runs out of memory" if is_shortage else reason))
         else:
-            trial = bracket.add(Trial(size, leanest.measured_peak, leanest.plain_peak), leanest)
+            trial = bracket.add(Trial(size, leanest.budget, leanest.plain_peak), leanest)
         if progress:
             print(printable(f"ctr.torch: size {trial}"), file=sys.stderr, flush=True)
     size = sizes[0] if bracket.fitting is None else bracket.fitting.size  # Planning the first says why none fits.
@@ -135,7 +135,7 @@ class _Bracket:
     def add(self, trial: Trial, leanest: Plan | None = None) -> Trial:
         self.trials.append(trial)
         place = bisect_left(self.sizes, trial.size)
-        if leanest is None or leanest.measured_peak > self.budget:
+        if leanest is None or leanest.budget > self.budget:
             self._high = place
         else:
             self._low, self.fitting = place, trial
@@ -147,7 +147,7 @@ class _Bracket:
     def _note_fit(self, size: int, leanest: Plan) -> None:
         # On CPU a size that is far too large gets the process killed. Nothing grows faster than attention's square.
         resident = leanest.footprint.resident - leanest.footprint.other
-        self._growth = max(2, sqrt((self.budget - resident) / max(leanest.measured_peak - resident, 1)))
+        self._growth = max(2, sqrt((self.budget - resident) / max(leanest.budget - resident, 1)))
         # The peak alone would not do, since it can lie in the optimizer's step for a long while.
         usage = leanest.schedule.baseline.usage.values() if leanest.schedule.baseline else ()
         first = self._first_with.setdefault((leanest.plain_peak, sum(call.allocated for call in usage)), size)

@@ -3,10 +3,10 @@
 The method is that of Hunold, Casanova and Suter, "From Simulation to Experiment" (APDCM 2011).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations
+from itertools import chain, combinations
 from statistics import median
 
 from torch import nn
@@ -18,7 +18,8 @@ from ctr.torch.measure.rehearsal import Rehearsal, Step
 from ctr.torch.planning.costs import Costs
 from ctr.torch.planning.empirical import check_sizes
 from ctr.torch.planning.modelling import StepModel, extrapolate, measure
-from ctr.torch.planning.search import Joint
+from ctr.torch.planning.search import Search
+from ctr.torch.runtime.schedule import Scheme
 
 _NOISE_WIDTHS = 2
 
@@ -27,11 +28,12 @@ _NOISE_WIDTHS = 2
 class Run:
     """One scheme, as measured and as each cost model predicts it."""
 
-    joint: Joint
+    joint: tuple[str, ...]
     seconds: tuple[float, ...]
     peak: int
     predicted_seconds: dict[str, float]
     predicted_peak: dict[str, int]
+    stretches: tuple[tuple[str, str], ...] = ()
 
     @property
     def typical_seconds(self) -> float:
@@ -121,35 +123,35 @@ def validate(
         models = {"analytic": replace(timed, costs=Costs.counted(timed.survey)), "profile": timed}
         if is_sized:
             models["empirical"] = extrapolate(rehearsal, step, sizes, size)
-        contests = [_competitors(timed, list(models.values()), share) for share in tightness]
-        schemes = list(dict.fromkeys(joint for contest in contests for joint in contest))
-        results = {joint: timed.confirm(joint, False) for joint in schemes}
-        peaks = {joint: result.peak for joint, result in results.items() if isinstance(result, Confirmation)}
-        schemes = list(peaks)
+        searches = {name: modelled.search() for name, modelled in models.items()}
+        leanest = searches["profile"].leanest()
+        span = timed.survey.plain_peak - leanest.peak
+        bounds = [int(timed.survey.plain_peak - share * span) for share in tightness]
+        contests = [_competitors(timed, searches.values(), bound) for bound in bounds]
+        results = {scheme: timed.confirm(scheme, False) for scheme in dict.fromkeys(chain(*contests))}
+        peaks = {scheme: result.peak for scheme, result in results.items() if isinstance(result, Confirmation)}
         # In turns, so that a slow spell of the machine falls on all alike.
         # The profile takes its scale from the leanest scheme, which is timed in the same turns and not scored.
-        leanest = timed.search().leanest()
-        schemes = [joint for joint in schemes if joint != leanest] or schemes
-        turns = [{joint: timed.time_scheme(joint) for joint in (leanest, *schemes)} for _ in range(repeats)]
-        models["profile"] = timed.scaled_to(leanest, median(turn[leanest] for turn in turns))
+        schemes = [scheme for scheme in peaks if scheme != leanest.scheme] or list(peaks)
+        turns = [{scheme: timed.time_scheme(scheme) for scheme in (leanest.scheme, *schemes)} for _ in range(repeats)]
+        models["profile"] = timed.scaled_to(leanest.scheme, median(turn[leanest.scheme] for turn in turns))
     runs = {
-        joint: Run(
-            joint,
-            seconds=tuple(turn[joint] for turn in turns),
-            peak=peaks[joint],
-            predicted_seconds={name: m.costs.seconds(m.survey, joint) for name, m in models.items()},
-            predicted_peak={name: m.search().predicted_peak(joint) for name, m in models.items()},
+        scheme: Run(
+            scheme.joint,
+            seconds=tuple(turn[scheme] for turn in turns),
+            peak=peaks[scheme],
+            predicted_seconds={name: m.costs.seconds(m.survey, scheme) for name, m in models.items()},
+            predicted_peak={name: search.predicted(scheme).peak for name, search in searches.items()},
+            stretches=scheme.stretches,
         )
-        for joint in schemes
+        for scheme in schemes
     }
-    pairs = dict.fromkeys(pair for contest in contests for pair in combinations(sorted(runs.keys() & contest), 2))
+    pairs = dict.fromkeys(pair for contest in contests for pair in combinations([s for s in runs if s in contest], 2))
     return Validation(list(runs.values()), [(runs[a], runs[b]) for a, b in pairs])
 
 
-def _competitors(timed: StepModel, models: list[StepModel], tightness: float) -> list[Joint]:
+def _competitors(timed: StepModel, searches: Iterable[Search], bound: int) -> list[Scheme]:
     tree = timed.tree()
-    bound = int(ctr.bound_at(tree, tightness))
-    optima = [model.search().solve(bound, model.costs) for model in models]
-    baselines = [ctr.solve(tree, bound, solver=solver) for solver in ("lmi", "lmd", "smi")]
-    greedy = [tuple(solution.joint) for solution in baselines if solution.peak is not None]
-    return [joint for joint in (*optima, *greedy) if joint is not None]
+    optima = [choice.scheme for search in searches if (choice := search.solve(bound, search.costs))]
+    baselines = [ctr.solve(tree.flat, bound, solver=solver, stretches=False) for solver in ("lmi", "lmd", "smi")]
+    return [*optima, *(tree.read(solution.scheme) for solution in baselines if solution.scheme is not None)]

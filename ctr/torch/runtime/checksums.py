@@ -1,15 +1,18 @@
 """A few numbers that tell whether a storage was made again as it first was."""
 
+from array import array
 from math import gcd
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, UntypedStorage
+from torch import UntypedStorage
 
 from ctr.torch import compat
 
-_MOST_BINS = 192
+_MOST_BINS, _FEW_BINS = 192, 16
+_SMALL = 2**16
+"""So few elements get few bins, or those would take much of the room that dropping them saves."""
 _SEED_BYTES = 16
 ROUNDING = 1e-5
 """The relative difference that another order of summing may cause in single precision."""
@@ -18,16 +21,12 @@ ROUNDING = 1e-5
 def _binned(storage: UntypedStorage, dtype: torch.dtype) -> Any:
     """Every element added into one of a few bins, in its own type, since converting would copy the storage."""
     count, device = storage.nbytes() // dtype.itemsize, storage.device
-    width = gcd(count, _MOST_BINS)
+    width = gcd(count, _FEW_BINS if count < _SMALL else _MOST_BINS)
     with compat.without_modes():
         rows = torch.empty(0, dtype=dtype, device=device).set_(storage, 0, (count // width, width), (width, 1))
         bins = rows.sum(0, dtype=dtype)
         # On CPU the bins leave PyTorch's allocator, and so the budget. On an accelerator that would wait for it.
-        return bins.tolist() if device.type == "cpu" else bins
-
-
-def _as_list(bins: Any) -> list[float]:
-    return bins.tolist() if isinstance(bins, Tensor) else bins
+        return array("d", bins.tolist()) if device.type == "cpu" else bins
 
 
 def _is_inexact(dtype: torch.dtype) -> bool:
@@ -35,7 +34,7 @@ def _is_inexact(dtype: torch.dtype) -> bool:
 
 
 def exact_checksum(storage: UntypedStorage) -> list[float]:
-    return _as_list(_binned(storage, torch.uint8 if storage.nbytes() % 4 else torch.int32))
+    return _binned(storage, torch.uint8 if storage.nbytes() % 4 else torch.int32).tolist()
 
 
 def checksum(storage: UntypedStorage, dtype: torch.dtype) -> Any:
@@ -49,7 +48,7 @@ def checksum(storage: UntypedStorage, dtype: torch.dtype) -> Any:
 
 def agree(first: Any, second: Any, dtype: torch.dtype, tolerance: float) -> bool:
     """Whether two checksums are of the same numbers, up to a relative difference."""
-    first, second = _as_list(first), _as_list(second)
+    first, second = first.tolist(), second.tolist()
     if first == second or not _is_inexact(dtype):
         return first == second
     a, b = np.array([first, second])

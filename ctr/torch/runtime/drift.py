@@ -25,10 +25,10 @@ class Drift:
         """Whether more was in use than planned when last looked. That can pass, as the last step's output does."""
         self.weights = 1.0
         """The size of what is trained, relative to the planned one's, if that is more."""
+        self.slack = 0.0
         if baseline is not None:
             free = (budget - baseline.peak) / 2
-            lasting = baseline.unseen + min((usage.before for usage in self.usage.values()), default=0)
-            self._slack, self._growth = free + SCALARS, 1 + free / max(baseline.peak - lasting, 1)
+            self.slack, self._growth = free + SCALARS, 1 + free / max(baseline.peak - baseline.lasting, 1)
             self.weights = max(trainable / max(baseline.trainable, 1), 1)
             self.has_grown = self.weights > self._growth
 
@@ -46,11 +46,11 @@ class Drift:
             call.missed_backward += int(growth * max(call.missed_backward - weights, min(call.missed_backward, 0)))
         if not self.has_grown:
             self.has_grown = given > self._growth * usage.given
-            self.is_crowded = in_use > usage.before + self._slack
+            self.is_crowded = in_use > usage.before + self.slack
 
     def note_exit(self, call: Call, in_use: int) -> None:
         if not self.has_grown:
             usage = self.usage[call.id]
             is_larger = call.saved > self._growth * usage.saved or call.allocated > self._growth * usage.allocated
             self.has_grown = is_larger and not call.hides_callees
-            self.is_crowded = in_use > usage.after + self._slack
+            self.is_crowded = in_use > usage.after + self.slack

@@ -189,7 +189,7 @@ def workspace(operation: Operation) -> int:
     """What the kernel of an operation that has run may allocate for itself."""
     largest = max([operation.size, *(view.size for view in operation.inputs)])
     if operation.function is torch.ops.aten.convolution.default:
-        return 2 * largest + _unfolded(operation.size, operation.inputs[1].shape)
+        return 2 * largest + _unfolded(operation.size, operation.inputs[1].geometry.shape)
     return 2 * largest
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from itertools import accumulate
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import accumulate, groupby
 
 import torch
 from torch import Tensor, UntypedStorage
@@ -14,9 +14,10 @@ from ctr.torch import compat
 from ctr.torch.runtime import checksums
 from ctr.torch.runtime.calls import Call
 from ctr.torch.runtime.functions import FunctionOperation
+from ctr.torch.runtime.keeping import Keeper
 from ctr.torch.runtime.ledger import Ledger
 from ctr.torch.runtime.objects import flat_tensors
-from ctr.torch.runtime.values import Data, Hold, Operation, Value, filled
+from ctr.torch.runtime.values import Data, Hold, Operation, Value, filled, gone
 
 OVERWRITTEN = "an input of it is overwritten before the backward pass"
 DIFFERENT = "recomputing it gives other values"
@@ -48,26 +49,30 @@ def needed_for(values: Iterable[Value], is_made: Callable[[Value], bool]) -> tup
     return sorted(operations, key=lambda operation: operation.number), list(inputs)
 
 
-def holds_of(calls: Iterable[Call]) -> list[Hold]:
-    return [hold for call in calls for reference in call.holds if (hold := reference()) is not None]
-
-
 def drop(
-    call: Call, subtree: Sequence[Call], operations: Sequence[Operation], only_for_gain: bool, checks_all: bool
-) -> bool:
-    """Make a finished call joint, as far as the log can make its saved tensors again. Return whether any was dropped.
+    call: Call,
+    holds: Sequence[Hold],
+    operations: Sequence[Operation],
+    keeper: Keeper | None,
+    only_for_gain: bool,
+    checks_all: bool,
+) -> list[Frame]:
+    """Make a finished call joint, as far as the log can make its `holds` again. Return the frames that do so.
+
+    With a `keeper`, its values stay, and the rest is made again piece by piece.
 
     This also works within a joint call that has not been replayed yet, whose replay then gets leaner. Unless it
     `checks_all`, a tensor gets no checksum if another one is computed from it by PyTorch's own operators.
     """
-    outer = [frame for caller in call.outwards() if caller is not call and (frame := caller.frame()) is not None]
+    outer = [frame for caller in call.outwards() if caller is not call for frame in caller.live_frames()]
+    staying = keeper.kept() if keeper else ()
     repeatable: set[Operation] = set()
 
     def remaker(value: Value) -> Frame | None:
         return next((frame for frame in outer if value.maker in frame.operations and value not in frame.inputs), None)
 
     def is_made(value: Value) -> bool:
-        return value.maker in repeatable and (value.born >= call.start or value.data() is None)
+        return value.maker in repeatable and (value.born >= call.start or value.data() is None) and value not in staying
 
     def is_at_hand(value: Value) -> bool:
         return (value.data() is not None and value.is_intact()) or remaker(value) is not None
@@ -76,7 +81,6 @@ def drop(
         if operation.is_repeatable and all(is_made(value) or is_at_hand(value) for value in operation.reads):
             repeatable.add(operation)
 
-    holds = holds_of(subtree)
     inner = [hold for hold in holds if hold.frame is not None and not hold.frame.call.encloses(call)]
     targets = {
         hold: hold.value
@@ -91,15 +95,14 @@ def drop(
     for hold in inner:
         hold.release()
     if not targets or (only_for_gain and _unheld_bytes(inputs) >= sum(value.size for value in {*targets.values()})):
-        return False
+        return []
 
-    frame = Frame(call, needed, {value: Hold(value, value.data()) for value in inputs}, targets)
-    call.frame = weakref.ref(frame)
-    for value, hold in frame.inputs.items():
-        if (source := remaker(value)) is not None:
-            source.adopt(hold)
-        if call.caller is not None and not value.is_parameter:
-            call.caller.holds.append(weakref.ref(hold))
+    frames = _pieces(call, targets, is_made, keeper) if keeper else [Frame(call, needed, inputs, targets)]
+    for frame in frames:
+        for value, hold in frame.inputs.items():
+            if hold.frame is None and (source := remaker(value)) is not None:
+                source.adopt(hold)
+    call.frames = [weakref.ref(frame) for frame in frames]
     passed_on = set() if checks_all else {value for operation in needed for value in operation.reads}
     for hold, value in targets.items():
         is_checked = value.maker is not None and value.maker.is_checked(value.slot, value in passed_on)
@@ -108,7 +111,41 @@ def drop(
         hold.release()
     for hold in holds:
         hold.spare = ()
-    return True
+    return frames
+
+
+def _pieces(call: Call, targets: dict[Hold, Value], is_made: Callable[[Value], bool], keeper: Keeper) -> list[Frame]:
+    """A frame for each operation whose saved tensors are not there yet when the backward pass comes to it.
+
+    What a frame makes on the way waits for the later ones, unless it is of a lazy operation.
+    """
+    frames: list[Frame] = []
+    sources: dict[Operation | None, Frame] = {}
+
+    def source_of(value: Value) -> Frame | None:
+        return None if value.data is gone else sources.get(value.maker)
+
+    for _, group in groupby(sorted(targets, key=_due, reverse=True), _due):
+        wanted = []
+        for hold in group:
+            if (source := source_of(targets[hold])) is None:
+                wanted.append(hold)
+            else:
+                source.adopt(hold)
+        if wanted:
+            values = [targets[hold] for hold in wanted]
+            needed, inputs = needed_for(values, lambda value: is_made(value) and source_of(value) is None)
+            frames.append(frame := Frame(call, needed, inputs, wanted, is_piece=True))
+            for value, hold in frame.inputs.items():
+                if is_made(value) and (source := source_of(value)) is not None:
+                    source.adopt(hold)
+                    hold.release()
+            sources |= dict.fromkeys([*(set(needed) - keeper.lazy), *(value.maker for value in values)], frame)
+    return frames
+
+
+def _due(hold: Hold) -> int:
+    return hold.due if hold.position is None else hold.position
 
 
 def _unheld_bytes(values: Iterable[Value]) -> int:
@@ -119,9 +156,18 @@ class Frame:
     """A joint call's checkpoint. It lives as long as one of the holds that it stands in for."""
 
     def __init__(
-        self, call: Call, operations: Iterable[Operation], inputs: dict[Value, Hold], targets: Iterable[Hold]
+        self,
+        call: Call,
+        operations: Iterable[Operation],
+        inputs: Iterable[Value],
+        targets: Collection[Hold],
+        is_piece: bool = False,
     ) -> None:
-        self.call, self.operations, self.inputs = call, set(operations), inputs
+        self.call, self.operations, self.is_piece = call, set(operations), is_piece
+        self.inputs = {value: Hold(value, value.data()) for value in inputs}
+        due = max(map(_due, targets))
+        for hold in self.inputs.values():
+            hold.due = due
         self._targets: list[weakref.ref[Hold]] = []
         for hold in targets:
             self.adopt(hold)
@@ -202,7 +248,10 @@ class Replay:
             value.data, value.witness, value.resizable = weakref.ref(data), None, data.resizable()
             for hold in holds:
                 hold.data = data
-        if compat.backward_pass() >= 0:
+        if compat.backward_pass() >= 0 and self.frame.is_piece and not compat.retains_graph():
+            for hold in self.frame.targets():  # They are as if never dropped, so that the inputs can go at once.
+                hold.frame = self.frame if hold.data is None else None
+        elif compat.backward_pass() >= 0:
             # A pass that keeps the graph, or covers only part of it, would leave the rest behind.
             compat.after_backward(_releasing(weakref.ref(self.frame)))
 
@@ -224,7 +273,7 @@ class Replay:
                 del made[value]
         for view in operation.written:
             if view.value is None:
-                found[None] = UntypedStorage(view.size, device=view.device)
+                found[None] = UntypedStorage(view.size, device=view.geometry.device)
             elif view.value in made or view.value in self.frame.inputs:
                 found[view.value] = _storage(found[view.value]).clone()
         if torch.is_grad_enabled() != operation.grad_enabled:  # Some kernels keep more for a backward pass.

@@ -116,7 +116,7 @@ class Application:
         self._pins = log.pins[-1][1] if log.pins else {}
         self._pins_before = len(self._pins)
         self._arguments: dict[int, _Argument] = {}
-        for position, (view, tensor) in enumerate(zip(operation.inputs, _tensors((args, kwargs)), strict=True)):
+        for position, (view, tensor) in enumerate(zip(operation.inputs, flat_tensors((args, kwargs)), strict=True)):
             if view.value is not None and compat.is_plain(tensor):
                 data = tensor.untyped_storage()
                 self._arguments.setdefault(id(data), _Argument(position, view, view.value, data, tensor))
@@ -177,6 +177,7 @@ class Application:
         operation.is_repeatable &= self.is_foreign
         if self.is_foreign:
             self._replace_inner_operations(made)
+            log.note_results(operation, operation.function.__name__, list(made))
         if not operation.is_repeatable:
             operation.args = operation.kwargs = ()  # They may hold anything.
 
@@ -204,13 +205,6 @@ class Application:
             operation.random = RandomState.earliest([self._random, *self._inner_random])
 
 
-def _tensors(item: Any) -> list[Tensor]:
-    """In the order in which the log refers to them."""
-    if type(item) in (list, tuple, dict):
-        return [tensor for member in (item.values() if type(item) is dict else item) for tensor in _tensors(member)]
-    return [item] if isinstance(item, Tensor) else []
-
-
 def _run(function: type, forward: Callable[..., Any], context: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """A Function with `setup_context` gets no context, and saves nothing but its arguments and results here."""
     logs = _logs.get(threading.get_ident())
@@ -231,6 +225,11 @@ def _run(function: type, forward: Callable[..., Any], context: Any, args: Any, k
     finally:
         log.observers.pop()
     return result
+
+
+def is_logging_here() -> bool:
+    """Whether the log of some plan is running in this thread."""
+    return threading.get_ident() in _logs
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 As long as each call uses no more than it did in the step that confirmed the plan, the plan is followed as it is. From
 the first call that uses more, the guard is *alert*: before each operator, each replay and each use of a saved tensor it
-makes room, by making more calls joint.
+makes room, by making more calls and stretches joint.
 """
 
 from __future__ import annotations
@@ -10,10 +10,11 @@ from __future__ import annotations
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ctr._base.units import format_bytes
 from ctr.torch import compat
@@ -24,17 +25,20 @@ from ctr.torch.runtime.forecast import BackwardForecast, Need, forward_need, wor
 from ctr.torch.runtime.frames import Replay
 from ctr.torch.runtime.inventory import Inventory
 from ctr.torch.runtime.ledger import Ledger
+from ctr.torch.runtime.objects import flat_tensors
 from ctr.torch.runtime.operators import Traits
 from ctr.torch.runtime.schedule import Baseline, Limits
 from ctr.torch.runtime.tape import Tape
 from ctr.torch.runtime.values import gone
 
+_LOSS_COPIES = 4
+"""A loss's input, its temporaries and their gradients."""
 _RESERVE = 0.02
 """The share of the memory beyond the parameters that an alert guard keeps free, for what no estimate covers."""
 
 
 class BudgetWarning(UserWarning):
-    """A step needs more than its plan's budget, however much is recomputed."""
+    """A step needs more than its plan's budget, however much is recomputed; or no guard could keep it within that."""
 
 
 class Guard:
@@ -50,9 +54,15 @@ class Guard:
         """By the model, in this round."""
         self.has_parked = False
         """Whether tensors that no log could make again have had to wait in a file."""
-        self._has_warned = False
-        self._candidates = Candidates(limits.kept_split)
-        self._tapes: weakref.WeakSet[Tape] = weakref.WeakSet()
+        self.read_outside = Ledger(ledger.device)
+        """The older tensors that the step's own code has read in this round, and that the model was never given."""
+        self.made_outside = Ledger(ledger.device)
+        self._surplus = 0
+        """How much larger the older ones are than planned, in this round or else in the last."""
+        self._has_warned = self._has_warned_of_surplus = False
+        self._candidates = Candidates(limits)
+        self._tapes: weakref.WeakKeyDictionary[Tape, None] = weakref.WeakKeyDictionary()
+        """The earliest first."""
         self._unlogged: weakref.WeakSet[Tape] = weakref.WeakSet()
         self._last_tape: Callable[[], Tape | None] = gone
         self._grown: weakref.WeakSet[Tape] = weakref.WeakSet()
@@ -72,13 +82,16 @@ class Guard:
         self.baseline, self.inventory, self.returned, limits = baseline, inventory, 0, self.limits
         self.drift, self._accumulates = Drift(baseline, limits.budget, inventory.trainable), inventory.has_gradients()
         self._buckets = 0 if limits.counts_buckets or compat.running_ddp() is None else inventory.trainable
+        self._surplus = self._outside_surplus()
+        self.read_outside, self.made_outside = Ledger(self.ledger.device), Ledger(self.ledger.device)
         if baseline is not None:
-            self.unseen = baseline.unseen + self._buckets + int(limits.optimizer_state * (self.drift.weights - 1))
+            grown_state = int(limits.optimizer_state * (self.drift.weights - 1))
+            self.unseen = baseline.unseen + self._buckets + self._surplus + grown_state
 
     def note_tape(self, tape: Tape, given: int) -> None:
         if (earlier := self._last_tape()) is not None:
             earlier.show_unlogged()
-        self._tapes.add(tape)
+        self._tapes[tape] = None
         if tape.expected is not None:
             self._unlogged.add(tape)
         self._last_tape = weakref.ref(tape)
@@ -86,7 +99,7 @@ class Guard:
             planned = self.baseline.unseen if self.baseline else 0
             self.unseen = max(torch.cuda.memory_allocated(self.ledger.device) - self.ledger.live, planned)
         elif self.baseline is None:  # All that is known is one sum, which has the batch and may have DDP's buckets.
-            self.unseen = self.limits.optimizer_state + max(self.limits.other - given, self._buckets)
+            self.unseen = self.limits.optimizer_state + max(self.limits.other - given, self._buckets) + self._surplus
 
     def _in_use(self) -> int:
         """What the ledger would have if all that is unseen were as in the baseline."""
@@ -108,7 +121,7 @@ class Guard:
 
     def _outside_need(self) -> Need:
         if self.baseline is None:
-            return Need(0, 4 * self.returned)  # A loss, its temporaries and their gradients.
+            return Need(0, _LOSS_COPIES * self.returned)
         outside = int(self.baseline.outside * self.returned / max(self.baseline.returned, 1))
         return Need(outside, max(self.baseline.outside - outside, 0) + outside // 4)
 
@@ -117,6 +130,59 @@ class Guard:
     ) -> None:
         if self.is_alert and call is not None and compat.backward_pass() < 0:
             self._make_room(forward_need(operator, traits, args, kwargs).plus(call.missed_forward))
+
+    # The step's own code
+
+    def _outside_surplus(self) -> int:
+        planned = None if self.baseline is None else self.baseline.read_outside
+        return max(self.read_outside.peak - (self.limits.other if planned is None else planned), 0)
+
+    def note_reads(self, operands: Sequence[Any]) -> None:
+        for tensor in filter(compat.has_storage, flat_tensors(operands)):
+            if (storage := tensor.untyped_storage()) not in self.ledger:
+                self.read_outside.add(storage)
+
+    def before_outside(self, operator: Any, traits: Traits, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self.note_reads((args, kwargs))
+        if (surplus := self._outside_surplus()) > self._surplus + self.drift.slack:
+            self.unseen, self._surplus = self.unseen + surplus - self._surplus, surplus
+            self._alert()
+            self._warn_of_surplus()
+        if self.is_alert:
+            self._make_room(forward_need(operator, traits, args, kwargs))
+
+    def note_results(self, results: list[Tensor]) -> None:
+        for tensor in filter(compat.has_storage, results):
+            if (storage := tensor.untyped_storage()) not in self.read_outside and self.ledger.add(storage):
+                self.made_outside.add(storage)
+
+    def after_outside(self, results: list[Tensor]) -> None:
+        """Room has been left for results that grow with what the model returns. Others need some too."""
+        self.note_results(results)
+        if self.baseline is not None and self.baseline.made_outside is not None:
+            growth = max(self.returned / max(self.baseline.returned, 1), 1)
+            extra = int(self.made_outside.peak - growth * self.baseline.made_outside)
+            if _LOSS_COPIES * extra > self.drift.slack:
+                self._alert()
+                self._make_room(Need(extra, (_LOSS_COPIES - 2) * extra + sum(self._outside_need())))
+
+    def _alert(self) -> None:
+        self.drift.has_grown = True
+        if (last := self._last_tape()) is not None:
+            last.show_unlogged()
+
+    def _warn_of_surplus(self) -> None:
+        """They were there during the model's call, which could not make room for what it did not know of."""
+        excess = self.unseen + self.ledger.live - self.limits.budget
+        if excess > 0 and not self._has_warned_of_surplus:
+            self._has_warned_of_surplus = True
+            warnings.warn(
+                f"This step has passed its plan's budget of {format_bytes(self.limits.budget)} by at least "
+                f"{format_bytes(excess)}: tensors that it never gives to the model, such as a loss's targets, take "
+                f"{format_bytes(self._surplus)} more than planned. The next step will make room for them.",
+                BudgetWarning,
+                stacklevel=1,
+            )
 
     # The backward pass
 
@@ -145,8 +211,8 @@ class Guard:
         likely = in_flight + forecast.waiting(position) + peak
         during = likely + max(map(workspace, replay.operations), default=0)
         upper = max([during, *(held + sum(self.backward_need(tape, turn)) for turn, held in replay.remaining())])
-        shortage = self._free(Need(likely, upper - likely), tape, position)
-        if shortage > 0 and self._subdivide(tape, replay.frame.call, shortage):
+        need = Need(likely, upper - likely)
+        if self._free(need, tape, position) > 0 and self._subdivide(tape, replay.frame.call, need):
             return False
         self._note(likely)
         return True
@@ -197,10 +263,15 @@ class Guard:
         room = self.limits.budget - self.unseen
         return self.ledger.live + need.likely + need.margin + int(_RESERVE * max(room - self.inventory.size, 0)) - room
 
+    def _is_pressed(self, need: Need) -> bool:
+        """Whether to make stretches. They run calls a third time, which the last half of a margin is not worth."""
+        return self._shortage(need) > need.margin // 2
+
     def _free(self, need: Need, in_use: Tape | None, position: int) -> int:
         """Make the earliest calls joint, until there is room. Return the bytes that are still lacking."""
         if self._shortage(need) > 0:
-            for tape, call in self._candidates.take(in_use, position):
+            is_pressed = partial(self._is_pressed, need)
+            for tape, call in self._candidates.take(list(self._tapes), in_use, position, is_pressed):
                 if not (tape is in_use and call.start > position and not compat.retains_graph()):
                     tape.drop(call, only_for_gain=True)
                 if self._shortage(need) <= 0:
@@ -212,15 +283,17 @@ class Guard:
                         self._unlogged.discard(tape)
         return self._shortage(need)
 
-    def _subdivide(self, tape: Tape, outer: Call, shortage: int) -> bool:
-        """Make calls joint inside a joint one. Return whether that has changed its replay."""
-        has_dropped = False
+    def _subdivide(self, tape: Tape, outer: Call, need: Need) -> bool:
+        """Make calls or a stretch joint inside a joint call. Return whether that has changed its replay."""
+        has_dropped, shortage = False, self._shortage(need)
         for call in self._candidates.inside(tape, outer):
             call.is_joint = True  # It is not tried again.
-            if call.frame() is None and tape.drop(call, only_for_gain=True):
+            if not call.live_frames() and tape.drop(call, only_for_gain=True):
                 has_dropped, shortage = True, shortage - call.weight
                 if shortage <= 0:
                     break
+        while not has_dropped and self._is_pressed(need) and (stretch := self._candidates.stretch_inside(tape, outer)):
+            has_dropped = tape.drop(stretch, only_for_gain=True)
         return has_dropped
 
     def _warn(self) -> None:

@@ -21,6 +21,6 @@ def caches_by_default(module: nn.Module) -> bool:
 
 def leaves_cache_to_default(forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Whether the caller neither asks for a cache nor brings one."""
-    positional = inspect.signature(forward).bind_partial(*args).arguments
+    positional = inspect.signature(forward).bind_partial(*args).arguments if args else {}  # That is slow.
     given = positional | kwargs
     return "use_cache" not in positional and all(given.get(name) is None for name in ("use_cache", *CACHE_ARGUMENTS))

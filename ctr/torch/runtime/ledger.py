@@ -22,6 +22,10 @@ class Ledger:
         self.device = device
         self.live = self.peak = 0
         self._entries: dict[int, _Entry] = {}
+        self._borrowed: list[_Entry] = []
+
+    def __contains__(self, storage: UntypedStorage) -> bool:
+        return id(storage) in self._entries
 
     def add(self, storage: UntypedStorage) -> int:
         """Count the storage, and return the bytes that this adds."""
@@ -38,6 +42,16 @@ class Ledger:
             self.peak = self.live
         return added
 
+    def borrow(self, storage: UntypedStorage) -> None:
+        """Count a storage that a round only reads, such as its batch, which may be one of a whole list."""
+        if storage not in self and self.add(storage):
+            self._borrowed.append(self._entries[id(storage)])
+
+    def give_back(self) -> None:
+        while self._borrowed:
+            self._remove(self._borrowed.pop())
+
     def _remove(self, entry: _Entry) -> None:
-        self.live -= entry.size
-        del self._entries[entry.key]
+        if self._entries.get(entry.key) is entry:
+            self.live -= entry.size
+            del self._entries[entry.key]

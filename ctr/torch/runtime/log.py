@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from ctr.torch import compat
+from ctr.torch.runtime.keeping import Keeper
 from ctr.torch.runtime.ledger import Ledger
 from ctr.torch.runtime.objects import flat_tensors
 from ctr.torch.runtime.operators import Traits, argument, traits_of, updated_statistics
@@ -42,6 +43,7 @@ class Log(compat.Mode):
         """False once a shape has depended on data, or a later write has reached what a finished call relies on."""
         self.pins: list[tuple[int, dict[Value, Data]]] = []
         """For each open call that may become joint: its first operation, and what it read and cannot make."""
+        self.keepers: list[Keeper] = []
         self.observers: list[Observer] = []
         self.before_operator: Callable[[Any, Traits, Sequence[Any], dict[str, Any]], None] | None = None
         self._values: dict[int, Value] = {}
@@ -85,7 +87,7 @@ class Log(compat.Mode):
             value.is_parameter = is_weight(tensor)
             self._set_witness(value, tensor)
             if self.fills_ledger and data is not tensor:
-                self.ledger.add(data)
+                self.ledger.borrow(data)
         elif data is not tensor and not self.observers and _was_touched(value, data):
             value = self.overwrite(value, data, is_too_late=True)
         for observer in self.observers:
@@ -117,14 +119,20 @@ class Log(compat.Mode):
             operation.is_repeatable &= tensor.is_leaf
             data, value = tensor, self.value_of(tensor, tensor)
             view = Whole(value, tensor)
-        operation.inputs.append(view)
-        operation.reads.append(value)
+        operation.inputs += (view,)
+        operation.reads += (value,)
         if self.pins and operation.is_repeatable and not value.is_parameter:
             first, pins = self.pins[-1]
             is_replaced = self.observers and any(observer.is_foreign for observer in self.observers)
             if (value.maker is None or value.born < first) and not is_replaced:
                 pins[value] = data
         return view
+
+    def pass_on(self, pins: dict[Value, Data]) -> None:
+        """Of what a finished call read, let the call around it hold what that cannot make either."""
+        if self.pins:
+            first, outer = self.pins[-1]
+            outer.update((value, data) for value, data in pins.items() if value.maker is None or value.born < first)
 
     def is_relied_on(self, value: Value) -> bool:
         """Whether a replay would read the storage as it is now."""
@@ -180,7 +188,7 @@ class Log(compat.Mode):
         if traits.written or traits.statistics or traits.reads_shape_only:
             made = self._note_effects(operation, traits, args, kwargs)
         else:
-            operation.args, operation.kwargs = self.refer(args, operation), kwargs and self.refer(kwargs, operation)
+            operation.args, operation.kwargs = self.refer(args, operation), self.refer(kwargs or None, operation)
         if traits.is_random:
             self._keep_generator(operation, args, kwargs)
         self.is_steady &= not traits.has_dynamic_shape
@@ -206,7 +214,12 @@ class Log(compat.Mode):
         self.allocated += operation.size
         for observer in self.observers:
             observer.note_operation(operation, traits, made)
+        self.note_results(operation, traits.name, made)
         return result
+
+    def note_results(self, operation: Operation, name: str, made: list[Value]) -> None:
+        for keeper in self.keepers:
+            keeper.note(operation, name, made)
 
     def run(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
         return operation.first_call(args, kwargs)
@@ -222,13 +235,13 @@ class Log(compat.Mode):
                 logged[position] = View(None, args[position])
         if traits.reads_shape_only and compat.is_plain(args[0]):
             logged[0], keywords["device"] = View(None, args[0]), kwargs.get("device") or args[0].device
-            logged[0].device = _META
+            logged[0].geometry = logged[0].geometry._replace(device=_META)
         if traits.overwrites and _fills_its_storage(args[0]):
             logged[0] = View(None, args[0])
         operation.is_repeatable &= all(map(compat.is_plain, written))
-        operation.args, operation.kwargs = self.refer(logged, operation), self.refer(keywords, operation)
+        operation.args, operation.kwargs = self.refer(tuple(logged), operation), self.refer(keywords or None, operation)
 
-        made, operation.written = {}, (views := list[View]())
+        made, views = {}, list[View]()
         for number, tensor in enumerate(written + statistics):
             data = tensor.untyped_storage() if compat.has_storage(tensor) else tensor
             if id(data) not in made:
@@ -238,6 +251,7 @@ class Log(compat.Mode):
                     is_blank = traits.overwrites and isinstance(logged[0], View)
                     view = View if compat.is_plain(tensor) else Whole
                     views.append(logged[0] if is_blank else view(old, tensor))
+        operation.written = tuple(views)
         return list(made.values())[: len(views)]
 
     @staticmethod

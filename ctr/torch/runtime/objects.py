@@ -33,10 +33,16 @@ def tensors_in(start: Any) -> list[Tensor]:
 
 
 def flat_tensors(item: Any) -> list[Tensor]:
-    """Those in nested lists and tuples, in order, as an operator takes and returns them."""
+    """Those in a list or tuple, and in plain lists, tuples and dicts within it, in the order of the log."""
     if isinstance(item, Tensor):
         return [item]
-    return [tensor for member in item for tensor in flat_tensors(member)] if isinstance(item, list | tuple) else []
+    tensors: list[Tensor] = []
+    for member in item if isinstance(item, list | tuple) else ():
+        if isinstance(member, Tensor):
+            tensors.append(member)
+        elif type(member) in (list, tuple, dict):
+            tensors += flat_tensors([*member.values()] if type(member) is dict else member)
+    return tensors
 
 
 def bytes_of(tensors: list[Tensor]) -> int:

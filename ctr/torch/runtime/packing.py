@@ -25,7 +25,7 @@ def opened(packed: Any, hold: Callable[[Tensor], Hold]) -> Any:
     """The same structure with a hold for each tensor. Anything that might mind being rebuilt stays as it is."""
     if isinstance(packed, Tensor):
         return hold(packed) if compat.is_plain(packed) and not vars(packed) else packed
-    if _is_record(packed):
+    if _can_be_rebuilt(packed):
         return _Opened(packed, opened(vars(packed), hold))
     return _mapped(packed, lambda member: opened(member, hold))
 
@@ -51,7 +51,8 @@ def _mapped(container: Any, change: Callable[[Any], Any]) -> Any:
     return container._make(map(change, container)) if is_named_tuple else container
 
 
-def _is_record(item: Any) -> bool:
+def _can_be_rebuilt(item: Any) -> bool:
+    """Whether it is a plain box for tensors, whose copy nothing could tell from it."""
     fields = getattr(item, "__dict__", None)
     return (
         type(fields) is dict

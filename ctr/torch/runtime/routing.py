@@ -3,24 +3,51 @@
 from __future__ import annotations
 
 import threading
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, UntypedStorage, nn
 
 from ctr.torch import compat
-from ctr.torch.runtime import stand_ins
+from ctr.torch.runtime import bridge, stand_ins
 from ctr.torch.runtime.calls import Call
-from ctr.torch.runtime.guard import Guard
+from ctr.torch.runtime.functions import is_logging_here
+from ctr.torch.runtime.guard import BudgetWarning, Guard
 from ctr.torch.runtime.inventory import Inventory
+from ctr.torch.runtime.keeping import Keeper, numbered
 from ctr.torch.runtime.kv_cache import leaves_cache_to_default
 from ctr.torch.runtime.ledger import Ledger
+from ctr.torch.runtime.lookout import Lookout
 from ctr.torch.runtime.objects import bytes_of, tensors_in
 from ctr.torch.runtime.precedents import Precedents, signature
-from ctr.torch.runtime.schedule import Limits, Schedule, path_of
+from ctr.torch.runtime.schedule import Limits, Schedule, Scheme, path_of
 from ctr.torch.runtime.stand_ins import StandIn
+from ctr.torch.runtime.stretches import Opening, parts_of
 from ctr.torch.runtime.tape import Tape
+
+_SHARDED = (
+    "This model is sharded by FSDP. Its plan's calls are recomputed, but the budget is that of the whole model in one "
+    "process, so no shard is held to it: measure what each one needs."
+)
+
+
+class _Lookup:
+    """A scheme, arranged for the questions that each call asks."""
+
+    def __init__(self, scheme: Scheme) -> None:
+        self.joint = frozenset(scheme.joint)
+        self.selections = scheme.selections
+        self.lasts: dict[str, list[str]] = defaultdict(list)
+        for first, last in scheme.stretches:
+            self.lasts[first].append(last)
+
+
+def _with_callers(paths: Iterable[str]) -> set[str]:
+    return {".".join(path.split(".")[:n]) for path in set(paths) for n in range(path.count(".") + 2)}
 
 
 class Router:
@@ -29,25 +56,29 @@ class Router:
     def __init__(self, model: nn.Module, schedule: Schedule, limits: Limits | None = None) -> None:
         self.modules, self.schedule, self.limits = stand_ins.modules_by_path(model), schedule, limits
         self.is_applied = True
-        chosen = {path_of(call) for call in (*schedule.joint, *(schedule.joint_accumulating or ()))}
-        self._around_joint = {".".join(path.split(".")[:n]) for path in chosen for n in range(path.count(".") + 2)}
-        self.never_compiled = {"model", *self._around_joint, *schedule.without_cache}
         self._begin()
 
     def _begin(self) -> None:
+        schemes = self.schedule.schemes
+        ends = {path_of(call) for scheme in schemes for stretch in scheme.stretches for call in stretch}
+        joint = (path_of(call) for scheme in schemes for call in scheme.joint)
+        self._around_joint = _with_callers([*joint, *(path.rpartition(".")[0] for path in ends)])
+        self.never_compiled = {"model", *self._around_joint, *ends, *self.schedule.without_cache}
+        self._lookups = _Lookup(schemes[0]), _Lookup(schemes[1])
+        self._lookup, self._continued = self._lookups[0], frozenset(self.schedule.continued)
+        self._around_stretches: set[str] = set()
+        """The modules that have been seen to make the calls of a stretch."""
         self.ledger = Ledger(torch.device("cpu"))
         self.guard: Guard | None = None
         self.tape: Tape | None = None
-        self.joint: frozenset[str] = frozenset()
         self.counts: dict[str, int] = {}
-        self.round_is_over = True
+        self.round_is_over, self._has_warned = True, False
         self._thread = 0
         self._open: list[StandIn] = []
         self.precedents = Precedents()
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = ("modules", "schedule", "limits", "is_applied", "_around_joint", "never_compiled")
-        return {name: vars(self)[name] for name in kept}
+        return {name: vars(self)[name] for name in ("modules", "schedule", "limits", "is_applied")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -77,17 +108,21 @@ class Router:
 
     def begin_round(self) -> None:
         self.intercept()
+        if self.round_is_over:
+            self.ledger.give_back()
         self.counts, self.round_is_over = {}, False
         self.inventory = Inventory(self.modules.values())
         if self.inventory.device != self.ledger.device:
             self.ledger, self.guard = Ledger(self.inventory.device), None
         self._sharded = {path for path, module in self.modules.items() if compat.is_sharded(module)}
-        joint, baseline = self.schedule.joint, self.schedule.baseline
-        if self.schedule.joint_accumulating is not None and self.inventory.has_gradients():
-            joint, baseline = self.schedule.joint_accumulating, self.schedule.baseline_accumulating or baseline
-        self.joint = frozenset(joint)
-        self._always_followed = {*self._around_joint, *self.schedule.without_cache, *self._sharded}
-        if self.limits is None or self._sharded:  # A budget is for the whole model, and says nothing of a shard.
+        accumulates = self.schedule.joint_accumulating is not None and self.inventory.has_gradients()
+        self._lookup = self._lookups[accumulates]
+        baseline = (self.schedule.baseline_accumulating if accumulates else None) or self.schedule.baseline
+        self._always_followed = {*self.never_compiled, *self._around_stretches, *self._sharded}
+        if self.limits is not None and self._sharded and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(_SHARDED, BudgetWarning, stacklevel=1)
+        if self.limits is None or self._sharded:
             self.guard = None
         else:
             self.guard = self.guard or Guard(self.limits, self.ledger)
@@ -104,56 +139,79 @@ class Router:
     def _next_id(self, path: str) -> str:
         earlier = self.counts.get(path, 0)
         self.counts[path] = earlier + 1
-        earlier %= self.schedule.calls.get(path, earlier + 1)  # A longer loop repeats the pattern.
-        return f"{path}#{earlier + 1}" if earlier else path
+        return numbered(
+            path, earlier % self.schedule.calls.get(path, earlier + 1)
+        )  # A longer loop repeats the pattern.
 
     # Calls
 
     def _call_outermost(self, stand_in: StandIn, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         limit = self.schedule.calls.get(stand_in.path)
-        if self.round_is_over or (limit and self.counts.get(stand_in.path, 0) >= limit):
+        is_new_round = self.round_is_over or (limit and self.counts.get(stand_in.path, 0) >= limit)
+        tape = bridge.lift(None if is_new_round else self)
+        if is_new_round:
             self.begin_round()
-        guard, given = self.guard, tensors_in((args, kwargs))
+        guard, given, key = self.guard, tensors_in((args, kwargs)), None
         if guard is not None and guard.has_parked:
             self.precedents.distrust()
-        key = self.joint, signature(stand_in.module, self.inventory, given, (*args, *kwargs.values()))
-        tape = self.new_tape()
-        tape.expected = self.precedents.find(key)
+        if tape is not None:
+            tape.start_log()
+        else:
+            tape = self.new_tape()
+            if not self._continued:  # No call tells how long the step's own loop will be.
+                shapes = signature(stand_in.module, self.inventory, given, (*args, *kwargs.values()))
+                # A call's stretches show which of its callees to log, and the next call's may lie in others.
+                key = self._lookup, bool(self._lookup.lasts) and self.counts.get(stand_in.path, 0), shapes
+                tape.expected = self.precedents.find(key)
         self._is_on_trust = has_precedent = tape.expected is not None
-        tape.log.fills_ledger = not has_precedent
+        tape.log.fills_ledger, tape.log.before_operator = not has_precedent, None
         if guard is not None:
-            self._show(given)
+            self._show(given, self.ledger.borrow)
             guard.note_tape(tape, bytes_of(given))
             tape.log.before_operator = lambda *operator: guard.before_operator(tape.current, *operator)
-        self.tape, self._thread, self._depth = tape, threading.get_ident(), compat.mode_depth()
-        returned: list[Tensor] = []
+        self.tape, self._thread, self._depth = tape, threading.get_ident(), compat.mode_depth() - tape.is_logging
+        number = len(tape.calls)
         try:
             result = self._call(tape, stand_in, args, kwargs)
             returned = tensors_in(result)
         except BaseException:
-            self.round_is_over = True
+            self.round_is_over, self.tape = True, None
+            self._forget_stretches(tape, None)
+            self.finish(tape)
             raise
-        finally:
-            self.tape = tape.log.before_operator = None
-            if tape.is_logging:
-                tape.stop_log(returned)
+        self.tape = None
+        goes_on = tape.calls[number].id in self._continued and tape.is_alone() and not self._sharded
+        if not goes_on:
+            self.finish(tape, returned)
         for tensor in returned:
             if tensor.grad_fn is not None:
                 tensor.grad_fn.register_prehook(self._note_backward)
         if guard is not None:
             self._check_trust(tape)
-            self._show(returned)
+            self._show(returned, self.ledger.add)
             guard.note_return(tape, bytes_of(returned))
         has_grown = guard is not None and guard.drift.has_grown
         if has_precedent and has_grown:
             self.precedents.distrust()
-        elif not (has_precedent or has_grown):
+        elif key is not None and not (has_precedent or has_grown):
             self.precedents.add(key, tape, stand_in.module)
+        if goes_on:
+            bridge.keep_logging(tape, self, self.finish)
+        elif guard is not None and self.ledger.device.type != "cuda" and not is_logging_here():
+            bridge.look_out(Lookout(guard), tape)
         return result
 
-    def _show(self, tensors: list[Tensor]) -> None:
+    def finish(self, tape: Tape, escaping: Iterable[Tensor] = ()) -> None:
+        """No more calls come onto this tape."""
+        tape.log.before_operator = None
+        self._end_stretches(tape, None)
+        if tape.is_logging:
+            tape.stop_log(escaping)
+
+    @staticmethod
+    def _show(tensors: list[Tensor], count: Callable[[UntypedStorage], object]) -> None:
         for tensor in filter(compat.has_storage, tensors):
-            self.ledger.add(tensor.untyped_storage())
+            count(tensor.untyped_storage())
 
     def _call(self, tape: Tape, stand_in: StandIn, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         guard, path, log = self.guard, stand_in.path, tape.log
@@ -161,30 +219,43 @@ class Router:
             kwargs = self.turn_cache_off(path, kwargs)
         call = tape.enter(self._next_id(path), path)
         call.hides_callees = path in self._compiled or tape.expected is not None
-        call.is_joint = self._is_joint(call)
+        call.is_joint = self._is_joint(tape, call)
         if guard is not None:
             guard.note_entry(call, stand_in.module, bytes_of(tensors_in((args, kwargs))))
             self._check_trust(tape)
         is_alert = guard is not None and guard.is_alert
-        starts_log = not tape.is_logging and (tape.expected is None or call.is_joint)
-        if starts_log:
+        is_needed = tape.expected is None or call.is_joint or path in self._around_stretches
+        if starts_log := is_needed and not tape.is_logging:
             tape.start_log()
         if path in self._sharded and tape.is_logging:
             self._note_gathered(tape, stand_in.module)
+        if call.id in self._lookup.lasts and tape.is_logging and not (starts_log and call.caller):
+            self._begin_stretches(tape, call)
         keeps_inputs = call.is_joint or is_alert
         if keeps_inputs:
             log.pins.append((call.start, {}))
+        keeper = None
+        if call.is_joint and call.id in self._lookup.selections and path not in self._compiled:
+            log.keepers.append(keeper := Keeper(self._lookup.selections[call.id]))
         self._open.append(stand_in)
         result = None
         try:
             try:
                 with tape.hooks() or nullcontext():
                     result = self.run(call, stand_in, args, kwargs)
+                self._end_stretches(tape, call)
             finally:
                 self._open.pop()
+                self._forget_stretches(tape, call)
                 tape.leave(call)
                 pins = log.pins.pop()[1] if keeps_inputs else {}
-            self._settle(tape, call, pins)
+                if keeper is not None:
+                    log.keepers.pop()
+            self._settle(tape, call, pins, keeper)
+            keeper = None
+            self._end_stretches(tape, call.caller, call)
+            if guard is not None:
+                guard.note_exit(tape, call)
             return result
         finally:
             # A log that was begun under a dispatch mode of the step's must end before that does.
@@ -201,30 +272,61 @@ class Router:
     def run(self, call: Call, stand_in: StandIn, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return stand_in.original(*args, **kwargs)
 
-    def _settle(self, tape: Tape, call: Call, pins: dict[Any, Any]) -> None:
+    def _settle(self, tape: Tape, call: Call, pins: dict[Any, Any], keeper: Keeper | None) -> None:
         """Drop what a joint call saved, and let go of the inputs that nothing needs."""
-        is_part = not (call.is_stack or call.is_block) or any(outer.is_joint for outer in list(call.outwards())[1:])
-        if pins and tape.log.pins and is_part:
-            first, outer = tape.log.pins[-1]
-            outer.update((value, data) for value, data in pins.items() if value.maker is None or value.born < first)
+        if pins and tape.log.pins:
+            is_part = not (call.is_stack or call.is_block) or tape.openings
+            if is_part or any(outer.is_joint for outer in list(call.outwards())[1:]):
+                tape.log.pass_on(pins)
         if call.is_joint:
-            tape.drop(call)
+            tape.drop(call, keeper=keeper)
         elif pins and not call.is_stack:
             tape.keep_inputs(call, pins)
         pins.clear()
-        if self.guard is not None:
-            self.guard.note_exit(tape, call)
 
-    def _is_joint(self, call: Call) -> bool:
+    # Stretches
+
+    def _begin_stretches(self, tape: Tape, call: Call) -> None:
+        tape.openings.append(Opening(call, call.caller, set(self._lookup.lasts[call.id])))
+        tape.log.pins.append((call.start, {}))
+        if call.caller is not None:
+            self._around_stretches.add(call.caller.path)
+
+    def _end_stretches(self, tape: Tape, caller: Call | None, last: Call | None = None) -> None:
+        """End those among the caller's callees that end at `last`. Without one, the loop is over and all of them do."""
+        openings = tape.openings
+        while openings and openings[-1].caller is caller:
+            if last is not None and not any(last.id in opening.lasts for opening in openings):
+                return
+            first, _, lasts = openings[-1]
+            parts = list(parts_of(caller, tape.calls, first.number))
+            # A replay finds only the parameters of the sharded unit that the backward pass is in.
+            if len(parts) > 1 and not (self._sharded and self._sharded & {c.path for c in tape.calls[first.number :]}):
+                tape.drop(Call.around(parts))
+            if last is not None and last.id in lasts and len(lasts) > 1:
+                lasts.remove(last.id)
+                return
+            openings.pop()
+            tape.log.pass_on(tape.log.pins.pop()[1])
+
+    @staticmethod
+    def _forget_stretches(tape: Tape, caller: Call | None) -> None:
+        """After an error, nothing more is dropped."""
+        while tape.openings and tape.openings[-1].caller is caller:
+            tape.openings.pop()
+            tape.log.pins.pop()
+
+    def _is_joint(self, tape: Tape, call: Call) -> bool:
         if call.path in self._compiled:
             return call.path in self._around_joint
         if self._sharded:
             # A replay finds only the parameters of the unit that the backward pass is in.
             if any(unit.startswith(f"{call.path}.") for unit in self._sharded):
                 return False
-            if call.path in self._sharded and any(outer.id in self.joint for outer in call.outwards()):
+            is_inside = tape.openings or call.id in self._lookup.lasts
+            if call.path in self._sharded and (is_inside or any(o.id in self._lookup.joint for o in call.outwards())):
                 return True
-        return call.id in self.joint
+        return call.id in self._lookup.joint
 
     @staticmethod
     def _note_gathered(tape: Tape, unit: nn.Module) -> None:
@@ -244,5 +346,10 @@ class Router:
 
 def follow(model: nn.Module, router: Router) -> None:
     """Make the model follow this router, in place of any other."""
-    stand_ins.release(model)
+    release(model)
     router.intercept()
+
+
+def release(model: nn.Module) -> None:
+    bridge.lift()
+    stand_ins.release(model)

@@ -4,7 +4,9 @@ A module's path is the expression that reaches it, such as `model.layers.3`. Its
 path as its id, and later ones `path#2`, `path#3`, ... A round is a forward pass and the backward pass after it.
 """
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 
@@ -28,6 +30,11 @@ def path_of(call_id: str) -> str:
     return path if mark and number.isdigit() else call_id
 
 
+def site_of(call_id: str) -> str:
+    """The same for a module's calls and for its counterparts in other layers."""
+    return re.sub(r"\.\d+(?=\.|$)", ".*", path_of(call_id))
+
+
 @dataclass(frozen=True)
 class Baseline:
     """What the step that confirmed a scheme used, in bytes. A step that uses no more is known to fit."""
@@ -44,6 +51,38 @@ class Baseline:
     """What the model had returned by then."""
     afterwards: int
     """The most that was in use beside the weights after the last backward pass, as in the optimizer's step."""
+    read_outside: int | None = None
+    """The part of `unseen` that the step's own code read before its backward pass, such as a loss's targets."""
+    made_outside: int | None = None
+    """The most that it held of its own results by then."""
+
+    @cached_property
+    def lasting(self) -> int:
+        """In use throughout."""
+        return self.unseen + min((usage.before for usage in self.usage.values()), default=0)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The operators of a joint call that is recomputed in pieces. All others are run again once, when first needed."""
+
+    kept: tuple[str, ...] = ()
+    """Their results stay."""
+    lazy: tuple[str, ...] = ()
+    """They are run for each piece that needs them, so that their results do not wait in memory."""
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """What is recomputed."""
+
+    joint: tuple[str, ...] = ()
+    stretches: tuple[tuple[str, str], ...] = ()
+    """The first and the last call of each."""
+    selections: dict[str, Selection] = field(default_factory=dict, hash=False)
+
+    def __bool__(self) -> bool:
+        return bool(self.joint or self.stretches)
 
 
 @dataclass(frozen=True)
@@ -57,6 +96,32 @@ class Schedule:
     planned_in_eval: tuple[str, ...] = ()
     baseline: Baseline | None = None
     baseline_accumulating: Baseline | None = None
+    stretches: tuple[tuple[str, str], ...] = ()
+    stretches_accumulating: tuple[tuple[str, str], ...] = ()
+    selections: dict[str, Selection] = field(default_factory=dict)
+    selections_accumulating: dict[str, Selection] = field(default_factory=dict)
+    continued: tuple[str, ...] = ()
+    """The calls in the step's own loop, but for the last. The log runs on from each of them to the next."""
+
+    @property
+    def schemes(self) -> tuple[Scheme, Scheme]:
+        """For a round that begins without gradients, and for one that begins with them."""
+        fresh = Scheme(self.joint, self.stretches, self.selections)
+        if self.joint_accumulating is None:
+            return fresh, fresh
+        return fresh, Scheme(self.joint_accumulating, self.stretches_accumulating, self.selections_accumulating)
+
+    def following(self, fresh: Scheme, accumulating: Scheme | None) -> "Schedule":
+        second = accumulating or Scheme()
+        return replace(
+            self,
+            joint=fresh.joint,
+            stretches=fresh.stretches,
+            selections=fresh.selections,
+            joint_accumulating=None if accumulating is None else second.joint,
+            stretches_accumulating=second.stretches,
+            selections_accumulating=second.selections,
+        )
 
 
 @dataclass(frozen=True)
@@ -69,3 +134,5 @@ class Limits:
     counts_buckets: bool = False
     kept_split: frozenset[str] = frozenset()
     """The paths of the modules that must not be recomputed."""
+    kept_alone: frozenset[str] = frozenset()
+    """Those of the modules whose calls must be in no stretch."""

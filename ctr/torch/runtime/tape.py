@@ -1,4 +1,4 @@
-"""What one outermost call saves for the backward pass, and the calls inside it."""
+"""What one outermost call saves for the backward pass, and the calls inside it. The step's own loop has one tape."""
 
 from __future__ import annotations
 
@@ -17,10 +17,12 @@ from ctr.torch import compat
 from ctr.torch.runtime import frames
 from ctr.torch.runtime.calls import Call
 from ctr.torch.runtime.functions import watching_functions
+from ctr.torch.runtime.keeping import Keeper
 from ctr.torch.runtime.ledger import Ledger
 from ctr.torch.runtime.log import Log
 from ctr.torch.runtime.packing import closed, opened
 from ctr.torch.runtime.spill import ParkedStorage, SpillFile
+from ctr.torch.runtime.stretches import Opening
 from ctr.torch.runtime.values import Data, Hold, Value, detached, is_weight
 
 _MOST_CALLEES_OF_A_BLOCK = 12
@@ -44,6 +46,15 @@ class _Packed(NamedTuple):
     """What the step's own checkpoint will have made again by the time that this is used."""
 
 
+class _UnloggedHold(Hold):
+    """Quicker to make, which is all that a step pays for each saved tensor while nothing is recomputed."""
+
+    value = view = version = frame = parked = position = None
+
+    def __init__(self, alias: Tensor) -> None:
+        self.data = self.tensor = alias
+
+
 class Tape:
     """Saved tensors always pass through here. Operators are logged only between `start_log` and `stop_log`."""
 
@@ -52,6 +63,8 @@ class Tape:
         self.log = self.new_log()
         self.calls: list[Call] = []
         self.current: Call | None = None
+        self.stacks: list[Call] = []
+        self.openings: list[Opening] = []
         self.totals = [0]
         """The elements saved so far, after each tensor."""
         self.expected: Sequence[int] | None = None
@@ -68,6 +81,8 @@ class Tape:
         self._calm_pass: int | None = None
         """A backward pass that the guard does not watch."""
         self._turns: list[tuple[int, Call]] = []
+        self._segments: list[list[weakref.ref[Hold]]] = [[]]
+        """What was saved from each beginning or end of a call until the next. A call's first has its frames' inputs."""
         self._unlogged: list[weakref.ref[Hold]] = []
 
     def new_log(self) -> Log:
@@ -79,6 +94,9 @@ class Tape:
         self._logging.enter_context(watching_functions(self.log))
         self.is_logging = True
 
+    def suspend_log(self) -> None:
+        self._logging.close()
+
     def stop_log(self, escaping: Iterable[Tensor]) -> None:
         self.is_logging = False
         self._logging.close()
@@ -87,14 +105,15 @@ class Tape:
     # Calls
 
     def enter(self, call_id: str, path: str) -> Call:
-        call = Call(call_id, path, self.current, len(self.calls), len(self.log.operations))
+        call = Call(call_id, path, self.current, len(self.calls), len(self.log.operations), len(self._segments))
         self.calls.append(call)
         self._turn_to(call)
         return call
 
     def leave(self, call: Call) -> None:
-        call.stop, call.end = len(self.log.operations), len(self.calls)
+        call.stop, call.end, call.last_segment = len(self.log.operations), len(self.calls), len(self._segments) - 1
         call.is_stack |= call.blocks > 1 or call.callees > _MOST_CALLEES_OF_A_BLOCK
+        self.stacks += [call] * call.is_stack
         self._turn_to(caller := call.caller)
         if caller is not None:
             caller.weight += call.weight
@@ -106,6 +125,7 @@ class Tape:
         if self.current is not None:
             self.current.allocated += self.log.allocated
         self.current, self.log.allocated = call, 0
+        self._segments.append([])
         if call is not None:
             self._turns.append((len(self.log.operations), call))
 
@@ -113,16 +133,31 @@ class Tape:
         """The call whose own code ran an operation."""
         return self._turns[bisect_right(self._turns, position, key=lambda turn: turn[0]) - 1][1]
 
-    def subtree(self, call: Call) -> Sequence[Call]:
-        return self.calls[call.number : call.end]
+    def inside(self, call: Call) -> Sequence[Call]:
+        return self.calls[call.number + (not call.level) : call.end]
 
-    def drop(self, call: Call, only_for_gain: bool = False) -> bool:
+    def holds_of(self, call: Call | None) -> list[Hold]:
+        """With those of its callees. A call that is still running has all since it began."""
+        first, stop = 0, None
+        if call is not None:
+            first, stop = call.first_segment, call.last_segment + 1 if call.end > call.number else None
+        segments = self._segments[first:stop]
+        return [hold for segment in segments for reference in segment if (hold := reference()) is not None]
+
+    def add_hold(self, hold: Hold) -> None:
+        self._segments[-1].append(weakref.ref(hold))
+
+    def drop(self, call: Call, only_for_gain: bool = False, keeper: Keeper | None = None) -> bool:
         with self.log.paused():
-            return frames.drop(call, self.subtree(call), self.log.operations, only_for_gain, self.expected is None)
+            holds, checks_all = self.holds_of(call), self.expected is None
+            made = frames.drop(call, holds, self.log.operations, keeper, only_for_gain, checks_all)
+        inputs = (hold for frame in made for value, hold in frame.inputs.items() if not value.is_parameter)
+        self._segments[call.first_segment] += map(weakref.ref, inputs)
+        return bool(made)
 
     def keep_inputs(self, call: Call, pins: dict[Value, Data]) -> None:
         """Let a split call stay able to become joint, if that takes little beside what it would free."""
-        holds = frames.holds_of(self.subtree(call))
+        holds = self.holds_of(call)
         for hold in holds:
             hold.spare = ()
         unheld = {value: data for value, data in pins.items() if not value.live_holds()}
@@ -138,7 +173,7 @@ class Tape:
         """Bring the ledger up to date, which a step that goes as expected can do without."""
         if not self.log.fills_ledger:
             self.log.catch_up()
-            for hold in frames.holds_of(self.calls):
+            for hold in self.holds_of(None):
                 if isinstance(hold.data, UntypedStorage):
                     self.ledger.add(hold.data)
         if len(self._unlogged) > self._shown:
@@ -176,6 +211,14 @@ class Tape:
         self.checkpoints_itself |= compat.is_checkpoint_hook(theirs[0])
         return saved_tensors_hooks(partial(self._pack_through, *theirs), self._unpack_through)
 
+    def own_hooks(self) -> tuple[Callable[[Tensor], Hold], Callable[[Hold], Tensor]]:
+        return self._pack, self._unpack
+
+    def is_alone(self) -> bool:
+        """Whether no saved-tensor hooks of the step's, or of another plan, are in place."""
+        theirs = compat.saved_tensor_hooks()
+        return theirs is None or self.ignores(theirs[0])
+
     def ignores(self, pack: Callable[..., Any]) -> bool:
         return False
 
@@ -205,7 +248,7 @@ class Tape:
 
     def _hold_unlogged(self, tensor: Tensor) -> Hold:
         alias = tensor if is_weight(tensor) else tensor.detach()
-        hold = Hold(None, alias, alias)
+        hold = _UnloggedHold(alias)
         self._unlogged.append(weakref.ref(hold))
         return hold
 
@@ -225,7 +268,7 @@ class Tape:
             if (call := self.current) is not None:
                 call.saved += tensor.nbytes
                 call.weight += storage.nbytes() * is_first
-                call.holds.append(weakref.ref(hold))
+            self.add_hold(hold)
         hold.position = self._position()
         return hold
 

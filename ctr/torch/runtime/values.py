@@ -3,14 +3,16 @@
 A *value* is one version of one storage, and an *operation* makes values from others. Views are not logged: a tensor
 is a value seen through a geometry. Neither keeps any memory alive; only a *hold* does. No reference leads from an
 operation to what it made, so the log has no cycle and goes when the last saved tensor does.
+
+All have slots, and views share their geometries, since the log of a long loop can outweigh its tensors.
 """
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor, UntypedStorage, nn
@@ -28,20 +30,10 @@ OUTSIDE = -1
 
 
 class Value:
-    # Defaults stand on the class, since a value is made for each operator and most are never looked at again.
-    maker: Operation | None = None
-    """The operation that can make the value again, as its result number `slot`."""
-    slot = 0
-    holds: tuple[weakref.ref[Hold], ...] | list[weakref.ref[Hold]] = ()
-    is_parameter = False
-    is_current = False
-    """Whether writes only put back what was there, as FSDP's do when it gathers a parameter."""
-    witness: Callable[[], Tensor | None] | None = None
-    """A tensor whose version counter shows the writes that happen while the log is not looking."""
-    version: int | None = None
-    checksum: Any = None
-    size = 0
-    resizable = False
+    __slots__ = (
+        *("born", "checksum", "data", "dtype", "holds", "is_current", "is_parameter"),
+        *("maker", "resizable", "size", "slot", "version", "witness"),
+    )
 
     def __init__(self, data: Data, dtype: torch.dtype, born: int = OUTSIDE) -> None:
         self.data: Callable[[], Data] = weakref.ref(data)
@@ -49,8 +41,18 @@ class Value:
         self.dtype = dtype
         self.born = born
         """The number of the operation that allocated the storage."""
-        if type(data) is UntypedStorage:
-            self.size, self.resizable = data.nbytes(), data.resizable()
+        self.size, self.resizable = (data.nbytes(), data.resizable()) if type(data) is UntypedStorage else (0, False)
+        self.maker: Operation | None = None
+        """The operation that can make the value again, as its result number `slot`."""
+        self.slot = 0
+        self.holds: tuple[weakref.ref[Hold], ...] | list[weakref.ref[Hold]] = ()
+        self.is_parameter = False
+        self.is_current = False
+        """Whether writes only put back what was there, as FSDP's do when it gathers a parameter."""
+        self.witness: Callable[[], Tensor | None] | None = None
+        """A tensor whose version counter shows the writes that happen while the log is not looking."""
+        self.version: int | None = None
+        self.checksum: Any = None
 
     def add(self, hold: Hold) -> None:
         if isinstance(self.holds, list):
@@ -70,29 +72,44 @@ def gone() -> None:
     """The `data` of a value that was overwritten."""
 
 
+class Geometry(NamedTuple):
+    dtype: torch.dtype
+    device: torch.device
+    requires_grad: bool
+    shape: torch.Size
+    stride: tuple[int, ...]
+
+
+_geometry = lru_cache(maxsize=4096)(Geometry)
+
+
 class View:
     """A tensor as an operation saw it. Without a value, it stands for fresh memory of that geometry."""
 
-    __slots__ = ("device", "dtype", "offset", "requires_grad", "shape", "stride", "value")
+    __slots__ = ("geometry", "offset", "value")
 
     def __init__(self, value: Value | None, tensor: Tensor) -> None:
-        self.value = value
-        self.dtype, self.device, self.requires_grad = tensor.dtype, tensor.device, tensor.requires_grad
-        self.offset, self.shape, self.stride = tensor.storage_offset(), tensor.shape, tensor.stride()
+        self.value, self.offset = value, tensor.storage_offset()
+        self.geometry = _geometry(tensor.dtype, tensor.device, tensor.requires_grad, tensor.shape, tensor.stride())
+
+    @property
+    def requires_grad(self) -> bool:
+        return self.geometry.requires_grad
 
     @property
     def size(self) -> int:
-        return self.shape.numel() * self.dtype.itemsize
+        return self.geometry.shape.numel() * self.geometry.dtype.itemsize
 
     def on(self, data: UntypedStorage | Tensor | None) -> Tensor:
         """A tensor stands for its storage, and is quicker to make a view of."""
+        dtype, device, _, shape, stride = self.geometry
         if data is None:
-            return torch.empty_strided(self.shape, self.stride, dtype=self.dtype, device=self.device)
+            return torch.empty_strided(shape, stride, dtype=dtype, device=device)
         if isinstance(data, Tensor):
-            if data.dtype is self.dtype:
-                return data.as_strided(self.shape, self.stride, self.offset)
+            if data.dtype is dtype:
+                return data.as_strided(shape, stride, self.offset)
             data = data.untyped_storage()
-        return torch.empty(0, dtype=self.dtype, device=self.device).set_(data, self.offset, self.shape, self.stride)
+        return torch.empty(0, dtype=dtype, device=device).set_(data, self.offset, shape, stride)
 
 
 class Whole(View):
@@ -101,8 +118,7 @@ class Whole(View):
     __slots__ = ()
 
     def __init__(self, value: Value, tensor: Tensor) -> None:
-        self.value, self.dtype, self.device, self.requires_grad = value, tensor.dtype, tensor.device, False
-        self.shape = torch.Size()
+        self.value, self.geometry = value, Geometry(tensor.dtype, tensor.device, False, torch.Size(), ())
 
     def on(self, data: Any) -> Tensor:
         return data
@@ -125,20 +141,22 @@ def filled(template: Any, found: Mapping[Any, Data], make: Callable[[View, Data]
 class Operation:
     """One call of an ATen operator. Its results are the storages that it wrote, and then all that it returned."""
 
-    number = 0
-    args: Any = ()
-    kwargs: Any = None
-    written: Sequence[View] = ()
-    size = 0
-    """The bytes that it allocated for its results."""
-    is_repeatable = True
-    random: RandomState | None = None
+    __slots__ = (
+        *("args", "function", "grad_enabled", "inputs", "is_repeatable", "kwargs"),
+        *("node", "number", "random", "reads", "size", "written"),
+    )
 
     def __init__(self, function: Any) -> None:
-        self.function = function
-        self.inputs: list[View] = []
-        self.reads: list[Value] = []
+        self.function, self.number, self.is_repeatable = function, 0, True
+        self.args: Any = ()
+        self.kwargs: Any = None
+        self.inputs: tuple[View, ...] = ()
+        self.reads: tuple[Value, ...] = ()
         """The values of those."""
+        self.written: Sequence[View] = ()
+        self.size = 0
+        """The bytes that it allocated for its results."""
+        self.random: RandomState | None = None
         self.grad_enabled = torch.is_grad_enabled()
         self.node = compat.next_node_number()
         """The same for all that happens on behalf of one node of the autograd graph."""
@@ -167,23 +185,29 @@ class Hold:
     While `data` is None the value is dropped, and `frame` makes it again.
     """
 
-    view: View | None = None
-    version: int | None = None
-    frame: Any = None
-    """A `Frame`, or None."""
-    parked: ParkedStorage | None = None
-    """Where the data waits instead, if it was never logged."""
-    position: int | None = None
-    """The number of the operation that saved it."""
-    taken_in: int | None = None
-    """The backward pass that last used it."""
-    spare: Sequence[Hold] = ()
-    """The inputs of a call that may yet become joint, which are needed as long as its first saved tensor is."""
+    __slots__ = (
+        *("__weakref__", "data", "due", "frame", "parked", "position"),
+        *("spare", "taken_in", "tensor", "value", "version", "view"),
+    )
 
     def __init__(self, value: Value | None, data: Data, tensor: Tensor | None = None) -> None:
         self.value, self.data = value, data
         self.tensor = tensor
         """What was saved. Once dropped it is empty, but still shares the original's version counter."""
+        self.view: View | None = None
+        self.version: int | None = None
+        self.frame: Any = None
+        """A `Frame`, or None."""
+        self.parked: ParkedStorage | None = None
+        """Where the data waits instead, if it was never logged."""
+        self.position: int | None = None
+        """The number of the operation that saved it."""
+        self.due = 0
+        """For a frame's input, the latest `position` among the tensors that wait for it."""
+        self.taken_in: int | None = None
+        """The backward pass that last used it."""
+        self.spare: Sequence[Hold] = ()
+        """The inputs of a call that may yet become joint, which are needed as long as its first saved tensor is."""
         if value is not None:
             value.add(self)
 

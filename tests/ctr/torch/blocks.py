@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from ctr.torch.runtime import routing
-from ctr.torch.runtime.schedule import Limits, Schedule
+from ctr.torch.runtime.schedule import Limits, Schedule, Scheme
 
 WIDTH = 32
 
@@ -69,7 +69,8 @@ def stack(kind=Wide, call=positionally, depth=3, batch=256):
     return model, lambda: model(x).square().mean().backward()
 
 
-def follow(model, joint, calls=None, budget=None):
+def follow(model, joint=(), calls=None, budget=None, stretches=(), selections=None, continued=()):
     """Impose a scheme that no solver would choose. With a budget, the guard adds to it."""
-    schedule = Schedule(calls or {}, tuple(joint), tuple(joint))
+    scheme = Scheme(tuple(joint), tuple(stretches), selections or {})
+    schedule = Schedule(calls or {}, continued=tuple(continued)).following(scheme, scheme)
     routing.follow(model, routing.Router(model, schedule, None if budget is None else Limits(budget)))

@@ -11,7 +11,7 @@ import torch
 
 import ctr.torch
 from tests.ctr.torch.models import MODELS, build
-from tests.ctr.torch.training import assert_same_state, counting_replays, flops_of, peak_of, train
+from tests.ctr.torch.training import assert_same_state, counting_replays, peak_of, train
 
 pytestmark = pytest.mark.slow
 
@@ -51,21 +51,3 @@ def test_five_budgets_from_the_least_to_the_plain_peak(name, variant):
         errors.append(abs(plan.predicted_peak / peak - 1))
     # A tree cannot say that weights cast once for a whole loop are freed only if all of its calls are joint.
     assert statistics.median(errors) < (0.1 if (name, variant) == ("unrolled", "autocast") else 0.05)
-
-
-@pytest.mark.filterwarnings("ignore:`gradient_checkpointing_enable` is deprecated")
-@pytest.mark.parametrize("name", ["llama", "gpt2"])
-def test_recomputes_a_fifth_less_than_hugging_face_at_its_peak(name):
-    sizes = {"layers": 6, "width": 256, "batch": 2, "length": 128, "vocabulary": 1000}
-    plain = flops_of(build(name, **sizes)[1])
-
-    model, step = build(name, **sizes)
-    model.gradient_checkpointing_enable()
-    their_peak = step.batch_bytes + peak_of(model, step)
-    their_extra = flops_of(step) - plain
-
-    model, step = build(name, **sizes)
-    ctr.torch.plan(model, step, their_peak).apply(model)
-    assert step.batch_bytes + peak_of(model, step) <= their_peak
-    model.zero_grad()
-    assert 0 < flops_of(step) - plain <= 0.8 * their_extra

@@ -66,12 +66,11 @@ def test_a_loop_that_grows_with_the_size_is_refused():
 def test_times_are_extrapolated_as_the_work_grows():
     def at(n):
         seconds = np.array([1e-4 + 1e-5 * n, 3e-4 + 3e-5 * n, 2e-4 + 1e-6 * n**2])
-        return SimpleNamespace(
-            names=["Linear", "Linear", "Attention"], seconds=seconds, flops=np.array([n, 3 * n, n * n]) * 1e6
-        )
+        work = SimpleNamespace(seconds=seconds, flops=np.array([n, 3 * n, n * n]) * 1e6)
+        return SimpleNamespace(names=["Linear", "Linear", "Attention"], replay=work)
 
     sizes = [8, 16, 24, 32]
-    assert Extrapolation(sizes, 256).seconds([at(n) for n in sizes]) == pytest.approx(at(256).seconds, rel=0.02)
+    assert Extrapolation(sizes, 256).seconds([at(n) for n in sizes]) == pytest.approx(at(256).replay.seconds, rel=0.02)
 
 
 def test_scores_count_only_pairs_that_differ_by_more_than_the_noise():
@@ -96,10 +95,10 @@ def test_a_validation_runs_every_scheme_against_all_three_models():
 
 def test_the_fastest_candidate_is_kept(monkeypatch):
     timed = {}
-    monkeypatch.setattr(StepModel, "time_scheme", lambda _, joint: timed.setdefault(joint, 1 / (1 + len(timed))))
+    monkeypatch.setattr(StepModel, "time_scheme", lambda _, scheme: timed.setdefault(scheme, 1 / (1 + len(timed))))
     model, step = stack(depth=6)
     plan = ctr.torch.plan(model, step, "60%", candidates=3)
     assert len(timed) == 3
-    assert plan.joint == list(timed)[-1]
+    assert plan.schedule.schemes[0] == list(timed)[-1]
     plan.apply(model)
     assert peak_of(model, step) + 256 * WIDTH * 4 <= plan.budget

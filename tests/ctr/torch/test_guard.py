@@ -253,6 +253,57 @@ def test_a_larger_batch_fits_the_least_budget_that_planning_for_it_would_find(na
     assert peak_of(larger, larger_step) + larger_step.batch_bytes <= budget
 
 
+def step_against(model, x, bank):
+    """The model never sees the bank."""
+    return lambda: (model(x) - bank[: len(x)]).square().mean().backward()
+
+
+@pytest.mark.parametrize("steps_before", [0, 2])
+def test_larger_tensors_that_the_model_is_never_given_are_named_and_then_made_room_for(steps_before):
+    model, x, small, large = build(), torch.randn(256, WIDTH), torch.randn(256, WIDTH), torch.randn(8192, WIDTH)
+    plan = ctr.torch.plan(model, step_against(model, x, small), "90%")
+    plan.apply(model)
+    for _ in range(steps_before):
+        step_against(model, x, small)()
+        model.zero_grad()
+    with pytest.warns(ctr.torch.BudgetWarning, match="never gives to the model.* take 992 KiB more"):
+        step_against(model, x, large)()
+    for _ in range(2):
+        model.zero_grad()
+        assert step_peak(model, step_against(model, x, large), x, large) <= plan.budget
+
+
+@pytest.mark.parametrize("steps_before", [0, 2])
+def test_a_loss_that_needs_more_than_the_planned_one_is_made_room_for(steps_before):
+    def step(classes):
+        (model(x) @ torch.ones(WIDTH, classes)).logsumexp(1).mean().backward()
+
+    model, x = build(), torch.randn(256, WIDTH)
+    plan = ctr.torch.plan(model, lambda: step(8), "100%")
+    plan.apply(model)
+    for classes in [8] * steps_before + [400, 400]:
+        model.zero_grad()
+        assert step_peak(model, lambda: step(classes), x) <= plan.budget  # noqa: B023
+
+
+def test_batches_that_stay_alive_in_a_list_are_not_the_steps():
+    model, batches = build(), [torch.randn(256, WIDTH) for _ in range(40)]
+    ctr.torch.plan(model, step_on(model, batches[0]), "70%").apply(model)
+    flops = set()
+    for x in batches:
+        model.zero_grad()
+        flops.add(flops_of(step_on(model, x)))
+    assert len(flops) == 1
+
+
+def test_nothing_stays_in_place_after_a_forward_pass_whose_graph_is_gone():
+    model, _ = planned("60%")
+    engine = torch.autograd._engine_run_backward
+    for end in (lambda output: output.sum().backward(), lambda output: None):
+        end(model(torch.randn(256, WIDTH)))
+        assert (torch._C._len_torch_dispatch_stack(), torch.autograd._engine_run_backward) == (0, engine)
+
+
 def test_an_optimizer_that_outgrows_the_budget_with_the_weights_is_warned_of():
     model, x = build(), torch.randn(2, WIDTH)
     optimizer = torch.optim.Adam(model.parameters(), foreach=True)

@@ -18,7 +18,7 @@ from torch import nn
 
 import ctr.torch
 from ctr.torch.runtime import routing
-from ctr.torch.runtime.schedule import Schedule
+from ctr.torch.runtime.schedule import Schedule, Selection
 from tests.ctr.torch import kinds, models
 from tests.ctr.torch.blocks import WIDTH, Normalised, Stack, Wide, follow, positionally, seed, stack
 from tests.ctr.torch.training import assert_same_state, counting_forwards, counting_replays
@@ -147,13 +147,30 @@ def train(name, prepare, autocast, passes):
     return model, (losses, hooks, forwards.total(), generators, list(kinds.EFFECTS))
 
 
+NAMES = ["addmm", "mm", "bmm", "add", "mul", "tanh", "_softmax", "native_layer_norm", "convolution", "_to_copy", "div_"]
+OPERATORS = [name + number for name in NAMES for number in ("", "#2", "#3")]
+
+
 def random_plan(choices):
+    """Its stretches may cross, or end at no sibling, as those of a plan do in a step that goes another way."""
+
+    def some(items, share):
+        return tuple(item for item in items if choices.random() < share)
+
     def prepare(model):
         share = choices.choice([0.1, 0.3, 0.6, 1])
         calls = [path + number for path, _ in model.named_modules(prefix="model") for number in ("", "#2", "#3")]
         resident = sum(parameter.nbytes for parameter in model.parameters())
         budget = choices.choice([None, None, 0, int(resident * choices.uniform(1, 3))])
-        follow(model, [call for call in calls if choices.random() < share], budget=budget)
+        joint, firsts = some(calls, share), some(range(len(calls)), choices.choice([0, 0.2, 0.5]))
+        follow(
+            model,
+            joint,
+            budget=budget,
+            stretches=[(calls[first], choices.choice(calls[first:][:20])) for first in 2 * firsts],
+            selections={call: Selection(some(OPERATORS, 0.4), some(OPERATORS, 0.3)) for call in some(joint, 0.5)},
+            continued=some(calls, choices.choice([0, 1])),
+        )
 
     return prepare
 

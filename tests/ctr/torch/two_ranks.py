@@ -89,6 +89,8 @@ def main(rank, store, plan_path):
     for wrap in (shard, lambda model: shard(model, inner=True)):
         state, replays = train(wrap, replace(plan, schedule=everything))
         torch.testing.assert_close(state, train(wrap, None)[0], rtol=0, atol=0)
+    with pytest.warns(ctr.torch.BudgetWarning, match="FSDP"):
+        train(shard, plan)
     check_that_buckets_are_counted()
     check_planning_on_the_wrapped_model(int(rank))
     sharded = shard(stack()[0])

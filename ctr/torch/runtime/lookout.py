@@ -1,0 +1,31 @@
+"""Show the guard the tensors of the step's own code, such as a loss's targets: the CPU's allocator has no count."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from torch import Tensor
+
+from ctr.torch import compat
+from ctr.torch.runtime.objects import flat_tensors
+from ctr.torch.runtime.operators import Traits, traits_of
+
+
+class OutsideGuard(Protocol):
+    def before_outside(self, operator: Any, traits: Traits, args: Sequence[Any], kwargs: dict[str, Any]) -> None: ...
+    def after_outside(self, results: list[Tensor]) -> None: ...
+
+
+class Lookout(compat.Mode):
+    def __init__(self, guard: OutsideGuard) -> None:
+        super().__init__()
+        self.guard, self.is_over = guard, False
+
+    @compat.never_compiled
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        traits, kwargs = traits_of(func), kwargs or {}
+        if traits is None or self.is_over:
+            return func(*args, **kwargs)
+        self.guard.before_outside(func, traits, args, kwargs)
+        result = func(*args, **kwargs)
+        self.guard.after_outside(flat_tensors(result))
+        return result

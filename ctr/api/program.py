@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pyomo.environ as pyo
 from pyomo.opt import ProblemFormat
@@ -26,13 +26,14 @@ from ctr.model.problem import Problem
 from ctr.model.results import stored_results
 from ctr.model.reversal import measure
 from ctr.model.scheme import Choice, Scheme
+from ctr.model.stretches import check_stretches
 from ctr.model.ties import group_calls
-from ctr.solvers import ip
-from ctr.solvers.ip.cuts import Cuts
+from ctr.solvers.ip.cuts import cuts_for
 from ctr.solvers.ip.highs import check_components
 from ctr.solvers.ip.optimise import highs_options as options_for
 from ctr.solvers.ip.optimise import minimise_cost
-from ctr.solvers.ip.session import Session, build, read_choice
+from ctr.solvers.ip.posing import pose
+from ctr.solvers.ip.session import Session, build
 from ctr.solvers.running import TIED_SHARE
 from ctr.solvers.search import Search
 from ctr.solvers.tied_memory import least_tied_memory
@@ -45,15 +46,16 @@ LEAST_MEMORY_SECONDS = 60
 class Program:
     """`model` is a plain Pyomo model. It leaves out no scheme that fits, so any constraint or objective may be added.
 
-    One unit of memory in it is `memory_unit` of the tree's, and one of cost is `cost_unit`.
+    One unit of memory in it is `memory_unit` of the tree's, and one of cost is `cost_unit`. Its calls are those of
+    `model_tree`, which is `tree` with any loops written out that ties do not treat as one.
     """
 
-    def __init__(self, tree: Tree, bound: Bound, results: bool, tie: str | None, clock: Clock) -> None:
-        problem = Problem(tree, group_calls(tree, tie), clock.is_up)
+    def __init__(
+        self, tree: Tree, bound: Bound, results: bool, tie: str | None, clock: Clock, stretches: bool = True
+    ) -> None:
+        self._posed = pose(Problem(tree, group_calls(tree, tie), clock.is_up, stretches), results)
+        problem = self._posed.problem
         self._blank = Search(problem, 0, clock, results)
-        if not ip.SOLVER.reaches(problem, results):
-            plain, stored = ip.SOLVER.reach(False), ip.SOLVER.reach(True)
-            raise InputError(f"the integer program takes {plain:,} distinct calls, or {stored:,} with results")
 
         def least() -> int:
             return least_tied_memory(self._blank, TIED_SHARE, LEAST_MEMORY_SECONDS)[0].peak
@@ -61,13 +63,14 @@ class Program:
         self._bound = Bounds(problem, least).read(bound)
         self._blank.bound = to_ticks(self._bound, tree.memory_places)
         self._built = build(problem, self._blank.bound, results, clock)
-        self.tree, self.model = tree, self._built.model
+        self.tree, self.model_tree, self.model = tree, cast(Tree, problem.tree), self._built.model
         self.memory_unit = tree.as_memory(self._built.scaled.memory_unit)
         self.cost_unit = tree.as_cost(self._built.scaled.cost_unit)
         for name, switches in self._built.switches.items() if tie else ():
             by_call = {call: switches[group] for call, group in enumerate(problem.groups.of_call.tolist()) if call}
             setattr(self.model, name, by_call)  # As a component, solvers would meet each variable once for every call.
-        self._cuts, self._as_built, self._extra_cost = Cuts(self._built), self._demands(), self.model.extra_cost.expr
+        self._cuts, self._as_built = cuts_for(self._built), self._demands()
+        self._extra_cost = self.model.extra_cost.expr
 
     def joint(self, label: str) -> Any:
         """The binary variable that makes the call with this id joint."""
@@ -78,6 +81,14 @@ class Program:
         if not self._blank.results:
             raise InputError("this program has no result checkpoints; pass result_checkpoints=True")
         return self.model.stored[self._call(label)]
+
+    def stretch(self, first: str, last: str) -> Any:
+        """The binary variable that makes a stretch of the calls from the first id to the last."""
+        if not self._blank.problem.stretches:
+            raise InputError("this program has no stretches; they take a 'state' in the tree, and no ties")
+        ends = self._call(first), self._call(last)
+        check_stretches(self.model_tree, [ends])
+        return self.model.stretch[ends]
 
     def solve(
         self,
@@ -101,13 +112,13 @@ class Program:
         is_plain = (
             is_plain and objective.expr is self.model.extra_cost and self.model.extra_cost.expr is self._extra_cost
         )
-        finished = False
+        finished, leanest = False, problem.leanest_tied if problem.groups.tie else problem.leanest.choice
         with clock.running(), search.within_memory(), suppress(OutOfTimeError):
             own_gap = {} if is_plain else {"mip_rel_gap": float(gap)}
             session = Session(self._built, clock, options_for(search) | own_gap | options)
             search.build_seconds = clock.elapsed
             if is_plain:
-                values = minimise_cost(search, session, problem.leanest_tied)
+                values = minimise_cost(search, session, leanest)
             else:
                 values, finished = _minimise_own(search, session)
             for variable, value in zip(session.highs.variables, () if values is None else values, strict=False):
@@ -116,9 +127,10 @@ class Program:
         is_changed, shortfall = self._demands() != self._as_built, None
         if search.infeasible:
             is_to_blame = is_changed and problem.leanest.peak <= search.bound
-            shortfall = Shortfall("model", []) if is_to_blame else find_shortfall(search, problem.leanest_tied)
+            shortfall = Shortfall("model", []) if is_to_blame else find_shortfall(search, leanest)
         least = None if is_changed or problem.groups.tie else problem.least_memory
-        solution = conclude(self.tree, search, self._bound, least, shortfall)
+        best = search.best and search.best._replace(choice=self._posed.fold(search.best.choice))
+        solution = conclude(self.tree, replace(search, best=best), self._bound, least, shortfall)
         if is_plain or not solution.fits:
             return solution
         stopped = None if finished else search.obstacle or clock.stopped
@@ -133,7 +145,8 @@ class Program:
                 f"the solver's scheme needs {self.tree.as_memory(peak)}, over the bound of {as_number(self._bound)}; "
                 "its tolerances let that pass, so call cut_overflow() and solve again"
             )
-        return Scheme.from_choice(self.tree, Choice(choice.joint, stored_results(self.tree, choice)))
+        choice = choice._replace(results=stored_results(self.model_tree, choice))
+        return Scheme.from_choice(self.tree, self._posed.fold(choice))
 
     def cut_overflow(self) -> bool:
         """If the scheme in the model's variables is over the bound, add a block that rules it out, and return True.
@@ -174,16 +187,19 @@ class Program:
                 objective.expr, objective.sense = expression, pyo.maximize
 
     def _call(self, label: str) -> int:
-        if not self.tree.index.get(str(label)):
-            raise InputError(f"call {quoted(label)} is the root or not in the tree")
-        return self.tree.index[str(label)]
+        if call := self.model_tree.index.get(str(label)):
+            return call
+        if self.tree.index.get(str(label)):
+            copy = next(copy for copy in self.model_tree.ids if copy.startswith(f"{label}["))
+            raise InputError(f"call {quoted(label)} is in a loop; name one of its copies, such as {quoted(copy)}")
+        raise InputError(f"call {quoted(label)} is the root or not in the tree")
 
     def _loaded(self) -> tuple[Choice, int]:
         """The scheme in the model's variables, and its peak."""
         if self.model.peak[0].value is None:
             raise InputError("the model holds no solution; solve it first")
-        choice = read_choice(self._built, lambda variable: variable.value or variable.lb)
-        return choice, measure(self.tree, choice)[0]
+        choice = self._built.read(lambda variable: variable.value or variable.lb)
+        return choice, measure(self.model_tree, choice)[0]
 
     def _demands(self) -> list[object]:
         """Changes whenever a constraint is added or replaced, or a variable is fixed or given other bounds."""

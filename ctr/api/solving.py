@@ -85,12 +85,17 @@ def solve(
 
 
 def integer_program(
-    tree: Tree | nx.DiGraph, bound: Bound, result_checkpoints: bool = False, tie: str | None = None
+    tree: Tree | nx.DiGraph,
+    bound: Bound,
+    result_checkpoints: bool = False,
+    tie: str | None = None,
+    *,
+    stretches: bool = True,
 ) -> Program:
     """The problem as a Pyomo model to read, change, solve or write to a file."""
     from ctr.api.program import Program
 
-    return Program(as_tree(tree), bound, result_checkpoints, tie, Clock(math.inf))
+    return Program(as_tree(tree), bound, result_checkpoints, tie, Clock(math.inf), stretches)
 
 
 def least_memory(

@@ -80,7 +80,8 @@ def solve(
             if write_model and bound is not None:
                 from ctr.api.program import Program
 
-                Program(tree, bound, settings["result_checkpoints"], settings["tie"], clock).write(write_model, clock)
+                results, tie, stretches = settings["result_checkpoints"], settings["tie"], settings["stretches"]
+                Program(tree, bound, results, tie, clock, stretches).write(write_model, clock)
         except OutOfTimeError:
             model_is_missing = True
         solution = ctr.solve(tree, bound, time_limit=clock, progress=progress, **settings)

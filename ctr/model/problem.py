@@ -13,12 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctr._base.kernels import run_kernel
-from ctr.model.arrays import FREE, JOINT, Shape, Ticks
+from ctr.model.arrays import FREE, JOINT, Shape, Ticks, exact_sum
 from ctr.model.choice import Choice, flags
 from ctr.model.least import Leanest, leanest, leanest_of_ways
 from ctr.model.least_stretched import LeanWays
 from ctr.model.reversal import measure
 from ctr.model.routines import Routine, routines_of
+from ctr.model.terms import MAX_REPEAT
 from ctr.model.ties import Groups
 from ctr.model.tree import CallTree
 from ctr.model.twins import find_twins
@@ -104,14 +105,18 @@ class Problem:
     @cached_property
     def size_sum(self) -> int:
         """No peak is above the sum of all sizes."""
-        return sum(int(np.maximum(column, 0).sum()) for column in self.tree.sizes)
+        once = sum(exact_sum(np.maximum(column, 0)) for column in self._size_columns)
+        return once * max(self.tree.copies) if self.tree.has_loops else once
 
     @cached_property
     def size_step(self) -> int:
         """Every size is a multiple of this, and so is every peak."""
+        return math.gcd(*(_common_divisor(np.maximum(column, 0)) for column in self._size_columns)) or 1
+
+    @property
+    def _size_columns(self) -> list[Ticks]:
         states = self.tree.states if self.stretches else None
-        columns = [*self.tree.sizes, *([] if states is None else [states])]
-        return math.gcd(*(_common_divisor(np.maximum(column, 0)) for column in columns)) or 1
+        return [*self.tree.sizes, *([] if states is None else [states])]
 
     @cached_property
     def cost_step(self) -> int:
@@ -122,7 +127,9 @@ class Problem:
     @cached_property
     def twin(self) -> NDArray[np.int64]:
         """For each call, the last call whose subtree has the same numbers and, with ties, the same groups."""
-        return find_twins(self.tree, self.groups.of_call if self.groups.tie else self.tree.shape.fixed.astype(np.int64))
+        tree = self.tree
+        kind = self.groups.of_call if self.groups.tie else tree.shape.fixed.astype(np.int64)
+        return find_twins(tree, kind if tree.repeats is None else kind * MAX_REPEAT + tree.repeats)
 
 
 def _add_callees(shape: Shape, checkpoint: Any, most: Any) -> None:

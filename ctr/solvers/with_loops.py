@@ -10,7 +10,8 @@ from ctr.model.terms import MAX_UNROLLED
 from ctr.model.ties import group_calls
 from ctr.model.unrolling import as_parts, unrolled
 from ctr.solvers import auto, baselines
-from ctr.solvers.catalog import SOLVERS
+from ctr.solvers.catalog import AUTO, SOLVERS
+from ctr.solvers.ip.posing import solve_with_stretches, takes_stretches
 from ctr.solvers.search import Search
 from ctr.solvers.tape_bound import bound_by_tape
 
@@ -34,6 +35,10 @@ def run(search: Search, solver: str) -> None:
             _best_of_both(search)
         elif not chosen or solver == "dp":
             _by_dp(search, solver)
+            if not chosen and not search.over and search.problem.stretches and takes_stretches(search.problem.tree):
+                solve_with_stretches(search)  # Here `dp` leaves a gap only where floats cannot hold the numbers.
+        elif solver == "ip" and search.problem.stretches:
+            _by_ip(search)
         elif chosen.loops:
             chosen.run(search)
         else:
@@ -52,6 +57,26 @@ def _by_dp(search: Search, solver: str) -> None:
         baselines.REVOLVE.run(search)
     if not search.over:
         solve_in_stages(search, plainly)
+
+
+def _by_ip(search: Search) -> None:
+    problem = search.problem
+    if not takes_stretches(problem.tree):
+        without_stretches(search, "ip")
+    elif search.results and problem.groups.storable.any():
+        stretched = search.without_results(search.gap)
+        with stretched.within_memory(), search.clock.share(0.5):
+            _by_ip(stretched)
+        without_stretches(search, "ip")
+    else:
+        baselines.REVOLVE.run(search)
+        if problem.tree.unrolled_calls > AUTO.changes_method_above:
+            with search.clock.share(BASELINE_SHARE):
+                without_stretches(search, "ip")
+        solve_with_stretches(search)
+        return
+    if not search.over:
+        search.obstacle = search.obstacle or "size"
 
 
 def _best_of_both(search: Search) -> None:

@@ -35,18 +35,34 @@ class Algebra:
         self.require(f"{name}_is", index, variable == value)
         return variable
 
-    def largest(self, name: str, index: int, values: list[Any], at_most: float = inf) -> Any:
+    def largest(self, name: str, index: Any, values: list[Any], at_most: float = inf) -> Any:
         lows, highs = zip(*map(bounds, values), strict=True)
         variable = self._variable(name, index, max(lows), min(max(highs), at_most))
         for number, value in enumerate(values):
             self.require(f"{name}_is", (index, number), variable >= value)
         return variable
 
-    def either(self, name: str, index: int, switch: Any, if_on: Any, if_off: Any, at_most: float = inf) -> Any:
+    def either(self, name: str, index: Any, switch: Any, if_on: Any, if_off: Any, at_most: float = inf) -> Any:
         (on_low, on_high), (off_low, off_high) = bounds(if_on), bounds(if_off)
         variable = self._variable(name, index, min(on_low, off_low), min(max(on_high, off_high), at_most))
         self.require(f"{name}_is", (index, 1), variable >= if_on - (on_high - off_low) * (1 - switch))
         self.require(f"{name}_is", (index, 0), variable >= if_off - (off_high - on_low) * switch)
+        return variable
+
+    def one_of(self, name: str, index: Any, cases: list[tuple[Any, Any]], at_most: float = inf) -> Any:
+        """Each case is a switch and a value, and exactly one switch is on."""
+        if len(cases) == 1:
+            return self.sum(name, index, cases[0][1], at_most)
+        lows, highs = zip(*(bounds(value) for _, value in cases), strict=True)
+        variable = self._variable(name, index, min(lows), min(max(highs), at_most))
+        for number, ((switch, value), high) in enumerate(zip(cases, highs, strict=True)):
+            self.require(f"{name}_is", (index, number), variable >= value - (high - min(lows)) * (1 - switch))
+        return variable
+
+    def any(self, name: str, index: Any, switches: list[Any]) -> Any:
+        """Whether one of the switches is on. It is held from both sides."""
+        variable = self.largest(name, index, switches)
+        self.require(f"{name}_is", (index, len(switches)), variable <= sum(switches))
         return variable
 
     def require(self, name: str, index: Any, relation: Any) -> None:

@@ -2,53 +2,94 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from typing import Any
 
 import pyomo.core as pyo
 
 from ctr.model.problem import Problem
-from ctr.model.reversal import Kind, steps
 from ctr.model.scheme import Choice
+from ctr.model.stretches import wrapped
+from ctr.model.ties import group_calls
 from ctr.solvers.blame import to_blame
-from ctr.solvers.ip.digits import Digits
+from ctr.solvers.ip.digits import Digits, StretchDigits
 from ctr.solvers.ip.model import BasicModel
+from ctr.solvers.ip.moments import Moment, highest_moment
+from ctr.solvers.ip.stretch_model import StretchModel
 
 
 class Cuts:
     """Each cut is a block, which may use variables of the blocks before it."""
 
-    def __init__(self, built: BasicModel) -> None:
+    def __init__(self, built: BasicModel, digits: Digits) -> None:
         self.built, self.problem, self.blocks = built, built.scaled.problem, list[pyo.Block]()
-        self._digits, self._exact_moments = Digits(built), set[tuple[int, int]]()
+        self._digits, self._exact_moments = digits, set[Moment]()
 
     def overflow(self, choice: Choice, bound: int) -> pyo.Block:
-        block = self._differing(choice, *to_blame(self.problem, choice, bound))
-        if self._digits.affordable:
-            replay = steps(self.problem.tree, Choice(choice.joint))
-            memory, call, segment = max((m, call, s or 0) for kind, call, s, m, _ in replay if kind == Kind.REVERSE)
-            if memory > bound and (call, segment) not in self._exact_moments:
-                self._exact_moments.add((call, segment))
-                self._digits.require_fit(block, call, segment, bound)
+        tree, joint = self.problem.tree, set(choice.joint)
+        memory, moment = highest_moment(tree, joint)
+        blamed = [moment.deciding_calls(tree, joint)] if tree.has_loops else to_blame(self.problem, choice, bound)
+        block = self._one_of(self._changes(choice, *blamed))
+        if memory > bound:
+            self._state_exactly(block, moment, bound)
         return block
 
     def no_cheaper(self, choice: Choice) -> pyo.Block:
         results = could_save(self.problem, choice) if self.built.scaled.results else []
-        return self._differing(choice, choice.joint, results)
+        dropped = [1 - self.built.model.stretch[ends] for ends in choice.stretches]
+        return self._one_of(self._changes(choice, choice.joint, results) + dropped)
 
-    def _differing(self, choice: Choice, *involved: Collection[int]) -> pyo.Block:
-        """Demand that one of the first calls differs from the scheme in its mode, or of the second in its result."""
+    def _state_exactly(self, block: pyo.Block, moment: Moment, bound: int) -> None:
+        if self._digits.affordable and moment not in self._exact_moments:
+            self._exact_moments.add(moment)
+            self._digits.require_fit(block, moment, bound)
+
+    def _changes(self, choice: Choice, *involved: Collection[int]) -> list[Any]:
+        """Whether each of the first calls differs from the scheme in its mode, and each of the second in its result."""
         containing = self.built.groups.containing
-        changes = [
+        return [
             1 - switches[group] if group in on else switches[group]
             for switches, on, calls in zip(
                 self.built.switches.values(), map(containing, choice[:2]), involved, strict=False
             )
             for group in sorted(containing(calls))
         ]
+
+    def _one_of(self, changes: Iterable[Any]) -> pyo.Block:
         block = pyo.Block(concrete=True)
         block.differs = pyo.Constraint(expr=(1, sum(changes, 0 * self.built.model.peak[0]), None))
         self.blocks.append(block)
         return block
+
+
+class StretchCuts(Cuts):
+    def overflow(self, choice: Choice, bound: int) -> pyo.Block:
+        """The blame is found on the tree that has a joint call for each stretch."""
+        tree, chosen = self.problem.tree, set(choice.stretches)
+        plain, plain_choice, origin = wrapped(tree, choice)
+
+        def first_call(call: int) -> int:
+            return next(origin[later] for later in range(call, len(plain)) if origin[later] >= 0)
+
+        blamed, _ = to_blame(Problem(plain, group_calls(plain)), plain_choice, bound)
+        changes = self._changes(choice, [origin[call] for call in blamed if origin[call] >= 0])
+        firsts = set(map(first_call, blamed))
+        changes += [1 - z if ends in chosen else z for ends, z in self.built.model.stretch.items() if ends[0] in firsts]
+        block = self._one_of(changes)
+
+        _, (call, segment) = highest_moment(plain, set(plain_choice.joint))
+        callees = plain.callees[call]
+        if origin[call] >= 0 and segment == len(callees):
+            self._state_exactly(block, Moment(origin[call], len(tree.callees[origin[call]])), bound)
+        elif segment < len(callees):
+            following = first_call(callees[segment])
+            caller = tree.parent[following]
+            self._state_exactly(block, Moment(caller, tree.callees[caller].index(following)), bound)
+        return block
+
+
+def cuts_for(built: BasicModel) -> Cuts:
+    return StretchCuts(built, StretchDigits(built)) if isinstance(built, StretchModel) else Cuts(built, Digits(built))
 
 
 def could_save(problem: Problem, choice: Choice) -> list[int]:

@@ -9,12 +9,18 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import partial
+from itertools import product
 from typing import Any
 
 import pyomo.core as pyo
 
 from ctr.solvers.ip.algebra import Algebra, bounds
 from ctr.solvers.ip.model import BasicModel
+from ctr.solvers.ip.moments import Moment
+from ctr.solvers.ip.piles import Piles
+from ctr.solvers.ip.stretch_model import Stacks, StretchModel
 
 SUM_BITS = 17
 """A digit summed over all calls has about this many bits, which HiGHS handles reliably."""
@@ -32,49 +38,36 @@ class Digits:
         self.bits = min(MOST_DIGIT_BITS, SUM_BITS - len(self.tree).bit_length())
         self.places = range(-(-(problem.size_sum // self.step).bit_length() // max(1, self.bits)))
         self.affordable = self.bits > 0 and len(self.places) * len(built.scaled.calls) <= MOST_VARIABLES
-        self._kept: dict[int, list[Any]] = {}
-        """For each call, the sums of each digit of all that it leaves on the stack."""
+        self.digits = [partial(self._digit, place) for place in self.places]
+        self._piles = [Piles(f"kept_{n}", built.scaled, built.joint, digit) for n, digit in enumerate(self.digits)]
 
-    def require_fit(self, block: pyo.Block, call: int, segment: int, bound: int) -> None:
-        """Add to the block that the memory is within the bound while this segment is reversed."""
-        tree, let = self.tree, Algebra(block)
-        certain, before, around = tree.overhead[call][segment], Counter[int](), []
-        while call >= 0:
-            certain += sum(tree.tape[call][: segment + 1])
-            before.update(self.twin[callee] for callee in tree.callees[call][:segment])
-            if call and tree.hold_checkpoints:
-                around.append((self.built.joint(call), self._of(tree.checkpoint[call])))
-            call, segment = tree.parent[call], tree.callees[tree.parent[call]].index(call) if call else 0
-        self._define_kept(let, list(before))
-
-        room = (bound - certain) // self.step
+    def require_fit(self, block: pyo.Block, moment: Moment, bound: int) -> None:
+        """Add to the block that the memory is within the bound at this moment."""
+        let = Algebra(block)
+        certain, columns = self._on_stack(let, moment)
+        room = (bound - certain - self.tree.overhead[moment.call][moment.segment]) // self.step
         block.carry = pyo.Var(self.places[:-1], domain=pyo.NonNegativeIntegers)
         carried: Any = 0 * self.built.model.peak[0]  # It keeps a sum without variables an expression.
         for place in self.places:
-            column = carried + sum(count * self._kept[callee][place] for callee, count in before.items())
-            column += sum(joint * checkpoint[place] for joint, checkpoint in around)
-            allowed = room >> (self.bits * place)
+            column, allowed = carried + columns[place], room >> (self.bits * place)
             if place != self.places[-1]:
                 carried, allowed = block.carry[place], allowed % 2**self.bits
                 carried.setub(math.ceil(bounds(column)[1] / 2**self.bits))
                 column -= 2**self.bits * carried
             let.require("fits", place, (None, column, allowed + 0.5))
 
-    def _define_kept(self, let: Algebra, wanted: list[int]) -> None:
-        tree, missing = self.tree, set()
-        while wanted:
-            if (call := wanted.pop()) not in self._kept and call not in missing:
-                missing.add(call)
-                wanted += [self.twin[callee] for callee in tree.callees[call]]
-        self._count_alike(let, missing)
-        for call in sorted(missing, reverse=True):
-            callees = Counter(self.twin[callee] for callee in tree.callees[call])
-            checkpoint, tape = self._of(tree.checkpoint[call]), self._of(sum(tree.tape[call]))
-            self._kept[call] = []
-            for place in self.places:
-                recorded = tape[place] + sum(count * self._kept[callee][place] for callee, count in callees.items())
-                kept = let.either(f"kept_{place}", call, self.built.joint(call), checkpoint[place], recorded)
-                self._kept[call].append(kept)
+    def _on_stack(self, let: Algebra, moment: Moment) -> tuple[int, list[Any]]:
+        """What is there in every scheme, and the sum of each digit of all the rest."""
+        tree, path = self.tree, list(moment.path(self.tree))
+        piles = Counter((self.twin[call], copies) for call, copies in moment.piles(tree))
+        held = [call for call, _ in path if call and tree.hold_checkpoints]
+        known = set(self._piles[0].defined)
+        columns = [
+            of_place.total(let, piles) + sum(self.built.joint(call) * digit(tree.checkpoint[call]) for call in held)
+            for of_place, digit in zip(self._piles, self.digits, strict=True)
+        ]
+        self._count_alike(let, {call for call, _ in self._piles[0].defined.keys() - known})
+        return sum(sum(tree.tape[call][: segment + 1]) for call, segment in path), columns
 
     def _count_alike(self, let: Algebra, calls: set[int]) -> None:
         """Give HiGHS the number of joint calls of each size to branch on. Singly, they stand in for each other."""
@@ -85,5 +78,18 @@ class Digits:
             if len(same) > 2:
                 let.sum("joint_alike", same[0], sum(map(self.built.joint, same))).domain = pyo.Integers
 
-    def _of(self, size: int) -> list[int]:
-        return [(size // self.step >> (self.bits * place)) % 2**self.bits for place in self.places]
+    def _digit(self, place: int, size: int) -> int:
+        return (size // self.step >> (self.bits * place)) % 2**self.bits
+
+
+class StretchDigits(Digits):
+    built: StretchModel
+    _stacks: Sequence[Stacks] = ()
+
+    def _on_stack(self, let: Algebra, moment: Moment) -> tuple[int, list[Any]]:
+        if not self._stacks:
+            self._stacks = [Stacks(self.built, let, digit, f"_{place}") for place, digit in enumerate(self.digits)]
+            for stacks, call in product(self._stacks, self.built.scaled.calls):
+                stacks.add(call)
+        path = list(moment.path(self.tree))
+        return 0, [sum(each.stack[at] + each.held.get(at.call, 0) for at in path) for each in self._stacks]

@@ -1,4 +1,4 @@
-"""The two integer programs.
+"""The integer programs without stretches.
 
 Their equations are in docs/integer-programs.md, under the same names.
 
@@ -9,13 +9,16 @@ The switches `joint` and `stored` become `joint_group` and `stored_group` with t
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import pyomo.core as pyo
 
 from ctr.model.arrays import FREE, JOINT, SPLIT
+from ctr.model.choice import Choice
 from ctr.solvers.ip.algebra import Algebra
+from ctr.solvers.ip.piles import Piles
 from ctr.solvers.ip.scaled import MeasuredSegment, ScaledProblem
 
 
@@ -29,6 +32,7 @@ class BasicModel:
         modes = {FREE: (0, 1), SPLIT: (0, 0), JOINT: (1, 1)}
         self.switches: dict[str, pyo.Var] = {}
         self.add_switches("joint", lambda _, group: modes[self.groups.fixed[group]])
+        self._piles = Piles("piled", scaled, self.joint, scaled.size)
 
     def add_switches(self, name: str, bounds: Callable[[Any, int], tuple[int, int]]) -> None:
         """One for each group but the root's."""
@@ -41,12 +45,12 @@ class BasicModel:
         stack: Any = 0
         moments = []
         for measured in segments:
-            passed = sum(count * model.kept[callee] for callee, count in measured.passed.items())
+            passed = sum(count * (self.piled(c) + model.kept[c]) for c, count in measured.passed.items())
             stack = let.sum("stack", (call, measured.segment), stack + passed + measured.tape, at_most=room)
             if measured.overhead or measured.callee is None:
                 moments.append(stack + measured.overhead)
             if measured.callee is not None:
-                moments.append(stack + self.reach(measured.callee))
+                moments.append(stack + self.piled(measured.callee) + self.reach(measured.callee))
         let.largest("peak", call, moments, at_most=room)
         if call:
             self.add_modes(call, segments, recorded=stack)
@@ -54,10 +58,25 @@ class BasicModel:
     def finish(self) -> pyo.ConcreteModel:
         model, scaled = self.model, self.scaled
         model.fits = pyo.Constraint(expr=model.peak[0] <= scaled.bound)
-        extra = pyo.quicksum(scaled.copies[call] * self.rerecording(call) for call in scaled.calls if call)
-        model.extra_cost = pyo.Expression(expr=extra)
+        model.extra_cost = pyo.Expression(expr=self.extra_cost())
         model.objective = pyo.Objective(expr=model.extra_cost)
         return model
+
+    def extra_cost(self) -> Any:
+        return pyo.quicksum(self.scaled.copies[call] * self.rerecording(call) for call in self.scaled.calls if call)
+
+    def settings(self, choice: Choice) -> list[tuple[Any, int]]:
+        """Each switch with its value in the scheme."""
+        pairs = zip(self.switches.values(), map(self.groups.containing, choice[:2]), strict=False)
+        return [(switch, min(int(group in on), switch.ub)) for kind, on in pairs for group, switch in kind.items()]
+
+    def read(self, value: Callable[[Any], float]) -> Choice:
+        return self.groups.choice(*([g for g, v in kind.items() if value(v) > 0.5] for kind in self.switches.values()))
+
+    def piled(self, call: int) -> Any:
+        """What a repeated call has left on the stack before its last copy."""
+        earlier = self.tree.repeat[call] - 1
+        return earlier and self._piles.total(self.let, Counter([(call, earlier)]))
 
     def joint(self, call: int) -> Any:
         return self.switches["joint"][int(self.groups.of_call[call])]

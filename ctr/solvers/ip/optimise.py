@@ -60,7 +60,7 @@ def minimise_cost(search: Search, session: Session, first: Choice | None) -> Any
         ticks = min(ticks, best)
         if math.isfinite(lower) or (lower > 0 and search.best):
             search.prove(step * math.ceil(ticks / step) if ticks < best else int(best))
-        return search.solved
+        return search.over
 
     def offer(values: Any) -> bool:
         nonlocal best_values
@@ -69,7 +69,7 @@ def minimise_cost(search: Search, session: Session, first: Choice | None) -> Any
         return fits
 
     on_solution = offer if len(search.problem.tree) <= QUICK_REPLAY else lambda _: None
-    start, overflows = session.start(first) if first else [], 0
+    start, overflows = session.built.settings(first) if first else [], 0
     search.running = "ip"
     while not search.over:
         answer = session.highs.run(start, on_solution, prove)
@@ -91,7 +91,7 @@ def minimise_cost(search: Search, session: Session, first: Choice | None) -> Any
                 if not safe.finished:
                     break
             if search.best and not best_is_cut_off:
-                start = session.start(search.best.choice)
+                start = session.built.settings(search.best.choice)
         elif search.highs_options.keys() & {"mip_rel_gap", "mip_abs_gap"}:
             break  # the user's own rule for stopping is met
         else:

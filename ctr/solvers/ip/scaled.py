@@ -37,7 +37,9 @@ class ScaledProblem:
         tree = problem.tree
         self.problem, self.results, self.tied = problem, results, problem.groups.tie is not None
         self.twin = problem.twin.tolist() if self.tied else range(len(tree))
-        self.copies = Counter(self.twin)
+        self.copies = Counter[int]()
+        for twin, copies in zip(self.twin, tree.copies, strict=True):
+            self.copies[twin] += copies
         self.calls = sorted(self.copies, reverse=True)
         """One of each distinct subtree, callees first."""
 
@@ -46,7 +48,7 @@ class ScaledProblem:
         self.memory_unit = _unit(step, bound, LARGEST_BOUND)
         self.cost_unit = _unit(problem.cost_step, tree.one_run, LARGEST_COST)
         self.bound = bound / self.memory_unit + SLACK
-        self._negligible = NEGLIGIBLE / max(self.copies.values())
+        self._negligible = NEGLIGIBLE / max(Counter(self.twin).values())
         self._lowest = self._lowest_stacks()
 
     def size(self, ticks: int) -> float:

@@ -11,15 +11,16 @@ import pyomo.core as pyo
 from ctr._base.clock import Clock, OutOfTimeError
 from ctr.model.problem import Problem
 from ctr.model.scheme import Choice
-from ctr.solvers.ip.cuts import Cuts
+from ctr.solvers.ip.cuts import cuts_for
 from ctr.solvers.ip.highs import Highs, HighsResult
 from ctr.solvers.ip.model import BasicModel, ResultModel
 from ctr.solvers.ip.scaled import SLACK, ScaledProblem
+from ctr.solvers.ip.stretch_model import StretchModel
 
 
 def build(problem: Problem, bound: int, results: bool, clock: Clock) -> BasicModel:
     scaled = ScaledProblem(problem, bound, results)
-    built = (ResultModel if results else BasicModel)(scaled)
+    built = (StretchModel if problem.stretches else ResultModel if results else BasicModel)(scaled)
     for call in scaled.calls:
         clock.check()
         built.add(call)
@@ -27,22 +28,14 @@ def build(problem: Problem, bound: int, results: bool, clock: Clock) -> BasicMod
     return built
 
 
-def read_choice(built: BasicModel, value: Callable[[Any], float]) -> Choice:
-    return built.groups.choice(*([g for g, v in kind.items() if value(v) > 0.5] for kind in built.switches.values()))
-
-
 class Session:
     """Its cuts go to HiGHS alone, and leave the model as it is."""
 
     def __init__(self, built: BasicModel, clock: Clock, options: Mapping[str, object]) -> None:
-        self.built, self.highs, self._cuts = built, Highs(built.model, clock, options), Cuts(built)
+        self.built, self.highs, self._cuts = built, Highs(built.model, clock, options), cuts_for(built)
 
     def choice(self, values: Any) -> Choice:
-        return read_choice(self.built, lambda variable: self.highs.value(values, variable))
-
-    def start(self, choice: Choice) -> list[tuple[Any, int]]:
-        pairs = zip(self.built.switches.values(), map(self.built.groups.containing, choice[:2]), strict=False)
-        return [(variable, min(int(g in on), variable.ub)) for kind, on in pairs for g, variable in kind.items()]
+        return self.built.read(lambda variable: self.highs.value(values, variable))
 
     def cut_overflow(self, choice: Choice, bound: int) -> None:
         self._add(self._cuts.overflow(choice, bound))

@@ -12,9 +12,13 @@ import pyomo.core as pyo
 
 from ctr._base.clock import Clock
 from ctr.solvers.ip.model import BasicModel
+from ctr.solvers.ip.stretch_model import StretchModel
 
 
 def strengthen(built: BasicModel, clock: Clock) -> None:
+    if isinstance(built, StretchModel):
+        _drop_last_stretches(built)
+        return
     inside = _separate_outermost(built, clock)
     if built.scaled.tied:
         return  # what suits one call of a group may not suit another
@@ -22,6 +26,20 @@ def strengthen(built: BasicModel, clock: Clock) -> None:
         built.model.joint[call].setub(0)
     if built.scaled.results:
         _price_nesting(built, inside, clock)
+
+
+def _drop_last_stretches(built: StretchModel) -> None:
+    """The last thing in a stretch is recorded at once, so a checkpoint of it saves nothing.
+
+    Only a held snapshot can: it serves in place of the checkpoint of a joint call, which may be larger.
+    """
+    tree, stretch = built.tree, built.model.stretch
+    for last, closing in built.closing.items():
+        needless = [f for f in closing if not tree.hold_checkpoints or tree.checkpoint[f] <= (tree.state[f] or 0)]
+        for first in needless:
+            built.let.require("is_longest", (first, last), stretch[first, last] <= closing[first])
+        if tree.fixed[last] is None:
+            built.let.require("last_is_split", last, built.joint(last) + sum(closing.values()) <= 1)
 
 
 def _separate_outermost(built: BasicModel, clock: Clock) -> dict[int, Any]:
@@ -37,7 +55,7 @@ def _separate_outermost(built: BasicModel, clock: Clock) -> dict[int, Any]:
     callers: dict[int, Counter[int]] = defaultdict(Counter)
     for caller in scaled.calls:
         for callee in tree.callees[caller]:
-            callers[scaled.twin[callee]][caller] += scaled.copies[caller]
+            callers[scaled.twin[callee]][caller] += scaled.copies[caller] * tree.repeat[callee]
     inside: dict[int, Any] = {0: 0}
     first_pass = [scaled.size(sum(tree.tape[0]) + tree.overhead[0][-1])]
     for call in calls:

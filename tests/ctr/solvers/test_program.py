@@ -9,6 +9,7 @@ from pyomo import gdp
 
 import ctr
 from ctr.api import summary
+from tests.stretch_oracle import loop
 from tests.support import ROOT, document_of, instance
 
 
@@ -189,9 +190,17 @@ def test_highs_gets_the_threads(monkeypatch):
     assert seen == {2, 3}
 
 
-@pytest.mark.parametrize(("results", "tie"), [(False, None), (True, "name")])
-def test_the_manual_lists_every_component(results, tie):
-    model = ctr.integer_program(fork([100] * 4, [1, 5, 1, 5]), 400, results, tie).model
+@pytest.mark.parametrize(
+    ("tree", "options"),
+    [
+        (fork([100] * 4, [1, 5, 1, 5]), {}),
+        (fork([100] * 4, [1, 5, 1, 5]), {"result_checkpoints": True, "tie": "name"}),
+        (ctr.Tree.from_dict(loop(4, tape=9, state=2, hold=True)), {}),
+        (ctr.Tree.from_dict(loop(4, tape=9, state=2, name="step")), {"tie": "name", "stretches": False}),
+    ],
+)
+def test_the_manual_lists_every_component(tree, options):
+    model = ctr.integer_program(tree, 400, **options).model
     manual = (ROOT / "docs" / "integer-programs.md").read_text()
     rows = "".join(line.split("|")[1] for line in manual.splitlines() if line.startswith("| `"))
     names = [component.name for component in model.component_objects() if not component.name.endswith("_is")]

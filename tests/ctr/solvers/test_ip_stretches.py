@@ -1,0 +1,129 @@
+"""The integer program on trees with stretches and loops."""
+
+import highspy
+import pyomo.environ as pyo
+import pytest
+from click.testing import CliRunner
+
+import ctr
+from ctr.cli import main
+from ctr.model.unrolling import unrolled
+from ctr.solvers.ip.posing import count_stretches
+from ctr.solvers.ip.stretch_model import possible_stretches
+from tests import stretch_oracle as oracle
+from tests.ctr.solvers.test_stretches import TINY
+from tests.oracle import bounds_to_try, exact
+from tests.support import as_decimal, in_two_parts
+
+
+def by_solver(tree, bound):
+    return ctr.solve(tree, bound, "ip", gap=0, threads=1)
+
+
+def by_program(tree, bound):
+    return ctr.integer_program(tree, bound).solve(gap=0, threads=1)
+
+
+def assert_matches(document, frontier, solve):
+    tree = ctr.Tree.from_dict(document)
+    for bound, optimum in bounds_to_try(frontier):
+        solution = solve(tree, as_decimal(bound))
+        assert solution.status == ("infeasible" if optimum is None else "optimal"), bound
+        if solution.fits:
+            assert oracle.replay_solution(document, tree, solution) == (exact(solution.peak), optimum), bound
+            assert exact(solution.peak) <= bound
+
+
+def six_steps(tape=9, **fields):
+    return ctr.Tree.from_dict(oracle.loop(6, tape, state=2, **fields))
+
+
+@pytest.mark.parametrize("cases", in_two_parts(TINY, 13))
+def test_the_known_frontiers(cases):
+    for case in cases:
+        assert_matches(case["tree"], case["frontier"], by_solver)
+
+
+@pytest.mark.parametrize("solve", [by_solver, by_program])
+@pytest.mark.parametrize("seeds", in_two_parts(range(14), 13))
+def test_matches_brute_force(seeds, solve):
+    for seed in seeds:
+        flat = oracle.random_document(seed, 5, ["small", "bytes", "decimal"][seed % 3])
+        for document in flat, oracle.random_document(seed, 3, ["bytes", "small"][seed % 2], repeats=(1, 2, 3)):
+            if len(oracle.written_out(document)["calls"]) <= 6:
+                assert_matches(document, oracle.frontier(document), solve)
+
+
+@pytest.mark.parametrize("hold", [False, True])
+def test_one_byte_short_on_equal_steps_where_many_schemes_overflow_by_a_hair(hold):
+    tree = ctr.Tree.from_dict(oracle.loop(6, tape=7_340_033, state=1_048_583, hold=hold))
+    bound = 2 * 7_340_033 + 2 * 1_048_583 - 1
+    solution = by_solver(tree, bound)
+    assert (solution.status, solution.cost) == ("optimal", ctr.solve(tree, bound, "dp", gap=0).cost)
+
+
+def test_auto_hands_over_the_gap_that_floats_leave():
+    document = oracle.loop(5, tape=10**18 + 1, state=10**17 + 3)
+    frontier = oracle.frontier(document)
+    assert ctr.solve(ctr.Tree.from_dict(document), frontier[2][0] - 1, "dp", gap=0).status == "feasible"
+    assert_matches(document, frontier[:3], lambda tree, bound: ctr.solve(tree, bound, gap=0))
+
+
+def test_stretches_are_counted_without_writing_out():
+    for seed in range(20):
+        tree = ctr.Tree.from_dict(oracle.random_document(seed, 6, repeats=(1, 1, 3)))
+        assert count_stretches(tree) == len(list(possible_stretches(unrolled(tree)[0])))
+
+
+def test_beyond_its_reach_the_solver_claims_nothing():
+    tree = ctr.Tree.from_dict(oracle.loop(33, tape=9, state=2))
+    solution = ctr.solve(tree, 100, "ip")
+    assert (solution.status, solution.stopped) == ("feasible", "size")
+    assert solution.cost == ctr.solve(tree, 100, stretches=False).cost
+    assert solution.lower_bound <= ctr.solve(tree, 100).cost < solution.cost
+
+
+def test_a_constraint_on_a_stretch_holds():
+    program = ctr.integer_program(six_steps(), 14)
+    program.model.mine = pyo.Constraint(expr=program.stretch("step[0]", "step[4]") == 1)
+    solution = program.solve()
+    assert ("step[0]", "step[4]") in ctr.unroll(program.tree, solution.scheme)[1].stretches
+    assert ctr.replay(program.tree, program.scheme()).cost == solution.cost > ctr.solve(program.tree, 14).cost
+    program.stretch("step[4]", "step[5]").fix(1)
+    assert program.solve().status == "infeasible"
+
+
+@pytest.mark.parametrize(
+    ("ask", "message"),
+    [
+        (lambda program: program.joint("step"), r"in a loop; name one of its copies, such as 'step\[0\]'"),
+        (lambda program: program.stretch("step[3]", "step[1]"), "two or more calls in their order"),
+        (lambda program: ctr.integer_program(program.tree, 30, stretches=False).stretch("a", "b"), "no stretches"),
+        (lambda _: ctr.integer_program(six_steps(name="step"), 30, tie="name"), "with ties.*--no-stretches"),
+        (lambda _: ctr.integer_program(six_steps(repeat=10**9), 30), "takes 500 possible stretches"),
+        (lambda _: ctr.integer_program(six_steps(repeat=10**9), 30, stretches=False), "takes 50,000 distinct calls"),
+    ],
+)
+def test_what_the_program_lacks_is_named(ask, message):
+    with pytest.raises(ctr.InputError, match=message):
+        ask(ctr.integer_program(six_steps(), 30))
+
+
+def test_the_tied_program_takes_a_loop_of_any_length():
+    tree = six_steps(repeat=10**9, name="step")
+    program = ctr.integer_program(tree, 2 * 10**9 + 7, tie="name", stretches=False)
+    assert (program.solve().extra_cost, program.scheme()) == (10**9, ctr.Scheme(["step"]))
+    assert ctr.integer_program(tree, 2 * 10**9 + 6, tie="name", stretches=False).solve().status == "infeasible"
+
+
+@pytest.mark.parametrize("options", [[], ["--no-stretches"]])
+def test_the_written_model_has_the_solver_s_optimum(tmp_path, options):
+    tree, model = six_steps(tape=3), tmp_path / "model.lp"
+    ctr.save(tree, tmp_path / "tree.json")
+    arguments = ["solve", str(tmp_path / "tree.json"), "--bound", "13", "--write-model", str(model), *options]
+    assert CliRunner().invoke(main, arguments).exit_code == 0
+    highs = highspy.Highs()
+    highs.silent()
+    highs.readModel(str(model))
+    highs.run()
+    assert highs.getObjectiveValue() == pytest.approx(5 if options else 3)

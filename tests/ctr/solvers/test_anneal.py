@@ -14,8 +14,9 @@ from tests.support import CASES, assert_matches, in_two_parts
 
 
 @pytest.mark.parametrize("tie", [None, "name"])
-def test_the_circuit_follows_the_literal_model_switch_by_switch(tie):
-    for seed in range(25):
+@pytest.mark.parametrize("seeds", in_two_parts(range(25), 3))
+def test_the_circuit_follows_the_literal_model_switch_by_switch(tie, seeds):
+    for seed in seeds:
         document, rng = random_document(seed, 20, names=6), random.Random(seed)
         tree, oracle = ctr.Tree.from_dict(document), Oracle(document)
         groups = group_calls(tree, tie)
@@ -42,8 +43,9 @@ def test_finds_the_known_optima_of_tiny_trees(results, starts):
         assert_matches(case["tree"], known, proven=False, solver="anneal", result_checkpoints=results)
 
 
-def test_honours_ties():
-    for seed in range(6):
+@pytest.mark.parametrize("seeds", in_two_parts(range(6), 3))
+def test_honours_ties(seeds):
+    for seed in seeds:
         document = random_document(seed, 14, names=4)
         known = Oracle(document).frontier(True, "name")
         assert_matches(document, known, proven=False, solver="anneal", result_checkpoints=True, tie="name")

@@ -36,8 +36,9 @@ def test_known_frontiers():
 
 
 @pytest.mark.parametrize("numbers", ["small", "bytes", "decimal"])
-def test_matches_brute_force(numbers):
-    for seed in range(30):
+@pytest.mark.parametrize("seeds", in_two_parts(range(30), 3))
+def test_matches_brute_force(numbers, seeds):
+    for seed in seeds:
         document = random_document(seed, 8, numbers, names=3 * (seed % 2))
         known, found = Oracle(document).frontier(), ctr.frontier(ctr.Tree.from_dict(document))
         assert_matches(document, known, solver="dp")
@@ -45,8 +46,9 @@ def test_matches_brute_force(numbers):
         assert [(exact(peak), exact(cost)) for peak, cost in found.points] == known
 
 
-def test_claims_only_what_holds_for_numbers_with_too_many_digits():
-    for seed in range(30):
+@pytest.mark.parametrize("seeds", in_two_parts(range(30), 3))
+def test_claims_only_what_holds_for_numbers_with_too_many_digits(seeds):
+    for seed in seeds:
         document = random_document(seed, 7, "float")
         known, tree = Oracle(document).frontier(), ctr.Tree.from_dict(document)
         for bound, optimum in bounds_to_try(known):
@@ -75,10 +77,11 @@ def test_made_optima(row):
 
 
 @pytest.mark.parametrize("numbers", ["small", "bytes"])
-def test_relaxed_bounds_never_exceed_brute_force(only_round, numbers):
+@pytest.mark.parametrize("seeds", in_two_parts(range(25), 3))
+def test_relaxed_bounds_never_exceed_brute_force(only_round, numbers, seeds):
     only_round(4)
     gaps = []
-    for seed in range(25):
+    for seed in seeds:
         document = random_document(seed, 10, numbers)
         tree = ctr.Tree.from_dict(document)
         for bound, optimum in bounds_to_try(Oracle(document).frontier()):
@@ -125,7 +128,8 @@ def test_keeps_a_fitting_scheme_when_its_memory_runs_out(monkeypatch):
 
 
 @pytest.mark.parametrize("numbers", ["small", "bytes"])
-def test_estimates_of_nesting_stay_below_brute_force_and_above_free_nesting(monkeypatch, numbers):
+@pytest.mark.parametrize("seeds", in_two_parts(range(40), 3))
+def test_estimates_of_nesting_stay_below_brute_force_and_above_free_nesting(monkeypatch, numbers, seeds):
     def lower_bound(problem, bound, find_callees):
         with ThreadPoolExecutor(1) as executor:
             curves = rounds.Round(Layout(problem, bound, bound), 1000, Clock(600), executor, 1)
@@ -136,7 +140,7 @@ def test_estimates_of_nesting_stay_below_brute_force_and_above_free_nesting(monk
 
     monkeypatch.setattr(rounds, "LARGEST_UNPRICED", 1)
     gains = []
-    for seed in range(40):
+    for seed in seeds:
         document = random_document(seed, 9, numbers)
         tree = ctr.Tree.from_dict(document)
         problem = Problem(tree, group_calls(tree))

@@ -1,3 +1,4 @@
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -5,11 +6,16 @@ import pytest
 
 import ctr
 from benchmarks.make_tree import family
+from ctr._base import jit
 from ctr._base.clock import Clock
+from ctr._base.pareto import undominated
+from ctr.api.warming import warm_up
 from ctr.model.problem import Problem
 from ctr.model.ties import group_calls
 from ctr.solvers.dp import frontier, refinement, rounds
+from ctr.solvers.dp.curves import LONG_MERGE
 from ctr.solvers.dp.layout import Layout
+from generators import FAMILIES
 from tests.oracle import Oracle, bounds_to_try, exact, random_document
 from tests.support import CASES, DATA, as_decimal, assert_matches, assert_sound, in_two_parts, table
 
@@ -152,3 +158,29 @@ def test_estimates_of_nesting_stay_below_brute_force_and_above_free_nesting(monk
             assert max(free, estimated) <= cost - tree.one_run
             gains.append(estimated - free)
     assert max(gains) > 0
+
+
+@pytest.mark.parametrize("unit", [1, 2**60 + 1], ids=["float", "wide"])
+def test_long_merges_of_the_frontier_match_a_knapsack(unit):
+    """The root's last overhead is the peak, so the frontier is that of the subsets of the others."""
+    rng = random.Random(0)
+    items = [(rng.randint(1, 40) * unit + rng.randint(0, 1), rng.randint(1, 40)) for _ in range(40)]
+    leaves = [
+        {"id": i, "parent": "m", "tape": size, "checkpoint": 0, "cost": cost} for i, (size, cost) in enumerate(items)
+    ]
+    root = {"id": "m", "tape": [0] * 41, "overhead": [0] * 40 + [50 * unit], "cost": 0}
+    points = [(50 * unit, sum(cost for _, cost in items))]
+    for size, cost in items:
+        points = undominated([(peak + size, paid) for peak, paid in points] + [(p, paid + cost) for p, paid in points])
+    assert len(points) > 4 * LONG_MERGE
+    assert ctr.frontier(ctr.Tree.from_dict({"calls": [root, *leaves]})).points == points
+
+
+def test_warming_up_loads_every_kernel_that_a_loop_needs(monkeypatch):
+    used, load = [], jit._compiled
+    monkeypatch.setattr(jit, "_compiled", lambda kernel: used.append(kernel) or load(kernel))
+    warm_up("dp", loops=True)
+    warmed, used[:] = set(used), []
+    for steps in 20, 10**5:
+        ctr.solve(FAMILIES["timestepping"](steps=steps, krylov=1, equal=True), 9000, gap=0.01)
+    assert set() < set(used) <= warmed

@@ -120,7 +120,7 @@ def test_auto_anneals_to_the_end_where_the_integer_program_is_out_of_reach(monke
     tree = with_names("random", 100, 50)
     explicit = ctr.solve(tree, "70%", "ip", tie="name")
     assert (explicit.status, explicit.solver, explicit.stopped) == ("feasible", "anneal", "size")
-    default = ctr.solve(tree, "70%", tie="name", time_limit=0.5)
+    default = ctr.solve(tree, "70%", tie="name", time_limit=1.5)
     assert (default.solver, default.stopped) == ("anneal", "time limit")
     assert ctr.solve(tree, "70%", tie="name", time_limit=float("inf")).stopped == "size"
 

@@ -60,13 +60,13 @@ def fine_tune(folder, lora, budget=None, resume=None):
     text, choices = Path(random.__file__).read_text(encoding="utf-8"), random.Random(0)
     rows = [
         tokenizer(text[start : start + 1200], truncation=True, max_length=choices.randrange(64, 257))
-        for start in range(0, 18 * 1200, 1200)
+        for start in range(0, 34 * 800, 800)
     ]
     often = {"eval_strategy": "steps", "eval_steps": 2, "save_steps": 2}
-    sizes = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2, "num_train_epochs": 1}
+    sizes = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 2, "num_train_epochs": 1}
     args = hf.TrainingArguments(folder, use_cpu=True, disable_tqdm=True, **often, **sizes)
     collator, watching = hf.DataCollatorForLanguageModeling(tokenizer, mlm=False), Watching()
-    trainer = hf.Trainer(model, args, collator, rows[:16], rows[16:], callbacks=[watching])
+    trainer = hf.Trainer(model, args, collator, rows[:32], rows[32:], callbacks=[watching])
     if budget:
         watching.attached = ctr.torch.attach(trainer, budget)
     trainer.train(resume_from_checkpoint=resume)
@@ -74,7 +74,7 @@ def fine_tune(folder, lora, budget=None, resume=None):
 
 
 @pytest.mark.filterwarnings("error::ctr.torch.BudgetWarning")
-@pytest.mark.parametrize(("lora", "budget"), [(False, "1.7GiB"), (True, "700MiB")], ids=["in full", "with LoRA"])
+@pytest.mark.parametrize(("lora", "budget"), [(False, "1.9GiB"), (True, "1GiB")], ids=["in full", "with LoRA"])
 def test_distilgpt2(lora, budget, tmp_path):
     expected, plain = fine_tune(tmp_path / "plain", lora)
     print("\nplain:", *map(format_bytes, plain.gauge.peaks), f"in {plain.updating:.1f} s")

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import inf
@@ -44,10 +44,11 @@ class Training:
         return max(self.batches, key=size_of)
 
     @property
-    def setting(self) -> Hashable:
-        """All but the batch that a plan depends on, and that can change in the course of a run."""
-        groups = [(id(optimizer), len(optimizer.param_groups)) for optimizer in self.optimizers]
-        return self.accumulates, *groups, *((id(p), p.requires_grad) for p in self.model.parameters())
+    def demands(self) -> set[object]:
+        """What needs memory, and can be added in the course of a run."""
+        groups = [(id(optimizer), n) for optimizer in self.optimizers for n in range(len(optimizer.param_groups))]
+        trained = [id(parameter) for parameter in self.model.parameters() if parameter.requires_grad]
+        return {*groups, *trained, *["accumulation"] * self.accumulates}
 
 
 def size_of(batch: Any) -> int:
@@ -62,7 +63,8 @@ class Keeper:
         self.plan: Plan | None = None
         self._model: nn.Module | None = None
         """The one that follows the plan."""
-        self._setting: Hashable = None
+        self._demands: set[object] = set()
+        """Of all this run's plans, or a module that trains its parts in turns would be planned at each turn."""
         self._planned_size, self._refused_size = 0, inf
 
     def is_due(self, training: Training) -> bool:
@@ -71,7 +73,7 @@ class Keeper:
             return True
         if compat.is_profiling():  # Planning needs the profiler for itself, so the guard must do for now.
             return False
-        if training.setting != self._setting:
+        if not training.demands <= self._demands:
             return True
         # "min" and a share are worked out for one batch, and leave no room for a larger one.
         growth = 1 if is_relative(self.budget) else _GROWTH
@@ -98,22 +100,21 @@ class Keeper:
                 progress=self.progress,
             )
         except BudgetError as error:
-            if self._model is not model:
+            if self._model is None:
                 raise
-            self._setting, self._refused_size = training.setting, size_of(batch)
+            self._refused_size = size_of(batch)
             message = f"The run goes on over its budget, since the next step needs more than earlier ones: {error}"
             warnings.warn(message, BudgetWarning, stacklevel=1)
         else:
-            self.release()
             made.apply(model)
-            self.plan, self._model, self._setting = made, model, training.setting
-            self._planned_size, self._refused_size = size_of(batch), inf
+            self.plan, self._model, self._planned_size, self._refused_size = made, model, size_of(batch), inf
+        self._demands |= training.demands
 
     def release(self) -> None:
         """Leave the model as it came. The next batch is a run's first."""
         if self._model is not None:
             Plan.remove(self._model)
-        self._model = None
+        self._model, self._demands = None, set()
 
 
 def _reserve(training: Training) -> Tensor:

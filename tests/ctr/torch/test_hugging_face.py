@@ -68,7 +68,7 @@ class Watching(hf.TrainerCallback):
 
 def trainer_for(folder, data, budget=None, lora=False, kind=hf.Trainer, **arguments):
     torch.manual_seed(0)
-    model, watching = gpt2(layers=3, width=32)[0], Watching()
+    model, watching = gpt2(layers=2, width=32)[0], Watching()
     if lora:
         model = peft.get_peft_model(
             model, peft.LoraConfig(task_type="CAUSAL_LM", lora_dropout=0.1, fan_in_fan_out=True)

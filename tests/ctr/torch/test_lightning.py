@@ -3,6 +3,7 @@
 import copy
 import pickle
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -18,6 +19,7 @@ from torch.utils.data import DataLoader
 
 import ctr
 import ctr.torch
+from ctr.torch.trainers import keeper
 from tests.ctr.torch.blocks import WIDTH, Normalised, Wide, seed
 from tests.ctr.torch.gauge import Gauge
 from tests.ctr.torch.training import assert_same_state
@@ -175,6 +177,18 @@ class Adversaries(pl.LightningModule):
 
 def test_manual_optimization_with_an_optimizer_that_steps_only_later(tmp_path):
     assert_keeps_the_budget(tmp_path, Adversaries, shuffled, 0.75)
+
+
+class Alternating(Regressor):
+    def on_train_batch_end(self, outputs, batch, batch_idx):
+        self.layers[1].requires_grad_(batch_idx % 2 == 0)
+        self.layers[3].requires_grad_(batch_idx % 2 == 1)
+
+
+def test_parts_that_are_trained_in_turns_are_planned_once(tmp_path):
+    with mock.patch.object(keeper, "plan", wraps=keeper.plan) as planning:
+        fit(tmp_path, Alternating, batches([8] * 4), "1GiB")
+    assert planning.call_count == 1
 
 
 class Older(pytorch_lightning.LightningModule):

@@ -13,7 +13,7 @@ from tests.support import ROOT
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("instances/*.md")])
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FILE = re.compile(r"# file: (\S+)\n")
-SLOW_PAGES = {"pytorch.md", "pictures.md", "scaling.md", "sweeps.md", "fitting.md"}
+SLOW_PAGES = {"pytorch.md", "pytorch-trainers.md", "pictures.md", "scaling.md", "sweeps.md", "fitting.md"}
 TIMED_PAGES = {"pytorch.md", "scaling.md"}
 """The figures on these depend on the machine's speed, so only the first word is looked for."""
 SECONDS = re.compile(r'[\d.]+(?= s\))|(?<="seconds": )[\d.e-]+')

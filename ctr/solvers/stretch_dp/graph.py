@@ -74,6 +74,10 @@ class Graph:
         return len(self._ends) - 1
 
     @property
+    def options(self) -> int:
+        return self._ends[-1]
+
+    @property
     def is_exact(self) -> bool:
         """Whether no curve was shortened."""
         return not self._scratch.tolerances["bump"][0]

@@ -7,7 +7,7 @@ holds for all less. A cut is added wherever the best scheme turns out to enter t
 from __future__ import annotations
 
 from contextlib import suppress
-from math import inf
+from math import ceil, inf, log
 
 import numpy as np
 
@@ -21,8 +21,9 @@ from ctr.solvers.stretch_dp.price_search import CLOSE, MOST_ENTRIES, MOST_LEVELS
 from ctr.solvers.stretch_dp.reading import Cursor, Reader
 from ctr.solvers.stretch_dp.recovery import Recovery, TooFewStepsError
 
-ROUGH_CELLS = 256
-"""For the cuts that only outline the curve."""
+ROUGH_CELLS, OUTLINE_RATIO, OUTLINE_PRICES = 1024, 4, 12
+"""Of the cuts that only outline the curve: their cells, the ratio of their anchors, and the prices that each tries."""
+FEWEST_CELLS, INNER_CELLS = 64, 2**13
 CUT_STEPS = 512
 WORK_PER_CELL = 400
 """Levels x items. Where a loop has more, it gets fewer cells."""
@@ -31,14 +32,14 @@ ROUNDING = 1e-11
 
 
 class LongLoop:
-    def __init__(self, setting: Setting, lean: LeanWays, least: int, cells: int, outline: int) -> None:
-        """`outline` is the number of rough cuts for each doubling of the memory beyond the least."""
-        self.setting, self.lean, self.least, self.cells, self.outline = setting, lean, least, cells, outline
+    def __init__(self, setting: Setting, lean: LeanWays, least: int, cells: int) -> None:
+        self.setting, self.lean, self.least, self.cells = setting, lean, least, cells
         self.is_exact = True
         """Whether finer grids would change nothing."""
         self._cuts: dict[int, Staircase] = {}
         """By anchor: the memory at which each step ends, and its cost."""
         self._fine: set[int] = set()
+        self._schemes = 0
         self._price: float | None = None
 
     def curve(self, low: int, high: int) -> Staircase:
@@ -46,8 +47,7 @@ class LongLoop:
         if high < low:
             return np.zeros(0), np.zeros(0)
         if not self._cuts:
-            for anchor in self._outline(low, high):
-                self._cut(anchor, min(self.cells, ROUGH_CELLS))
+            self._outline(low, high)
         ends = np.unique(np.concatenate([np.linspace(low, high, CUT_STEPS).astype(np.int64), list(self._cuts)]))
         ends = ends[(ends >= low) & (ends <= high)]
         costs = np.zeros(len(ends))
@@ -57,13 +57,14 @@ class LongLoop:
         is_step = (costs < inf) & (costs != np.append(inf, costs[:-1]))
         return np.append(low, ends[:-1] + 1)[is_step], costs[is_step]
 
-    def _outline(self, low: int, high: int) -> list[int]:
+    def _outline(self, low: int, high: int) -> None:
+        """Rough cuts from the least memory up. Each also tries the prices up to the last one's, for the memory between."""
         step = self.setting.loop.step
         base = self.least - max(1, min(step.state or step.checkpoint, self.least) // 2)
-        count = int(self.outline * np.log2((high - base) / (low - base)))
-        return sorted(
-            {high, *(base + int(size) for size in np.geomspace(high - base, low - base, count + 1)[1:] + 0.5)}
-        )
+        count = ceil(log((high - base) / (low - base), OUTLINE_RATIO) - 0.01)
+        for size in np.geomspace(low - base, high - base, count + 1)[:-1]:
+            self._cut(base + round(size), ROUGH_CELLS, self._price)
+        self._cut(high, ROUGH_CELLS, self._price)
 
     def refine(self, free: int) -> bool:
         """Returns whether that is a new cut."""
@@ -73,23 +74,25 @@ class LongLoop:
         self._cut(free, self.cells)
         return True
 
-    def _cut(self, anchor: int, cells: int) -> None:
+    def _cut(self, anchor: int, cells: int, highest_price: float | None = None) -> None:
         steps = self.setting.loop.times
         ends, costs = np.array([anchor]), np.zeros(1)
-        if found := self._search(anchor, cells, is_bound=True):
-            grid, search, price, _ = found
-            kept = np.unique(np.linspace(0, len(grid.frees) - 1, CUT_STEPS).astype(int))[-len(grid.frees) :]
-            ends, costs = (
-                grid.frees[kept],
-                search.tables(price).value[search.table, 0, kept] + price * steps * (1 - ROUNDING),
-            )
+        if found := self._search(anchor, min(cells, self.cells), is_bound=True):
+            grid, search, best, _ = found
+            kept = np.unique(np.linspace(len(grid.frees) - 1, 0, CUT_STEPS).astype(int))
+            highest = min(highest_price or best, search.highest)
+            prices = np.linspace(best, highest, OUTLINE_PRICES if highest > best else 1).tolist()
+            bounds = [search.tables(p).value[search.table, 0, kept] + p * steps * (1 - ROUNDING) for p in prices]
+            ends, costs = grid.frees[kept], np.max(bounds, axis=0)
         costs[-1] = max(costs[-1], counting_bound(self.setting, anchor) * (1 - ROUNDING))
         self._cuts[anchor] = ends, np.ceil(costs)
 
     def scheme(self, reader: Reader, free: int) -> tuple[Part, Cursor]:
         """Also gives the cursor after the loop."""
         lead = self.setting.lead
-        found = self._search(free, self.cells, is_bound=False)
+        # Inside another loop, it is asked for a scheme in many amounts of memory.
+        self._schemes += 1
+        found = self._search(free, max(min(self.cells, INNER_CELLS), self.cells // self._schemes**2), is_bound=False)
         if found and (not lead or lead.way.peak + lead.state * self.setting.hold <= free):
             grid, search, price, is_long_enough = found
             margin = CLOSE * (price + grid.loop.run)
@@ -108,10 +111,10 @@ class LongLoop:
         levels = self._levels(free) if has_stretches else 1
         if not step.run + gap.cost or levels > 2 * MOST_LEVELS:
             return None
-        work = levels * (len(setting.costs.useful_columns()) + 2)
-        cells = max(ROUGH_CELLS // 4, min(cells, cells * WORK_PER_CELL // work, MOST_ENTRIES // (levels + 4)))
+        wanted, work = cells, levels * (len(setting.costs.useful_columns()) + 2)
+        cells = max(FEWEST_CELLS, min(cells, cells * WORK_PER_CELL // work, MOST_ENTRIES // (levels + 4)))
         grid = LoopGrid(setting, free, cells, is_bound)
-        self.is_exact &= grid.cell == 1 or cells < min(self.cells, ROUGH_CELLS + 1)
+        self.is_exact &= grid.cell == 1 or wanted < self.cells
         search = PriceSearch(grid.loop, steps, has_stretches, setting.graph.clock)
         self._price, is_long_enough = search.run(self._price)
         return grid, search, self._price, is_long_enough

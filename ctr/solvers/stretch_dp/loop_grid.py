@@ -6,6 +6,7 @@ the many snapshots of a long loop lose nothing to rounding.
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
@@ -17,7 +18,7 @@ import numpy as np
 from ctr.model.least_stretched import Way
 from ctr.model.routines import Loop
 from ctr.solvers.stretch_dp.graph import NOTHING, Curve, Graph
-from ctr.solvers.stretch_dp.pricing import FIXED_COST, ITEM, JOINT_STEP, STRETCH, GridLoop
+from ctr.solvers.stretch_dp.pricing import FIXED_COST, ITEM, JOINT_STEP, STRETCH, GridLoop, Item
 from ctr.solvers.stretch_dp.step_costs import StepCosts
 
 MANY_ITEMS = 64
@@ -96,7 +97,7 @@ class LoopGrid:
         left = frees + gap.tape
         band = np.searchsorted(costs.free, left) if self.is_bound else np.searchsorted(costs.free, left, "right") - 1
         joint_costs = joint(step.checkpoint * hold)
-        items = np.array(sorted(self._items(joint_costs[-1]), key=lambda item: (not item[-1], item[0])), ITEM)
+        items = np.array(sorted(self._items(joint_costs[-1]), key=lambda item: (not item.is_fluid, item.cells)), ITEM)
         lead_sizes = (lead.way.kept, lead.way.kept + lead.state * hold, lead.state + gap.tape) if lead else (0, 0, 0)
         after_stretch = at(setting.after, step.state), at(NOTHING, step.state), at(setting.after, lead and lead.state)
         return GridLoop(
@@ -120,40 +121,51 @@ class LoopGrid:
             beyond=0.0 if self.is_bound else inf,
         )
 
-    def _items(self, cheapest_joint: float) -> Iterator[tuple[Any, ...]]:
+    def _items(self, cheapest_joint: float) -> Iterator[Item]:
         (step, _, gap), costs = self.setting.loop, self.setting.costs
-        kinds: list[tuple[int, int, float]] = []
-        """The size, the kind, and the least cost of a step of that kind."""
+        sizes = [(step.checkpoint, JOINT_STEP)] * (step.fixed != "split")
+        sizes += [(step.state or 0, STRETCH)] * (step.state is not None)
+        if not self.is_bound:
+            sizes += [(int(costs.kept[column]), column) for column in costs.useful_columns()]
+            items = (item for size, kind in sizes for item in self._rounded_up(size + gap.tape, kind))
+            # Of two columns that take the same, the later is cheaper.
+            yield from {(*item[:2], min(item.kind, 0)): item for item in items}.values()
+            return
+        for size, kind in sizes:
+            if size + gap.tape < self.cell:
+                yield self._fluid(size + gap.tape, kind)
+            elif kind == JOINT_STEP and self._is_better_fluid(size + gap.tape):
+                yield self._fluid(size + gap.tape, FIXED_COST, cheapest_joint)
+            else:
+                yield Item(self.cells_of(size + gap.tape), 1, kind)
+        whole, fluid_up_to = {}, -1
         for column in costs.useful_columns():
             # A column also stands for all the steps that leave less, down to the column before.
-            kept = costs.kept[column - 1] + 1 if self.is_bound and column else costs.kept[column]
-            kinds.append((int(kept), column, costs.costs[-1, column]))
-        kinds += [(step.checkpoint, JOINT_STEP, cheapest_joint)] * (step.fixed != "split")
-        kinds += [(step.state or 0, STRETCH, inf)] * (step.state is not None)
-        distinct = {}
-        for size, kind, cost in kinds:
-            fits = self._rounded_down if self.is_bound else self._rounded_up
-            for item in fits(size + gap.tape, kind, cost):
-                distinct[*item[:2], min(item[2], 0)] = item  # Of two columns that take the same, the later is cheaper.
-        return iter(distinct.values())
+            size = int(costs.kept[column - 1] + 1 if column else costs.kept[0]) + gap.tape
+            if self._is_better_fluid(size):
+                fluid_up_to = int(costs.kept[column])
+            else:
+                whole[self.cells_of(size)] = column
+        yield from (Item(cells, 1, column) for cells, column in whole.items())
+        # In fractions, no way is cheaper than a mix of the two corners of the hull around it.
+        for kept, cost in costs.hull[: bisect_left(costs.hull, (fluid_up_to,)) + 1] if fluid_up_to >= 0 else ():
+            yield self._fluid(kept + gap.tape, FIXED_COST, cost)
 
-    def _rounded_down(self, size: int, kind: int, cost: float) -> Iterator[tuple[Any, ...]]:
-        cells, steps = size / self.cell, self.setting.loop.times
-        per_cell = min(float(1 / cells), steps) if size else steps
-        if cells < 1:
-            yield 1, per_cell, min(kind, 0) or FIXED_COST, cost, 0, True
-        elif cells.denominator > 1 and self.span / size > max(MANY_ITEMS, 4 * float(cells)):
-            yield 1, per_cell, FIXED_COST, cost, 0, True
-        else:
-            yield self.cells_of(size), 1, kind, cost, 0, False
+    def _is_better_fluid(self, size: int) -> bool:
+        cells = size / self.cell
+        return cells < 1 or (cells.denominator > 1 and self.span / size > max(MANY_ITEMS, 4 * float(cells)))
 
-    def _rounded_up(self, size: int, kind: int, cost: float) -> Iterator[tuple[Any, ...]]:
+    def _fluid(self, size: int, kind: int, cost: float = 0.0) -> Item:
+        steps = self.setting.loop.times
+        return Item(1, min(float(self.cell / size), steps) if size else steps, kind, cost, is_fluid=True)
+
+    def _rounded_up(self, size: int, kind: int) -> Iterator[Item]:
         """One item, or as many as share a cell. If that wastes memory, then also bundles that waste less."""
         steps = self.setting.loop.times
         cells = max(1, self.cells_of(size))
         while True:
             count = max(1, min(floor(cells * self.cell / size), steps)) if size else steps
-            yield cells, count, kind, cost, cells if count > 1 else 0, False
+            yield Item(cells, count, kind, drop=cells if count > 1 else 0)
             wastes_little = count * size > cells * self.cell * (1 - Fraction(1, len(self.frees)))
             if wastes_little or count == steps or self.span < 4 * MANY_ITEMS * count * size:
                 return

@@ -23,8 +23,22 @@ LAST_STEP, LAST_STRETCH, PLAIN, FIRST_STRETCH, FIRST_JOINT = range(-1, -6, -1)
 JOINT_STEP, STRETCH, FIXED_COST = range(-1, -4, -1)
 """The kinds of item other than a split step, whose kind is its column in the step's costs."""
 
-ITEM = np.dtype([("cells", "i8"), ("count", "f8"), ("kind", "i8"), ("cost", "f8"), ("drop", "i8"), ("is_fluid", "?")])
-"""So many equal items take so many cells. Their cost is read `drop` cells down. Fluid ones fill a cell in fractions."""
+
+class Item(NamedTuple):
+    """So many equal steps or stretches, which together take so many cells."""
+
+    cells: int
+    times: float
+    kind: int
+    cost: float = 0.0
+    """For FIXED_COST."""
+    drop: int = 0
+    """Their cost is read so many cells down, where the last of them stands."""
+    is_fluid: bool = False
+    """Whether they fill a cell in fractions, as only a bound may have it."""
+
+
+ITEM = np.dtype(list(zip(Item._fields, ("i8", "f8", "i8", "f8", "i8", "?"), strict=True)))
 
 
 class GridLoop(NamedTuple):
@@ -121,9 +135,9 @@ def _fill_plain(loop: GridLoop, price: float, tables: Tables, level: int, cell: 
         else:
             value, steps = (loop.joint[at] if item.kind == JOINT_STEP else item.cost) - price, 1.0
         rest_value, rest_steps = _get(tables, ANY, level, rest, loop.first_rest)
-        best = _better(best, item.count * value + rest_value, item.count * steps + rest_steps, index)
+        best = _better(best, item.times * value + rest_value, item.times * steps + rest_steps, index)
         if item.is_fluid:
-            spare = _better(spare, item.count * value, item.count * steps, index)
+            spare = _better(spare, item.times * value, item.times * steps, index)
     _set(tables, SEVERAL, level, cell, best)
     last = loop.last_step[depth, cell] - price
     best = (last, 1.0, LAST_STEP + 0) if last <= best[0] else best

@@ -26,9 +26,10 @@ PRICED = (
     Resolution(4096, 2**16, 256),
     Resolution(4096, 2**19, 1024),
 )
-FIRST_WORK, NARROW_WORK = 30_000_000, 400_000_000
+FIRST_WORK, NARROW_WORK = 30_000_000, 1_000_000_000
 """Options x pieces: of the first round, and of the last on a graph that lacks choices and so can prove nothing."""
-COARSEST, GROWTH = 32, 4
+COARSEST, GROWTH = 128, 4
+"""With fewer pieces, curves are little more than their hulls, and lead to schemes that are some percent dearer."""
 LARGEST_SIZE = 2**50
 """Floats hold the sum of a few such sizes exactly."""
 
@@ -66,7 +67,8 @@ class Scaled:
         return not self.lean.proven or any(Row.of(routine, breadth).may_cut_a_long_loop for routine in self.routines)
 
     def solving(self, breadth: Breadth, resolution: Resolution, relaxed: bool, clock: Clock) -> Solving:
-        return Solving(Common(self.lean, breadth, resolution, self.high, relaxed, clock), self.routines[-1], self.high)
+        common = Common(self.lean, breadth, resolution, self.high, relaxed, clock)
+        return Solving(common, self.routines[-1], self.high, resolution.cells)
 
 
 def stages(routines: list[Routine]) -> list[Stage]:

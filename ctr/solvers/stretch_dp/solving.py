@@ -13,15 +13,16 @@ from ctr.model.least_stretched import LeanWays, Way
 from ctr.model.parts import Part
 from ctr.model.routines import Routine, Segment
 from ctr.solvers.stretch_dp.graph import IMPOSSIBLE, NOTHING, Curve, Graph
-from ctr.solvers.stretch_dp.long_loop import LongLoop
+from ctr.solvers.stretch_dp.long_loop import ROUGH_CELLS, LongLoop
 from ctr.solvers.stretch_dp.loop_grid import LeadIn, Setting
 from ctr.solvers.stretch_dp.reading import Cursor, Reader, cursor_at
 from ctr.solvers.stretch_dp.recurrence import Recurrence
-from ctr.solvers.stretch_dp.rows import Breadth, Row
+from ctr.solvers.stretch_dp.rows import LONG_LOOP_OPTIONS, Breadth, Row
 from ctr.solvers.stretch_dp.step_costs import StepCosts
 
 MOST_REFINEMENTS = 6
 """Times that the graph is evaluated again with new cuts. Mostly the first settles where the loops are entered."""
+FEWEST_BANDS, MOST_BAND_OPTIONS = 8, 2_000_000
 
 
 class Resolution(NamedTuple):
@@ -31,7 +32,6 @@ class Resolution(NamedTuple):
     """Of a long loop's grid."""
     detail: int = 0
     """The bands and the columns of a step's costs."""
-    outline: int = 1
 
 
 @dataclass
@@ -48,8 +48,8 @@ class Common:
 
 
 class Solving:
-    def __init__(self, common: Common, root: Routine, high: int) -> None:
-        self.common, self.root = common, root
+    def __init__(self, common: Common, root: Routine, high: int, cells: int) -> None:
+        self.common, self.root, self.cells = common, root, cells
         self.graph = Graph(high, common.clock)
         self.long_loops: dict[int, LongLoop] = {}
         self.recurrence = Recurrence(self.graph, common.lean.hold, common.breadth, self._long_loop, common.relaxed)
@@ -113,7 +113,7 @@ class Solving:
         if least > graph.high:
             return IMPOSSIBLE
         setting = Setting(loop, lead, hold, graph, own, after, last_step, only_step, self._costs(step), common.relaxed)
-        long_loop = LongLoop(setting, common.lean, int(least), common.resolution.cells, common.resolution.outline)
+        long_loop = LongLoop(setting, common.lean, int(least), self.cells)
         curve = graph.add_given(least, [own, after, last_step, only_step], long_loop.curve)
         self.long_loops[curve.node] = long_loop
         return curve
@@ -128,9 +128,12 @@ class Solving:
     def _costs(self, step: Routine) -> StepCosts:
         common = self.common
         if step not in common.step_costs:
-            pieces, _, detail, _ = common.resolution
-            reader = Solving(common, step, 2 * common.high).reader
-            common.step_costs[step] = StepCosts(reader, step, common.high, min(pieces, 4 * detail), detail)
+            own = Solving(common, step, 2 * common.high, min(self.cells, ROUGH_CELLS))
+            # Each band takes a walk through the step, so a large step gets fewer.
+            options = own.graph.options + LONG_LOOP_OPTIONS * len(own.long_loops)
+            detail = max(FEWEST_BANDS, min(common.resolution.detail, MOST_BAND_OPTIONS // (options + 1)))
+            pieces = min(common.resolution.pieces, 4 * detail)
+            common.step_costs[step] = StepCosts(own.reader, step, common.high, pieces, detail)
         return common.step_costs[step]
 
 

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from math import inf
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ctr._base.nested import finish
 from ctr.model.parts import Part
 from ctr.model.routines import Routine
 from ctr.solvers.stretch_dp.graph import Curve
 from ctr.solvers.stretch_dp.reading import Reader, cursor_at
+
+HULL_PIECES = 2048
+"""The hull takes one curve of the many, and in plenty of memory it alone decides the bound."""
 
 
 class StepCosts:
@@ -27,22 +32,28 @@ class StepCosts:
         self.is_exact = not step.loops or max(tape, peak) <= detail
         self._most = most = min(tape, high)
         if step.fixed == "joint" or not step.loops:
-            self.free, self.kept = (
-                np.zeros(1, np.int64),
-                np.array([tape] * (step.fixed != "joint" and tape <= high), int),
-            )
+            self.free, self.kept = np.zeros(1, int), np.array([tape] * (step.fixed != "joint" and tape <= high), int)
             self.costs = np.zeros((1, len(self.kept)))
+            self.hull = [(kept, 0.0) for kept in self.kept.tolist()]
             return
         graph = reader.graph
         graph.evaluate(pieces, None, 0, graph.high)
-        with graph.for_a_moment():
-            least = self._onto(high).least - high
+        with graph.for_a_moment() as first:
+            roomy = graph.pieces(self._evaluated(high, first, HULL_PIECES))
+        self.hull = _convex_hull(roomy, high, most)
+        """The stack and the cost of each way that is best at some price of memory, where there is room enough."""
         self.free = np.unique([*_spread(0, min(peak, high), detail), high])
-        self.kept = np.unique([*_spread(int(least), most - 1, detail), most]) if least <= most else np.zeros(0, int)
+        # Columns on both sides of a step in the curve lose nothing there, be they read from above or from below.
+        steps = [kept for kept, _ in self.hull] if len(roomy) > detail else (roomy["free"] - high).astype(int).tolist()
+        steps = [kept for kept in steps[:: len(steps) // detail + 1] if kept <= most]
+        columns = (
+            [*_spread(steps[0], most - 1, detail), *steps, *(kept - 1 for kept in steps[1:]), most] if steps else []
+        )
+        self.kept = np.unique(np.array(columns, int))
         self.costs = np.empty((len(self.free), len(self.kept)))
         for band, free in enumerate(self.free.tolist()):
             with graph.for_a_moment() as first:
-                self.costs[band] = graph.sample(self._evaluated(free, first), free + self.kept)
+                self.costs[band] = graph.sample(self._evaluated(free, first, pieces), free + self.kept)
 
     def part(self, band: int, column: int) -> Part:
         if not self._step.loops:
@@ -50,7 +61,7 @@ class StepCosts:
         if (band, column) not in self._parts:
             free = int(self.free[band])
             with self._reader.graph.for_a_moment() as first, self._reader.forgetting():
-                cursor = cursor_at(self._evaluated(free, first), free + int(self.kept[column]))
+                cursor = cursor_at(self._evaluated(free, first, self._pieces), free + int(self.kept[column]))
                 self._parts[band, column], _ = finish(self._reader.split(self._step, cursor))
         return self._parts[band, column]
 
@@ -59,14 +70,30 @@ class StepCosts:
         before = np.hstack([np.full((len(self.free), 1), inf), self.costs])[:, :-1]
         return np.flatnonzero((self.costs < before).any(axis=0)).tolist()
 
-    def _onto(self, free: int) -> Curve:
-        return finish(self._reader.recurrence.through(self._step, Curve(0, 0, free)))
-
-    def _evaluated(self, free: int, first: int) -> Curve:
-        curve = self._onto(free)
-        self._reader.graph.evaluate(self._pieces, curve, free, free + self._most, first=first)
+    def _evaluated(self, free: int, first: int, pieces: int) -> Curve:
+        curve = finish(self._reader.recurrence.through(self._step, Curve(0, 0, free)))
+        self._reader.graph.evaluate(pieces, curve, free, free + self._most, first=first)
         return curve
 
 
 def _spread(low: int, high: int, count: int) -> list[int]:
     return [low + (high - low) * part // count for part in range(count + 1)] if low <= high else []
+
+
+def _convex_hull(pieces: NDArray[Any], origin: int, most: int) -> list[tuple[int, float]]:
+    """Its corners up to `most`, where memory counts from `origin`."""
+    hull: list[tuple[int, float]] = []
+    starts = [int(free) - origin for free in pieces["free"]]
+    for start, stop, (_, cost, slope) in zip(starts, [*starts[1:], most + 1], pieces.tolist(), strict=False):
+        end = min(stop - 1, most)
+        for x, y in [(start, cost), (end, cost + slope * (end - start))][: 2 * (start <= most)]:
+            if hull and y >= hull[-1][1]:
+                continue
+            while len(hull) > 1 and _slope(hull[-2], hull[-1]) >= _slope(hull[-1], (x, y)):
+                hull.pop()
+            hull.append((x, y))
+    return hull
+
+
+def _slope(left: tuple[int, float], right: tuple[int, float]) -> float:
+    return (right[1] - left[1]) / (right[0] - left[0])

@@ -58,7 +58,7 @@ class LongLoop:
         return np.append(low, ends[:-1] + 1)[is_step], costs[is_step]
 
     def _outline(self, low: int, high: int) -> None:
-        """Rough cuts from the least memory up. Each also tries the prices up to the last one's, for the memory between."""
+        """Rough cuts from the least memory up. Each also tries prices up to the last one's, for the memory between."""
         step = self.setting.loop.step
         base = self.least - max(1, min(step.state or step.checkpoint, self.least) // 2)
         count = ceil(log((high - base) / (low - base), OUTLINE_RATIO) - 0.01)

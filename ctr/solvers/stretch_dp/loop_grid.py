@@ -118,7 +118,6 @@ class LoopGrid:
             stretch_cells=self.cells_of((step.state or 0) + gap.tape),
             lead_run=float(lead.run) if lead else -1.0,
             lead_cells=np.array(list(map(self.cells_of, lead_sizes))),
-            beyond=0.0 if self.is_bound else inf,
         )
 
     def _items(self, cheapest_joint: float) -> Iterator[Item]:

@@ -40,11 +40,14 @@ class PriceSearch:
         self.cells = len(loop.own)
         self.table = LED if loop.lead_run >= 0 else SEVERAL
         self.has_stretches = has_stretches
-        self.highest = (min(MOST_LEVELS, MOST_ENTRIES // self.cells) - 2) * loop.run if has_stretches else inf
+        self.highest = (min(MOST_LEVELS, MOST_ENTRIES // self.cells) - 3) * loop.run if has_stretches else inf
 
     def tables(self, price: float, deepest_price: float = 0) -> Tables:
-        """They go down to a level at which no step earns anything, for `deepest_price` too."""
-        levels = ceil(max(price, deepest_price) / self.loop.run) + 1 if self.has_stretches else 1
+        """They go one level beyond the first at which no step earns anything, for `deepest_price` too.
+
+        From there on, a scheme is no better than its innermost stretch alone, so deeper ones are never needed.
+        """
+        levels = ceil(max(price, deepest_price) / self.loop.run) + 2 if self.has_stretches else 1
         shape = max(ANY, self.table, OPENING * self.loop.hold) + 1, levels + 1, self.cells
         tables = Tables(np.empty(shape), np.empty(shape), np.empty(shape, np.int32))
         compiled(pricing.fill)(self.loop, price, tables, self.clock.flag)

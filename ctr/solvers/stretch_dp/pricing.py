@@ -72,8 +72,6 @@ class GridLoop(NamedTuple):
     """Negative if no calls lead in."""
     lead_cells: Any
     """What those calls keep, at the top level and in a stretch; and their snapshot with the gap."""
-    beyond: float
-    """The value of a stretch below the last level: 0 for a lower bound, and else infinite."""
 
 
 class Tables(NamedTuple):
@@ -104,7 +102,7 @@ def fill(loop: GridLoop, price: float, tables: Tables, halt: Any) -> None:
     levels, cells = tables.value.shape[1] - 1, tables.value.shape[2]
     for table in range(len(tables.value)):
         for cell in range(cells):
-            _set(tables, table, levels, cell, (loop.beyond, 0.0, LAST_STEP))
+            _set(tables, table, levels, cell, (inf, 0.0, LAST_STEP))
     for level in range(levels - 1, -1, -1):
         for cell in range(cells):
             if halt[0]:

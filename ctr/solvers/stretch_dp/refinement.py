@@ -77,7 +77,7 @@ def stages(routines: list[Routine]) -> list[Stage]:
     def widest(longest_loop: float, most: int) -> Breadth | None:
         deep = [Breadth(longest_loop, fan) for fan in (inf, 64, 32, 16, 8)]
         shallow = [Breadth(longest_loop, fan, True) for fan in (64, 32, 16, 8, 4, 2)]
-        return next((breadth for breadth in deep + shallow if count_options(routines, breadth) <= most), None)
+        return next((breadth for breadth in deep + shallow if count_options(routines, breadth, most) <= most), None)
 
     def lengths(breadth: Breadth, most_work: float) -> Iterator[Resolution]:
         options = count_options(routines, breadth) or 1
@@ -87,7 +87,7 @@ def stages(routines: list[Routine]) -> list[Stage]:
             yield Resolution(pieces)
 
     found = []
-    whole = count_options(routines, Breadth())
+    whole = count_options(routines, Breadth(), MOST_OPTIONS)
     if whole > AT_ONCE and any(loop.times > LONG_LOOP for routine in routines for loop in routine.loops):
         found += [Stage(breadth, iter(PRICED)) for breadth in [widest(LONG_LOOP, MOST_OPTIONS // 2)] if breadth]
     is_priced_well = found and found[0].has_every_choice and count_options(routines, found[0].breadth) < QUICK

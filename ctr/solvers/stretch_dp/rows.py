@@ -105,11 +105,16 @@ class Row:
         return len(later) > 1 and any(unit.times > 1 for unit in later)
 
 
-def count_options(routines: Iterable[Routine], breadth: Breadth) -> float:
-    """About how many the graph will have, without building it."""
+def count_options(routines: Iterable[Routine], breadth: Breadth, enough: float = inf) -> float:
+    """About how many the graph will have, without building it. The count ends once it is past `enough`."""
     walk: dict[Routine, float] = {}
     total = 0.0
     for routine in routines:
+        if total > enough:
+            break
+        if not routine.loops:
+            walk[routine] = 0
+            continue
         counts = [1 if loop.times > breadth.longest_loop else loop.times for loop in routine.loops]
         units, steps = sum(counts), [loop.step for loop in routine.loops]
         starts = sum(count for count, step in zip(counts, steps, strict=True) if step.state is not None)

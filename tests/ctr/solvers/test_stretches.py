@@ -99,6 +99,22 @@ def test_prices_bracket_the_exact_optimum_wherever_a_loop_stands(seeds, by_price
             assert best.lower_bound <= priced.cost, (seed, tightness)
 
 
+@pytest.mark.parametrize("seeds", in_two_parts(range(120), 10))
+def test_prices_come_close_to_the_optimum_of_equal_calls_with_segments_between_them(seeds, by_prices):
+    for seed in seeds:
+        rng, steps = random.Random(seed), 120
+        between = {name: [rng.choice([0, rng.randint(1, 6)])] * (steps + 1) for name in ("tape", "overhead", "cost")}
+        step = {name: rng.randint(1, 20) for name in ("tape", "checkpoint", "state", "cost")} | {"parent": "main"}
+        calls = [{"id": "main", **between}, *(step | {"id": number} for number in range(steps))]
+        tree = ctr.Tree.from_dict({"hold_checkpoints": seed % 2 == 0, "calls": calls})
+        bound = ctr.least_memory(tree) + rng.randint(0, 100)
+        best, priced = ctr.solve(tree, bound, gap=0), by_prices(tree, bound, 1024)
+        assert priced.lower_bound <= best.cost <= priced.cost, seed
+        # The bound cannot see that the last stretch is cut short, which matters in a loop this short.
+        assert priced.extra_cost <= 1.02 * best.extra_cost, seed
+        assert priced.gap <= 0.1, seed
+
+
 @pytest.mark.parametrize("steps", [10, 1000, 10**6, 10**9])
 @pytest.mark.parametrize("snapshots", [1, 2, 3, 10, 300])
 def test_where_only_one_tape_fits_the_optimum_is_revolve_s(steps, snapshots):

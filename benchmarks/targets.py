@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import ctr
+from benchmarks import make_loops
 from benchmarks.make_tree import family
 from ctr._base.clock import Clock
 from ctr.api.warming import warm_up
@@ -159,9 +160,32 @@ def real():
         row(Path(name).stem, f"{right} of {len(cases)}", slowest[0], above(worst, 1), slowest[1])
 
 
+def loops():
+    header("tree", "room for snapshots", "`--gap`", "seconds", "GB", "proven gap", "against `revolve`")
+    cases = [
+        ("10^6 plain steps", make_loops.plain_loop(10**6), (10, 100, 1000), 0.001),
+        ("10^9 plain steps", make_loops.plain_loop(10**9), (10, 100, 1000), 0.001),
+        ("10^6 plain steps between two calls", make_loops.with_neighbours(10**6), (10, 100, 1000), 0.001),
+        ("10^6 steps of 200 calls", make_loops.loop_of_trees(10**6), (10, 100, 1000, 10_000), 0.005),
+        ("10^4 steps of 1,000 iterations", make_loops.nested_loops(10**4, 1000), (10, 100), 0.05),
+        ("100 unequal layers", make_loops.layers(100), (10, 100, 500), 0.001),
+        ("5,000 unequal steps", make_loops.varying_steps(5000), (10, 100, 1000), 0.001),
+    ]
+    for name, document, rooms, gap in cases:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "tree.json"
+            path.write_text(json.dumps(document))
+            tree = ctr.load(path)
+            bounds = [ctr.least_memory(tree) + (room - 1) * make_loops.STATE for room in rooms]
+            runs = [command(path, bound, "--gap", gap) for bound in bounds]
+        shares = [run["extra_cost"] / ctr.solve(tree, run["bound"], "revolve").extra_cost for run in runs]
+        figures = f"{worst(runs, 'wall'):.1f}", f"{worst(runs, 'gb'):.2f}", percent(worst(runs, "gap"))
+        row(name, f"{rooms[0]} to {rooms[-1]:,}", gap, *figures, f"{above(max(shares), 1)} to {above(min(shares), 1)}")
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (large, huge, tied, results, real)}
-    warm_up("auto", 1_000_000)
+    parts = {part.__name__: part for part in (large, huge, tied, results, real, loops)}
+    warm_up("auto", 1_000_000, loops=True)
     print(f"{os.cpu_count()} cores")
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -3,6 +3,7 @@
 import json
 import pickle
 import random
+import re
 import tracemalloc
 from itertools import islice
 
@@ -13,7 +14,7 @@ from ctr.model.choice import in_parts
 from ctr.model.parts import Binomial, Call, Restarts, Stretch, binomial, checkpointed, series, times
 from tests import stretch_oracle as oracle
 from tests.oracle import exact
-from tests.support import in_two_parts
+from tests.support import ROOT, in_two_parts
 
 
 def random_parts(tree, rng):
@@ -248,3 +249,10 @@ def test_what_solve_prints_is_a_scheme_and_its_lists_must_agree_with_its_parts()
     assert ctr.replay(tree, ctr.Scheme.from_dict(document)).cost == solution.cost
     with pytest.raises(ctr.InputError, match="field 'joint': it disagrees with 'parts' on call 'main'"):
         ctr.Scheme.from_dict(document | {"joint": [*document["joint"], "main"]})
+
+
+def test_the_manual_s_parts_are_the_scheme_that_it_says():
+    page = (ROOT / "docs" / "formats.md").read_text(encoding="utf-8")
+    [listed] = re.findall(r'^{"format": "ctr-scheme/2".*?^]}', page, re.MULTILINE | re.DOTALL)
+    _, flat = ctr.unroll(ctr.Tree.from_dict(oracle.loop(10, 3, 2)), ctr.Scheme.from_dict(json.loads(listed)))
+    assert flat == ctr.Scheme(["step[0]"], stretches=[("step[0]", "step[6]")])

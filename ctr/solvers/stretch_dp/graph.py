@@ -104,13 +104,14 @@ class Graph:
 
     @contextmanager
     def for_a_moment(self) -> Iterator[int]:
-        """The nodes that are added inside are dropped after it. Gives the first one's number."""
+        """The nodes that are added inside are dropped after it. Gives the first one's number.
+
+        After an exception the graph is of no more use.
+        """
         nodes = len(self)
-        try:
-            yield nodes
-        finally:
-            del self._ends[nodes + 1 :], self._options[self._ends[nodes] * _FIELDS :]
-            self._given = {node: provide for node, provide in self._given.items() if node < nodes}
+        yield nodes
+        del self._ends[nodes + 1 :], self._options[self._ends[nodes] * _FIELDS :]
+        self._given = {node: provide for node, provide in self._given.items() if node < nodes}
 
     def evaluate(
         self, pieces: int, root: Curve | None, low: int, high: int, ceiling: float = inf, first: int = 1

@@ -144,6 +144,27 @@ def test_long_loops_are_proven_from_the_least_memory_to_plenty(document):
         assert len(solution.parts) < 50_000
 
 
+@pytest.mark.slow
+def test_where_a_tape_is_as_large_as_a_snapshot_the_optimum_is_the_mixed_schedule_s():
+    from checkpoint_schedules import Forward, MixedCheckpointSchedule
+
+    for steps in 2, 3, 17, 48, 49, 120, 400:
+        tree = ctr.Tree.from_dict(oracle.loop(steps, tape=5, state=5))
+        for snapshots in {min(steps - 1, most) for most in (1, 2, 3, 7, 19)}:
+            forward = [a.n1 - a.n0 for a in MixedCheckpointSchedule(steps, snapshots) if isinstance(a, Forward)]
+            solution = ctr.solve(tree, 5 * (snapshots + 1), gap=0)
+            assert (solution.status, solution.cost) == ("optimal", sum(forward)), (steps, snapshots)
+
+
+@pytest.mark.parametrize("seconds", [0, 0.02, 0.2])
+def test_a_time_limit_leaves_a_scheme_that_fits(seconds):
+    document = oracle.random_document(3, 30, "bytes")
+    document["calls"][1] |= {"repeat": 10**6, "state": 10**6}
+    tree = ctr.Tree.from_dict(document)
+    solution = ctr.solve(tree, ctr.bound_at(tree, 0.99), gap=0, time_limit=seconds)
+    assert ctr.replay(tree, solution.scheme).peak <= solution.bound
+
+
 def test_equal_calls_of_a_flat_tree_are_solved_as_a_loop():
     tree = ctr.Tree.from_dict(oracle.loop(5000, tape=23, state=8))
     flat, _ = ctr.unroll(tree)

@@ -5,6 +5,7 @@ import timeit
 import pytest
 
 import ctr
+from benchmarks.make_loops import STATE, plain_loop
 from benchmarks.make_tree import family
 from ctr.api.warming import warm_up
 from ctr.solvers import BASELINES, solvers_for
@@ -48,3 +49,11 @@ def test_a_baseline_takes_less_than_reading_the_tree(benchmark, kind, solver):
     tree, bound = tree_and_bound(kind, 100_000)
     solution = benchmark.pedantic(ctr.solve, (tree, bound, solver))
     assert solution.seconds < timeit.timeit(lambda: ctr.Tree.from_dict(document), number=1)
+
+
+@pytest.mark.benchmark(group="loops")
+def test_a_loop_s_time_does_not_follow_its_length(benchmark):
+    short, long = (ctr.Tree.from_dict(plain_loop(steps)) for steps in (10**4, 10**9))
+    ctr.solve(short, 100 * STATE, gap=0.001)
+    solution = benchmark(ctr.solve, long, 100 * STATE, gap=0.001)
+    assert solution.seconds < 30 * ctr.solve(short, 100 * STATE, gap=0.001).seconds

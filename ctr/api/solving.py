@@ -106,7 +106,7 @@ def least_memory(
     clock = read_clock(time_limit)
     problem = Problem(tree, group_calls(tree, tie), clock.is_up, stretches)
     with clock.running():
-        found = least_tied_memory(Search(problem, 0, clock))[1] if tie and problem.is_plain else problem.least_memory
+        found = least_tied_memory(Search(problem, 0, clock))[1] if tie else problem.least_memory
     return None if found is None else tree.as_memory(found)
 
 

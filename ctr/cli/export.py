@@ -10,6 +10,9 @@ from ctr._base.errors import located
 from ctr._base.text import printable
 from ctr.cli import _options as options
 
+TAPENADE_SNAPSHOTS = 98
+"""With more, its adjoint stops at run time."""
+
 
 @click.command()
 @options.tree
@@ -27,14 +30,26 @@ def export(tree_file: Path, scheme_file: Path, form: str, output: Path | None) -
     """Turn a tied scheme into directives for Tapenade.
 
     Prints the -nocheckpoint option with the split routines, or the split call sites, one a line, each of which
-    needs a NOCHECKPOINT directive. All other calls stay joint, which is Tapenade's default.
+    needs a NOCHECKPOINT directive. All other calls stay joint, which is Tapenade's default. Then, for each binomial
+    loop, it prints where the loop is, and the BINOMIAL-CKP directive to put before it.
     """
-    from ctr.export import split_groups, tapenade_option
+    from ctr.export import binomial_loops, directive, split_groups, tapenade_option
 
     options.check_outputs([tree_file, scheme_file], (output, [".txt"]))
-    tree, scheme = options.load_tree(tree_file, "name" if form == "tapenade" else "site"), ctr.load_scheme(scheme_file)
+    tie = "name" if form == "tapenade" else "site"
+    tree, scheme = options.load_tree(tree_file, tie), ctr.load_scheme(scheme_file)
     with located(scheme_file):
         lines = [tapenade_option(tree, scheme)] if form == "tapenade" else split_groups(tree, scheme, "site")
+        loops = binomial_loops(tree, scheme, tie) if tree.has_states else []
+    if form == "sites" and lines:
+        forms = " or ".join(sorted({directive("NOCHECKPOINT", site) for site in lines}))
+        click.echo(f"Put {forms} on the line before each call at these sites.", err=True)
+    for loop in loops:
+        site = f" at {loop.site}" if loop.site else ""
+        lines += [f"before the loop around the call of {loop.routine}{site}:", loop.directive]
+    if (snapshots := max((loop.snapshots for loop in loops), default=0)) > TAPENADE_SNAPSHOTS:
+        room = f"Tapenade's adBinomial.c has room for {TAPENADE_SNAPSHOTS} snapshots."
+        click.echo(f"{room} Enlarge its arrays for {snapshots:,}.", err=True)
     text = "".join(f"{printable(line)}\n" for line in lines if line)
     if not text:
         click.echo("Every call is joint, so nothing needs a directive.", err=True)

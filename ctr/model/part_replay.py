@@ -200,13 +200,13 @@ class _Replay:
         memory, opening = (
             Memory(below.kept + unit.memory.kept, below.reach + unit.memory.reach)
             for first in (None, 0 if hold else None)
-            for below in [_snapshots(part.times, part.snapshots, single, several, hold, first)]
+            for below in [below_unit(part.times, part.snapshots, single, several, hold, first)]
         )
         extra = whole.extra + unit.run * extra_runs(part.times, part.snapshots)
         return whole._replace(extra=extra, memory=memory, opening=opening)
 
 
-def _snapshots(steps: int, snapshots: int, single: int, several: int, hold: bool, first: int | None) -> Memory:
+def below_unit(steps: int, snapshots: int, single: int, several: int, hold: bool, first: int | None) -> Memory:
     """What lies below a binomial part's unit: when the last is recorded, and at the most.
 
     A checkpoint takes `single` for one unit, and `several` for more. The first takes `first` instead, if a held one

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby
 
 from ctr._base.bulk import paused_gc
@@ -79,13 +79,18 @@ class TiedLoops:
         return in_parts(of_call[0]) if tree.has_loops else spelt_out(tree, of_call[0])
 
 
-def binomial_cuts(steps: int, snapshots: int) -> Iterator[tuple[int, int]]:
+def binomial_cuts(steps: int, snapshots: int, only_stretches: bool = False) -> Iterator[tuple[int, int]]:
     """The range of steps behind each of Revolve's checkpoints, in order, and the outer before the inner."""
+
+    @cache
+    def first_length(steps: int, snapshots: int) -> int:
+        return first_stretch(steps, snapshots, least_reruns(steps, snapshots))
+
     pending = [(0, steps, snapshots)]
     while pending:
         start, stop, free = pending.pop()
-        if stop - start > 1:
-            cut = start + first_stretch(stop - start, free, least_reruns(stop - start, free))
+        if stop - start > (free + 1 if only_stretches else 1):
+            cut = start + first_length(stop - start, free)
             yield start, cut
             pending += [(cut, stop, free - 1), (start, cut, free)]
 

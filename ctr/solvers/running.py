@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 
 from ctr._base.exact import to_ticks
 from ctr.model.bounds import Bound, Bounds
 from ctr.model.scheme import Choice
+from ctr.model.tied_loops import TiedLoops
 from ctr.solvers import auto, with_loops
+from ctr.solvers.binomial import branching
 from ctr.solvers.search import Incumbent, Search
 from ctr.solvers.tied_memory import least_tied_memory
 
@@ -19,7 +22,16 @@ TIED_SHARE, BRIEF_TIED_SHARE = 0.3, 0.05
 def run_search(search: Search, solver: str, bound: Bound) -> tuple[Fraction, Choice, int | None]:
     """Returns the bound in the tree's unit, the leanest scheme found, and the least memory if that is proven."""
     problem = search.problem
-    tie = problem.groups.tie if problem.is_plain else None
+    if problem.groups.tie and problem.stretches and not TiedLoops(problem.tree, problem.groups).longest:
+        # With ties only loops have stretches, so this tree has none.
+        search.problem = replace(problem, stretches_allowed=False)
+    found = _run(search, solver, bound)
+    search.problem = problem
+    return found
+
+
+def _run(search: Search, solver: str, bound: Bound) -> tuple[Fraction, Choice, int | None]:
+    problem, tie = search.problem, search.problem.groups.tie
 
     @cache
     def leanest() -> tuple[Incumbent, int | None]:
@@ -38,7 +50,7 @@ def run_search(search: Search, solver: str, bound: Bound) -> tuple[Fraction, Cho
         search.adopt(lean)
         if least_memory is not None and least_memory > search.bound:
             search.infeasible, search.running = True, "ip"
-    (auto if problem.is_plain else with_loops).run(search, solver)
+    (auto if problem.is_plain else branching if tie else with_loops).run(search, solver)
     if tie and least_memory is None and search.solved and had_little_time:
         lean, least_memory = least_tied_memory(search, TIED_SHARE)
     return exact_bound, lean.choice, least_memory

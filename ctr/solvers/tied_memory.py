@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import math
+from heapq import heappop, heappush
+from itertools import count
 
 from ctr.solvers import ip
+from ctr.solvers.binomial.ranges import Ranges, exactly, fewest, halves, open_groups
+from ctr.solvers.binomial.stand_in import Outline
 from ctr.solvers.search import Incumbent, Search
 
 
@@ -15,10 +19,50 @@ def least_tied_memory(search: Search, share: float = 1, at_most: float = math.in
     """
     problem = search.problem
     lean, proven = Incumbent(problem.leanest_tied, *problem.measure(problem.leanest_tied)), False
-    if lean.peak != problem.least_memory and not search.clock.expired and ip.SOLVER.reaches(problem, False):
+    if lean.peak != problem.least_memory:
         own = Search(problem, lean.peak, search.clock, threads=search.threads)
         with own.within_memory(), search.clock.share(share, at_most):
-            from ctr.solvers.ip.optimise import least_peak
-
-            lean, proven = least_peak(own, lean)
+            lean, proven = (_with_snapshots if problem.stretches else _by_modes)(own, lean)
     return lean, lean.peak if proven or lean.peak == problem.least_memory else None
+
+
+def _by_modes(search: Search, lean: Incumbent) -> tuple[Incumbent, bool]:
+    if search.clock.expired or not ip.SOLVER.reaches(search.problem, False):
+        return lean, False
+    from ctr.solvers.ip.optimise import least_peak
+
+    return least_peak(search, lean)
+
+
+def _with_snapshots(search: Search, lean: Incumbent) -> tuple[Incumbent, bool]:
+    """Branch and bound, in which a range's bound is the least memory of its stand-in."""
+    problem, outline, order = search.problem, Outline(search.problem), count()
+    least, found, unproven = lean.peak, None, math.inf
+    queue: list[tuple[int, int, Ranges]] = [(problem.least_memory or 0, 0, outline.all_ranges)]
+
+    def consider(joint: set[int], snapshots: dict[int, int]) -> None:
+        nonlocal least, found
+        stand_in = outline.stand_in(exactly(snapshots))
+        if (peak := stand_in.problem.measure(stand_in.choice(joint))[0]) < least:
+            least, found = peak, (joint, snapshots)
+
+    one_each = dict.fromkeys(outline.all_ranges, 1)
+    stand_in = outline.stand_in(exactly(one_each))
+    consider(stand_in.joint_groups(stand_in.problem.leanest_tied), one_each)
+    while queue and queue[0][0] < least and not search.clock.expired:
+        lower, _, ranges = heappop(queue)
+        stand_in = outline.stand_in(ranges)
+        if (lower := max(lower, stand_in.problem.least_memory or 0)) >= least:
+            continue
+        its_lean, its_least = least_tied_memory(Search(stand_in.problem, 0, search.clock, threads=search.threads), 0.5)
+        joint, lower = stand_in.joint_groups(its_lean.choice), max(lower, its_least or 0)
+        consider(joint, fewest(ranges, joint))
+        if unsettled := open_groups(ranges):
+            for half in halves(ranges, min(unsettled, key=lambda group: (ranges[group].low, -ranges[group].high))):
+                heappush(queue, (lower, -next(order), half))
+        else:
+            unproven = min(unproven, lower)
+    if found:
+        choice = outline.loops.choice(*found)
+        lean = Incumbent(choice, *problem.measure(choice))
+    return lean, lean.peak <= min([unproven, *(lower for lower, _, _ in queue[:1])])

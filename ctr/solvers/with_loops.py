@@ -22,9 +22,6 @@ BASELINE_SHARE = 0.2
 def run(search: Search, solver: str) -> None:
     chosen = SOLVERS.get(solver)
     with search.within_memory():
-        if search.problem.groups.tie:
-            without_stretches(search, solver)
-            return
         if not (chosen and chosen.is_baseline):
             search.offer_obvious()
             if search.over:

@@ -1,0 +1,126 @@
+"""Reading a scheme as the decisions of groups: joint or split, and the snapshots of their loops."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from ctr._base.errors import InputError, quoted
+from ctr.model.choice import Choice
+from ctr.model.part_replay import Span, spans_of
+from ctr.model.parts import Binomial, Call, Part, Series, Stretch, Times, placed
+from ctr.model.terms import MAX_UNROLLED
+from ctr.model.tied_loops import Row, TiedLoops, binomial_cuts
+from ctr.model.unrolling import as_parts
+
+
+@dataclass
+class Decisions:
+    """It refuses a scheme that `TiedLoops.choice` could not have made."""
+
+    loops: TiedLoops
+    joint: dict[int, int] = field(default_factory=dict)
+    """Each joint group, with one of its calls."""
+    split: dict[int, int] = field(default_factory=dict)
+    snapshots: dict[int, int] = field(default_factory=dict)
+    """For each group that has loops."""
+
+    def read(self, choice: Choice) -> Decisions:
+        loops = self.loops
+        spans = spans_of(loops.tree, as_parts(loops.tree, choice))
+        counts, found = _count_joint(spans), defaultdict(list)
+        for call in sorted((part for part in spans if isinstance(part, Call)), key=lambda part: part.call):
+            for row, parts in self._by_row(call, spans):
+                if (snapshots := self._read_row(row, parts, counts)) is not None:
+                    found[loops.group[row[0]]].append((row, snapshots))
+        for group in sorted(self.joint.keys() & self.split.keys()):
+            joint, split = (quoted(loops.tree.ids[modes[group]]) for modes in (self.joint, self.split))
+            both = f"call {joint} is joint " + (
+                f"and call {split} is split" if joint != split else "in only some copies"
+            )
+            raise self._not_tied(group, both)
+        for group, of_loops in found.items():
+            most = self.snapshots[group] = max(snapshots for _, snapshots in of_loops)
+            for row, snapshots in of_loops:
+                if snapshots != min(most, loops.steps(row) - 1):
+                    loop = f"the loop at call {quoted(loops.tree.ids[row[0]])}"
+                    raise self._not_tied(group, f"{loop} has {snapshots:,} snapshot(s), and another has {most:,}")
+        return self
+
+    def _by_row(self, call: Call, spans: Mapping[Part, Span]) -> Iterator[tuple[Row, list[Part]]]:
+        """The parts that cover each row of the call's callees."""
+        pending = [call.inside] if call.inside else []
+        for row in self.loops.rows[call.call]:
+            parts, covered = [], 0
+            while covered < self.loops.steps(row):
+                part = pending.pop()
+                if isinstance(part, Series) and spans[part].first != spans[part].last:
+                    pending += reversed(part.parts)
+                elif spans[part].last > row[-1]:
+                    raise self._not_binomial(spans[part].first)
+                else:
+                    parts.append(part)
+                    covered += part.length
+            yield row, parts
+
+    def _read_row(self, row: Row, parts: list[Part], counts: Mapping[Part, int]) -> int | None:
+        """Note the modes of its calls. For a loop, return its snapshots."""
+        loops, group, steps = self.loops, self.loops.group[row[0]], self.loops.steps(row)
+        has_stretches, is_loop = any(part not in counts for part in parts), loops.is_loop(row)
+        joint = 0 if has_stretches else sum(counts[part] for part in parts)
+        if has_stretches or (is_loop and joint == steps - 1 and not _last_call(parts[-1]).joint):
+            self.split.setdefault(group, row[0])
+            return self._count_snapshots(row, parts) if has_stretches else joint
+        for call, part in zip(row if row[1:] else row * len(parts), parts, strict=True):
+            if counts[part]:
+                self.joint.setdefault(group, call)
+            if counts[part] < part.length:
+                self.split.setdefault(group, call)
+        return 0 if is_loop else None
+
+    def _count_snapshots(self, row: Row, parts: list[Part]) -> int:
+        steps = self.loops.steps(row)
+        if self.loops.is_loop(row) and isinstance(parts[0], Binomial) and parts[0].times == steps:
+            return min(parts[0].snapshots, steps - 1)
+        if not self.loops.is_loop(row) or steps > MAX_UNROLLED:
+            raise self._not_binomial(row[0])
+        pending: list[tuple[Part, int]] = [(Series(tuple(parts)), 0)]
+        cuts, snapshots, outermost_end = [], 0, 0
+        while pending:
+            part, start = pending.pop()
+            if isinstance(part, Stretch) or (isinstance(part, Call) and part.joint):
+                cuts.append((start, start + part.length))
+                snapshots, outermost_end = snapshots + (start == outermost_end), max(outermost_end, cuts[-1][1])
+            pending += () if isinstance(part, Call) else reversed(list(placed(part, start)))
+        if not snapshots or cuts != list(binomial_cuts(steps, snapshots)):
+            raise self._not_binomial(row[0])
+        return snapshots
+
+    def _not_tied(self, group: int, how: str) -> InputError:
+        tie, label = self.loops.groups.tie, quoted(self.loops.groups.labels[group])
+        return InputError(f"the scheme is not tied by {tie}: of {label}, {how}; solve with --tie {tie}")
+
+    def _not_binomial(self, call: int) -> InputError:
+        tie, label = self.loops.groups.tie, quoted(self.loops.tree.ids[call])
+        return InputError(
+            f"the stretches from call {label} on are not those of a binomial loop over one {tie}, "
+            f"and Tapenade has no others; solve with --tie {tie}"
+        )
+
+
+def _count_joint(spans: Mapping[Part, Span]) -> dict[Part, int]:
+    """For each part that puts no stretch around the calls that it covers, how many of them are joint."""
+    counts: dict[Part, int] = {}
+    for part in spans:
+        if isinstance(part, Call):
+            counts[part] = part.joint
+        elif isinstance(part, Series | Times) and all(inner in counts for inner in part.made_of):
+            counts[part] = sum(map(counts.__getitem__, part.made_of)) * (part.times if isinstance(part, Times) else 1)
+    return counts
+
+
+def _last_call(part: Part) -> Call:
+    while not isinstance(part, Call):
+        part = part.made_of[-1]
+    return part

@@ -72,7 +72,7 @@ def test_a_binomial_loop_is_found_by_whoever_solved_it_and_written_out_too(steps
 
 
 def test_exactly_the_tied_schemes_pass():
-    document = written_out(time_loop(5))
+    document = written_out(time_loop(4))
     tree, passed = ctr.Tree.from_dict(document), set()
     for joint, stretches in every_scheme(document):
         with suppress(ctr.InputError):
@@ -84,11 +84,11 @@ def test_exactly_the_tied_schemes_pass():
 def test_a_long_loop_that_is_not_binomial_is_refused_at_once():
     tree = ctr.Tree.from_dict(loop(10**9, tape=9, state=7, name="step"))
     with pytest.raises(ctr.InputError, match=r"from call 'step' on are not those of a binomial loop.*--tie name"):
-        tapenade_option(tree, ctr.solve(tree, 200, gap=0.1).scheme)
+        tapenade_option(tree, ctr.solve(tree, 200, gap=0.01).scheme)
 
 
 def test_loops_of_one_routine_must_have_the_same_snapshots():
-    document = time_loop(6)
+    document = time_loop(60)
     document["calls"][0]["tape"].append(0)
     document["calls"].append(document["calls"][1] | {"id": "again", "site": "main.f90:30"})
     tree = ctr.Tree.from_dict(document)

@@ -22,10 +22,10 @@ from ctr.solvers.dp.pricing import LARGEST_UNPRICED, priced_curves
 from ctr.solvers.dp.sizes import decoded, distance
 from ctr.solvers.dp.walks import DONE, FROM_BELOW, FULL, HALTED, REGISTERS, Shared, Workspace, walk_jobs
 
-PARTS_PER_THREAD = 8
+TASKS_PER_THREAD = 8
 """Of a batch of walks. Their lengths are uneven, and this many even them out."""
-SMALLEST_PART = 200
-"""Merges. Fewer take less time than a thread's task does."""
+SMALLEST_TASK = 200
+"""Merges. Fewer take less time than handing them to a thread does."""
 
 
 class TooLongError(Exception):
@@ -153,15 +153,15 @@ class Round:
         return max(0, (math.ceil if round_up else math.floor)(value - margin)) * self.layout.cost.unit
 
     def _run_all(self, jobs: NDArray[Any], decide: bool) -> list[float]:
-        def run(part: NDArray[Any]) -> float:
+        def run(task: NDArray[Any]) -> float:
             with self._worker() as worker:
-                self._run(worker, part, len(self.layout.events), 0, decide)
+                self._run(worker, task, len(self.layout.events), 0, decide)
                 return float(self.workspaces[worker].registers["value"][0])
 
         work = self.layout.size[jobs["call"]].cumsum()
-        parts = min(PARTS_PER_THREAD * self.threads, work[-1] // SMALLEST_PART + 1)
-        cuts = np.searchsorted(work, np.linspace(0, work[-1], parts + 1)[1:-1])
-        return list(self.executor.map(run, [part for part in np.split(jobs, cuts) if len(part)]))
+        tasks = min(TASKS_PER_THREAD * self.threads, work[-1] // SMALLEST_TASK + 1)
+        cuts = np.searchsorted(work, np.linspace(0, work[-1], tasks + 1)[1:-1])
+        return list(self.executor.map(run, [task for task in np.split(jobs, cuts) if len(task)]))
 
     def _walk_large(self, call: int, walks: dict[int, Future[None]]) -> None:
         """A callee's curve is needed only after its inside was walked, so a caller's walk runs beside its callee's."""

@@ -13,8 +13,9 @@ from tests.support import ROOT
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("instances/*.md")])
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FILE = re.compile(r"# file: (\S+)\n")
-SLOW_PAGES = {"pytorch.md", "pytorch-trainers.md", "pictures.md", "scaling.md", "sweeps.md", "fitting.md"}
-TIMED_PAGES = {"pytorch.md", "scaling.md"}
+TORCH_PAGES = {"pytorch.md", "pytorch-trainers.md", "pytorch-questions.md"}
+SLOW_PAGES = {*TORCH_PAGES, "pictures.md", "scaling.md", "sweeps.md", "fitting.md"}
+TIMED_PAGES = {*TORCH_PAGES, "scaling.md"}
 """The figures on these depend on the machine's speed, so only the first word is looked for."""
 SECONDS = re.compile(r'[\d.]+(?= s\))|(?<="seconds": )[\d.e-]+')
 NUMBER = re.compile(r"(\d+\.\d+(?:e-?\d+)?)")

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Sequence
 
 from ctr._base.figures import FORMATS
 from ctr._base.text import printable
-from ctr.api import summary
+from ctr.api import budgets, summary
 from ctr.api.solution import Solution
 from ctr.api.solving import least_memory
 from ctr.api.tradeoff import Frontier
 from ctr.api.tree import Tree
-from ctr.plot import call_tree, memory_chart, run_modes, trade_off
+from ctr.plot import budget_chart, call_tree, memory_chart, run_modes, trade_off
 from ctr.plot.loop_chart import has_loop
 from ctr.plot.picture import Picture
 from ctr.plot.subject import resolve
@@ -30,7 +30,9 @@ _WORDS = "max-width:44em;overflow-wrap:break-word"
 _NO_MATH = "tex2jax_ignore mathjax_ignore"
 
 
-def as_html(shown: Tree | Solution | Frontier) -> str:
+def as_html(shown: Tree | Solution | Frontier | budgets.TradeOff) -> str:
+    if isinstance(shown, budgets.TradeOff):
+        return _block(image(budget_chart.budgets(shown)), table(budgets.HEADER, shown.rows(), words=[4]))
     if isinstance(shown, Tree):
         return tree_html(shown)
     return solution_html(shown) if isinstance(shown, Solution) else frontier_html(shown)

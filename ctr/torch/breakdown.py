@@ -15,9 +15,9 @@ _MOST_MODULES = 5
 _LEAST_SHOWN = 0.005
 _LEAST_BLAMED = 0.1
 _REMEDY = (
-    "Logits and loss take {}, and recomputing cannot shrink them, since they are needed whole. Compute the head and "
-    "the loss in chunks of tokens, as torch.nn.functional.linear_cross_entropy does with "
-    "options=torch.nn.LinearCrossEntropyOptions(), or on a GPU the Trainer's use_liger_kernel=True."
+    "Logits and loss take {}, and no plan can shrink them. Compute the head and the loss in small chunks of tokens: "
+    "with F.linear_cross_entropy(..., options=nn.LinearCrossEntropyOptions()) of torch 2.13, or on a GPU with "
+    "the Trainer's use_liger_kernel=True."
 )
 
 
@@ -64,10 +64,11 @@ class Breakdown:
         modules = [(group, sizes.total(), _chiefly(sizes)) for group, sizes in groups[:_MOST_MODULES]]
         rest = sum(sizes.total() for _, sizes in groups[_MOST_MODULES:])
         sections = {"by kind": kinds, "by module": [*modules, ("the others", rest, "")]}
-        width = max(len(name) for rows in sections.values() for name, _, _ in rows)
+        sections = {name: [row for row in rows if row[1] > _LEAST_SHOWN * peak] for name, rows in sections.items()}
+        width = max((len(name) for rows in sections.values() for name, _, _ in rows), default=0)
         lines = [f"The peak of {format_bytes(peak)} comes {self.moment}"]
         for heading, rows in sections.items():
-            for i, (name, size, note) in enumerate(row for row in rows if row[1] > _LEAST_SHOWN * peak):
+            for i, (name, size, note) in enumerate(rows):
                 figures = f"{format_bytes(size):>9}  {100 * size / peak:3.0f} %"
                 lines.append(f"  {'' if i else heading:12}{name:{width}}  {figures}  {note}".rstrip())
         lines += [f"  {'' if i else 'remedy':12}{line}" for i, line in enumerate(wrap(self.remedy or "", 100))]

@@ -3,19 +3,21 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from itertools import chain, groupby
+from numbers import Integral
 from os import PathLike
 from pathlib import Path
 
 from torch import nn
 
 from ctr._base.atomic import check_output, replacing
-from ctr._base.errors import InputError, located
+from ctr._base.errors import InputError, located, quoted
 from ctr._base.records import read_record
 from ctr._base.text import printable
 from ctr._base.units import format_bytes
+from ctr.api.budgets import TradeOff
 from ctr.torch.breakdown import Breakdown
 from ctr.torch.footprint import Footprint
 from ctr.torch.runtime.identity import Identity, unwrapped
@@ -24,6 +26,7 @@ from ctr.torch.runtime.schedule import Limits, Schedule, path_of
 from ctr.torch.storage import FORMAT, read_plan
 
 _MOST_LINES = 12
+_MOST_ROWS = 100
 _MOST_STRETCHES = 4
 _NOTABLE_LOG = 0.05
 _MEASURES = {"flop": "FLOPs", "us": "time"}
@@ -33,7 +36,7 @@ _SUPERLATIVES = {"flop": "fewest FLOPs", "us": "least time"}
 class BudgetError(InputError):
     """No scheme fits. `least` is the budget that would do, and `floor` how much of it no checkpointing can save.
 
-    `memory` is what fills that budget, if the device had room to run the leanest scheme.
+    `memory` is what fills it.
     """
 
     def __init__(self, message: str, least: int = 0, floor: int = 0, memory: Breakdown | None = None) -> None:
@@ -119,6 +122,19 @@ class Plan:
     def stretches(self) -> tuple[tuple[str, str], ...]:
         """The first and the last of the consecutive calls that are recomputed as one."""
         return self.schedule.stretches
+
+    def priced_by(self, pricing: Callable[[int], TradeOff]) -> "Plan":
+        """It is no field, since it holds all of planning's measurements, which are neither stored nor compared."""
+        vars(self)["_pricing"] = pricing
+        return self
+
+    def trade_off(self, rows: int = 8) -> TradeOff:
+        """What up to this many budgets would cost, from the least to the plain step's peak. It runs no step."""
+        if not isinstance(rows, Integral) or not 2 <= rows <= _MOST_ROWS:
+            raise InputError(f"rows: {quoted(rows)} is not a whole number from 2 to {_MOST_ROWS}")
+        if "_pricing" not in vars(self):
+            raise InputError("a plan's file lacks the measurements for this; ask the plan that ctr.torch.plan returns")
+        return vars(self)["_pricing"](rows)
 
     def apply(self, model: nn.Module) -> None:
         """Make the model follow this plan, in place of any other. It must be built like the one that was planned."""

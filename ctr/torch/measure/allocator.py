@@ -120,10 +120,14 @@ class Meter:
             yield
         finally:
             self._recording = False
-            events = compat.stop_profiler(self.device, _PAUSE)
+            events = self._events = compat.stop_profiler(self.device, _PAUSE)
         if is_cuda:
             check_reported(events, torch.cuda.max_memory_allocated(self.device) - before)
         self.heap = self._follow_blocks(events)
+
+    def salvage(self) -> None:
+        """Collect the events of a recording that ended in an error."""
+        self.heap = self._follow_blocks(self._events)
 
     def _follow_blocks(self, events: list[compat.Allocation]) -> Heap:
         ticks = len(events) + 1

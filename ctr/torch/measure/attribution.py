@@ -3,18 +3,19 @@
 A block belongs to the call that was running when it was allocated; a gradient belongs to its parameter's module.
 """
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
+from itertools import chain
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from ctr.torch import compat
 from ctr.torch.breakdown import ACTIVATIONS, LOGITS, RECOMPUTED, STEP, TEMPORARIES, Breakdown
 from ctr.torch.footprint import Footprint
-from ctr.torch.measure.allocator import Heap
-from ctr.torch.measure.recording import Doing, Recorder
+from ctr.torch.measure.allocator import CUDA_ROUNDING, Heap
+from ctr.torch.measure.recording import Doing, Phase, Recorder
 from ctr.torch.measure.rehearsal import Rehearsal
 from ctr.torch.measure.residents import plain_parts
 from ctr.torch.runtime.objects import tensors_in
@@ -40,40 +41,35 @@ _WIDENING = 2
 
 
 def break_down(rehearsal: Rehearsal, recorder: Recorder, footprint: Footprint) -> Breakdown:
-    heap, phases = recorder.meter.heap, recorder.phases
-    owners = {
-        t: path for path, module in _modules(rehearsal)[::-1] for t in compat.own_tensors(module) if t is not None
-    }
+    modules = dict(rehearsal.model.named_modules(prefix="model"))
+    # A tied weight is that of the first module that has it.
+    owners = {t: path for path in reversed(modules) for t in compat.own_tensors(modules[path]) if t is not None}
     shares: dict[str, Counter[str]] = defaultdict(Counter)
     for owner, kind, size in _residents(rehearsal, owners):
         shares[owner][kind] += size
     shares[STEP]["DDP's buckets"] = footprint.buckets
     shares[STEP][_OTHER] = footprint.resident - sum(kinds.total() for kinds in shares.values())
 
-    peak, starts = int(heap.live().argmax()), np.array([heap.pause_ticks[phase.pause] for phase in phases])
+    run = _Run(recorder.meter.heap, recorder.phases)
+    heap, peak = run.heap, int(run.heap.live().argmax())
     gradients = {block: leaf for pause, leaf in rehearsal.gradient_pauses for block in heap.pause_blocks[pause]}
-    head, logits = _logits(rehearsal, recorder, starts, peak)
+    head, is_logits = run.logits(modules, peak)
     for block in np.flatnonzero((heap.born <= peak) & (peak < heap.freed)).tolist():
-        number = np.searchsorted(starts, heap.born[block], "right") - 1
         if block in gradients:
             owner, kind = owners.get(gradients[block], STEP), "gradients"
-        elif int(heap.born[block]) in logits:
-            owner, kind = head, LOGITS
-        elif number < 0:
+        elif (phase := run.phase_at(heap.born[block])) is None:
             owner, kind = STEP, _OTHER
+        elif is_logits[block]:
+            owner, kind = head or path_of(phase.call) or STEP, LOGITS
         else:
-            owner, kind = path_of(phases[number].call) or STEP, _KINDS[phases[number].doing]
+            owner, kind = path_of(phase.call) or STEP, _KINDS[phase.doing]
         shares[owner][kind] += int(heap.size[block])
 
-    now = np.searchsorted(starts, peak, "right") - 1
-    moment = _MOMENTS[phases[now].doing].format(phases[now].call) if now >= 0 else "before the model is called"
-    if peak in logits:
+    phase = run.phase_at(peak)
+    moment = _MOMENTS[phase.doing].format(phase.call) if phase else "before the model is called"
+    if is_logits[heap.born == peak].any():
         moment = "while the loss is worked out or differentiated"
     return Breakdown(moment, {owner: dict(+kinds) for owner, kinds in shares.items() if +kinds})
-
-
-def _modules(rehearsal: Rehearsal) -> list[tuple[str, Any]]:
-    return list(rehearsal.model.named_modules(prefix="model"))
 
 
 def _residents(rehearsal: Rehearsal, owners: dict[Tensor, str]) -> Iterator[tuple[str, str, int]]:
@@ -92,33 +88,51 @@ def _residents(rehearsal: Rehearsal, owners: dict[Tensor, str]) -> Iterator[tupl
                 yield owners.get(key, STEP), kind, storage.nbytes()
 
 
-def _logits(rehearsal: Rehearsal, recorder: Recorder, starts: np.ndarray, peak: int) -> tuple[str, range]:
-    """The head, which is the last call with weights before the peak, and the ticks at which logits and loss are made.
+class _Run:
+    """A heap, and the phases that its ticks fall into."""
 
-    Those go from the head's result until the backward pass is back at the head. If it gives no logits, there are none.
-    """
-    heap, phases = recorder.meter.heap, recorder.phases
-    weighted = {path for path, module in _modules(rehearsal) if next(module.parameters(False), None) is not None}
-    entries = [i for i, phase in enumerate(phases) if phase.given is not None and path_of(phase.call) in weighted]
-    first = max((i for i in entries if starts[i] <= peak), default=None)
-    if first is None:
-        return STEP, range(0)
-    head, ends = phases[first], [*starts[1:], heap.ticks]
-    # The calls that the head returns to, and those that they go on to, work out the loss.
-    last, calls = first, set()
-    for number, phase in enumerate(phases[first + 1 :], first + 1):
-        if number in entries[entries.index(first) + 1 :][:1]:
-            return STEP, range(0)  # The peak is in the midst of a forward pass.
-        if phase.doing in (Doing.FORWARD, Doing.OUTSIDE):
-            calls.add(phase.call)
-        elif phase.call not in calls - {head.call} or phase.doing is Doing.OTHER:
-            break
-        last = number
-    ticks = range(_last_survivor(heap, starts[first], ends[first]), ends[last])
-    largest = heap.size[(heap.born >= ticks.start) & (heap.born < ticks.stop)].max(initial=0)
-    return path_of(head.call), ticks if largest > _WIDENING * (head.given or 0) else range(0)
+    def __init__(self, heap: Heap, phases: list[Phase]) -> None:
+        self.heap, self.phases = heap, phases
+        self.starts = [*(heap.pause_ticks[phase.pause] for phase in phases), heap.ticks]
 
+    def phase_at(self, tick: int) -> Phase | None:
+        number = bisect_right(self.starts, tick) - 1
+        return self.phases[number] if number >= 0 else None
 
-def _last_survivor(heap: Heap, start: int, stop: int) -> int:
-    """The tick of a call's result. Before it come such blocks as autocast's copy of the weights."""
-    return int(heap.born[(heap.born >= start) & (heap.born < stop) & (heap.freed >= stop)].max(initial=start))
+    def _born_in(self, number: int) -> np.ndarray:
+        return (self.starts[number] <= self.heap.born) & (self.heap.born < self.starts[number + 1])
+
+    def logits(self, modules: dict[str, nn.Module], peak: int) -> tuple[str | None, np.ndarray]:
+        """The module that gives the logits, if one does, and which blocks are logits and loss.
+
+        Those are made from the result of the last call with weights until the backward pass is back at that call.
+        """
+        heap, phases = self.heap, self.phases
+        none = np.zeros(len(heap.size), dtype=bool)
+        weights = {path: [p.nbytes for p in module.parameters(recurse=False)] for path, module in modules.items()}
+        entries = [i for i, phase in enumerate(phases) if phase.given is not None and weights.get(path_of(phase.call))]
+        place = bisect_right(entries, peak, key=self.starts.__getitem__) - 1
+        if place < 0:
+            return None, none
+        first, following = entries[place], entries[place + 1 : place + 2]
+        made, replayed, calls = none.copy(), none.copy(), set()
+        # Before the call's result come such blocks as autocast's copy of its weights.
+        result = np.flatnonzero(self._born_in(first) & (heap.freed >= self.starts[first + 1]))[-1:]
+        made[result] = True
+        for number, phase in enumerate(phases[first + 1 :], first + 1):
+            if number in following:  # The forward pass goes on.
+                return None, none
+            if phase.doing in (Doing.FORWARD, Doing.OUTSIDE):
+                calls.add(phase.call)
+            elif phase.doing is Doing.OTHER or (phase.doing is Doing.BACKWARD and phase.call not in calls):
+                break
+            (replayed if phase.doing is Doing.REPLAY else made)[self._born_in(number)] = True
+
+        least = _WIDENING * (phases[first].given or 0)
+        is_head = heap.size[result].sum() > least
+        if not is_head:  # The head is a function. One that works in chunks makes its weight's gradient as it goes.
+            made &= ~np.isin(-heap.size // CUDA_ROUNDING, [-size // CUDA_ROUNDING for size in chain(*weights.values())])
+        largest = heap.size[made].max(initial=0)
+        if largest <= least:
+            return None, none
+        return path_of(phases[first].call) if is_head else None, made | (replayed & (2 * heap.size >= largest))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import nn
@@ -40,6 +40,14 @@ class Refutation:
     """What went wrong, such as "recomputing it changes the loss"."""
     culprit: str | None = None
     """The call or stretch whose replay failed."""
+
+
+class ShortageError(torch.OutOfMemoryError):
+    """`memory` is what the step had when the device gave it no more."""
+
+    def __init__(self, message: str, memory: Breakdown) -> None:
+        super().__init__(message)
+        self.memory = replace(memory, moment=f"{memory.moment}, before the device runs out")
 
 
 class _TimedTape(Tape):
@@ -93,7 +101,8 @@ def confirm(
     except (RuntimeError, MemoryError) as error:
         # On CPU, PyTorch reports a failed allocation as a plain RuntimeError.
         if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error):
-            raise torch.OutOfMemoryError(str(error)) from None
+            meter.salvage()
+            raise ShortageError(str(error), break_down(rehearsal, router.recorder, survey.footprint)) from None
         if isinstance(error, ReplayError):
             return Refutation(error.reason, error.call)
         raise

@@ -12,10 +12,12 @@ from ctr import InputError, Tree
 from ctr._base.errors import quoted
 from ctr._base.units import format_bytes
 from ctr.torch.breakdown import Breakdown
+from ctr.torch.measure.confirming import ShortageError
 from ctr.torch.measure.rehearsal import Rehearsal, Step, device_of
 from ctr.torch.measure.survey import Gradients, Survey, Wishes
 from ctr.torch.planning.budget import read_budget
 from ctr.torch.planning.modelling import StepModel, check_cost_model, extrapolate, measure
+from ctr.torch.planning.pricing import Pricing
 from ctr.torch.planning.search import Found, Search
 from ctr.torch.plans import BudgetError, Plan, abridged
 from ctr.torch.runtime.identity import Identity, unwrapped
@@ -92,6 +94,7 @@ def plan(
         # The scheme for the steps that need more comes first, since it decides whether the budget can be met.
         search = modelled.search(accumulating=accumulate and survey.gradients is not Gradients.KEPT)
         limit = read_budget(budget, survey.device, search.plain_peak)
+        is_least = limit is None
         found, limit = _fit(search, limit)
         if candidates > 1:
             found = _fastest(modelled, search, found, limit, candidates)
@@ -123,7 +126,7 @@ def plan(
         proof=found.choice.proof,
         operator_gain=found.choice.gain,
         log_bytes=survey.log_bytes,
-    )
+    ).priced_by(Pricing(search, found.choice, limit, is_least))
 
 
 def _fit(search: Search, budget: int | None) -> tuple[Found, int]:
@@ -133,16 +136,15 @@ def _fit(search: Search, budget: int | None) -> tuple[Found, int]:
     # The prediction leans to the safe side, so only a real step can tell that the leanest scheme does not fit.
     try:
         found = search.fit_leanest()
-    except torch.OutOfMemoryError:
-        least = search.least()
-        raise _budget_error("the device", least, search) from None
+    except ShortageError as error:
+        raise _budget_error("the device", search.least(), search, error.memory) from None
     if budget is not None and found.peak > budget:
         raise _budget_error(format_bytes(budget), found.peak, search, found.confirmation.memory)
     limit = found.peak if budget is None else budget
     return search.fit_operators(found.choice, limit, search.counted) or found, limit
 
 
-def _budget_error(room: str, least: int, search: Search, memory: Breakdown | None = None) -> BudgetError:
+def _budget_error(room: str, least: int, search: Search, memory: Breakdown) -> BudgetError:
     footprint, unsafe = search.survey.footprint, search.unsafe
     floor = min(footprint.floor, least)
     message = (
@@ -155,7 +157,7 @@ def _budget_error(room: str, least: int, search: Search, memory: Breakdown | Non
         message += f" {len(unsafe)} calls cannot be recomputed, such as {calls[0]}: {reason}."
     if search.survey.checkpoints_itself:
         message += f" Note that {_OWN_CHECKPOINTS}."
-    return BudgetError(f"{message}\n{memory}" if memory else message, least, floor, memory)
+    return BudgetError(f"{message}\n{memory}", least, floor, memory)
 
 
 def _fastest(modelled: StepModel, search: Search, found: Found, budget: int, candidates: int) -> Found:

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import pairwise
 from math import inf, sqrt
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -16,12 +16,14 @@ from torch.optim import Optimizer
 
 from ctr._base.errors import InputError, quoted
 from ctr._base.text import printable
-from ctr._base.units import LEAST, format_bytes
-from ctr.torch.measure.rehearsal import Step, device_of
+from ctr._base.units import format_bytes
+from ctr.torch.measure.rehearsal import Rehearsal, Step, device_of
+from ctr.torch.measure.survey import Gradients, Survey, Wishes
 from ctr.torch.planning.budget import AUTO, is_relative, read_budget
-from ctr.torch.planning.modelling import check_measured_costs
+from ctr.torch.planning.costs import Costs
+from ctr.torch.planning.modelling import check_measured_costs, measure
 from ctr.torch.planning.planner import plan
-from ctr.torch.plans import BudgetError, Plan
+from ctr.torch.plans import Plan
 from ctr.torch.runtime.identity import unwrapped
 
 _ALL_SIZES = range(1, 2**40)
@@ -90,27 +92,37 @@ def largest(
     limit = read_budget(budget, device_of(unwrapped(model)))
     assert limit is not None
 
-    def plan_at(size: int, budget: int | str, costs: str) -> Plan:
-        options: dict[str, Any] = {"optimizer": optimizer, "costs": costs, "accumulate": accumulate, "progress": False}
-        return plan(model, partial(step, size), budget, **options)
-
     bracket = _Bracket(sizes, limit)
     while (size := bracket.next_size()) is not None:
         try:
-            leanest = plan_at(size, LEAST, "analytic")
+            trial, survey = _try(model, step, size, optimizer, accumulate)
+        except (torch.OutOfMemoryError, MemoryError):
+            trial, survey = Trial(size, None, None, "runs out of memory"), None
         except Exception as error:
             # A step that fails at all sizes has a fault. One that fails from some size on has met the model's limit.
-            is_shortage = isinstance(error, BudgetError | torch.OutOfMemoryError | MemoryError)
-            if not is_shortage and (isinstance(error, InputError) or bracket.fitting is None):
+            if isinstance(error, InputError) or bracket.fitting is None:
                 raise
-            reason = f"raises {type(error).__name__}: {quoted(str(error).partition(chr(10))[0])}"
-            trial = bracket.add(Trial(size, None, None, "runs out of memory" if is_shortage else reason))
-        else:
-            trial = bracket.add(Trial(size, leanest.budget, leanest.plain_peak), leanest)
+            message = quoted(str(error).partition("\n")[0])
+            trial, survey = Trial(size, None, None, f"raises {type(error).__name__}: {message}"), None
+        bracket.add(trial, survey)
         if progress:
             print(printable(f"ctr.torch: size {trial}"), file=sys.stderr, flush=True)
     size = sizes[0] if bracket.fitting is None else bracket.fitting.size  # Planning the first says why none fits.
-    return Largest(size, plan_at(size, limit, costs), tuple(sorted(bracket.trials)))
+    made = plan(
+        model, partial(step, size), limit, optimizer=optimizer, costs=costs, accumulate=accumulate, progress=False
+    )
+    return Largest(size, made, tuple(sorted(bracket.trials)))
+
+
+def _try(
+    model: nn.Module, step: Step, size: int, optimizer: Optimizer | None, accumulate: bool
+) -> tuple[Trial, Survey]:
+    """Run the leanest scheme, whose peak is the least budget that `plan` takes."""
+    step = partial(step, size)
+    with Rehearsal(model, step, optimizer) as rehearsal:
+        modelled = measure(rehearsal, step, "analytic", Wishes(accumulate))
+        search = modelled.search(accumulating=accumulate and modelled.survey.gradients is not Gradients.KEPT)
+        return Trial(size, search.fit_leanest().peak, search.plain_peak), modelled.survey
 
 
 def _check_sizes(sizes: Sequence[int]) -> None:
@@ -130,27 +142,25 @@ class _Bracket:
         self._low, self._high = -1, len(sizes)
         self._widths: list[int] = []
         self._growth = 2.0
-        self._first_with: dict[tuple[int, ...], int] = {}
+        self._first_with: dict[tuple[int, float], int] = {}
 
-    def add(self, trial: Trial, leanest: Plan | None = None) -> Trial:
+    def add(self, trial: Trial, survey: Survey | None) -> None:
         self.trials.append(trial)
         place = bisect_left(self.sizes, trial.size)
-        if leanest is None or leanest.budget > self.budget:
+        if survey is None or trial.least is None or trial.least > self.budget:
             self._high = place
         else:
             self._low, self.fitting = place, trial
-            self._note_fit(trial.size, leanest)
+            self._check_growth(trial.size, survey)
+            # On CPU a size that is far too large gets the process killed. Nothing grows faster than attention's square.
+            lasting = survey.footprint.resident - survey.footprint.other
+            self._growth = max(2, sqrt((self.budget - lasting) / max(trial.least - lasting, 1)))
         if self._high < len(self.sizes):
             self._widths.append(self._high - self._low)
-        return trial
 
-    def _note_fit(self, size: int, leanest: Plan) -> None:
-        # On CPU a size that is far too large gets the process killed. Nothing grows faster than attention's square.
-        resident = leanest.footprint.resident - leanest.footprint.other
-        self._growth = max(2, sqrt((self.budget - resident) / max(leanest.budget - resident, 1)))
-        # The peak alone would not do, since it can lie in the optimizer's step for a long while.
-        usage = leanest.schedule.baseline.usage.values() if leanest.schedule.baseline else ()
-        first = self._first_with.setdefault((leanest.plain_peak, sum(call.allocated for call in usage)), size)
+    def _check_growth(self, size: int, survey: Survey) -> None:
+        # The peak alone would not tell, since it can lie in the optimizer's step for a long while.
+        first = self._first_with.setdefault((survey.plain_peak, Costs.counted(survey).plain), size)
         if size >= _MOST_FLAT * first and self.sizes is _ALL_SIZES:
             raise InputError(
                 f"the step needs no more at size {size} than at {first}; make its batch as large as the size says, "

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 import ctr.torch
+from ctr.torch.measure.recording import Recorder
 from tests.ctr.torch.blocks import WIDTH, Normalised, Wide, stack
 from tests.ctr.torch.models import build
 from tests.ctr.torch.training import step_peak
@@ -61,7 +62,7 @@ def test_the_error_blames_the_logits_of_a_large_vocabulary(name, head):
     model, _ = build(name, layers=1, width=16)
     model.resize_token_embeddings(4000, mean_resizing=False)
     tokens = torch.randint(4000, (4, 32))
-    with pytest.raises(ctr.torch.BudgetError, match=r"(?s)by kind +logits and loss.*in chunks") as refusal:
+    with pytest.raises(ctr.torch.BudgetError, match=r"(?s)by kind +logits and loss.*chunks") as refusal:
         ctr.torch.plan(model, lambda: model(tokens, labels=tokens).loss.backward(), "1MiB")
     memory = pickle.loads(pickle.dumps(refusal.value)).memory
     assert memory.peak == refusal.value.least
@@ -74,6 +75,7 @@ def test_a_small_head_is_not_blamed(name):
     assert ctr.torch.plan(*build(name, layers=2), "100%").memory.remedy is None
 
 
+@pytest.mark.skipif(not hasattr(nn, "LinearCrossEntropyOptions"), reason="this torch has no chunked loss")
 @pytest.mark.parametrize("tied", [False, True], ids=["a module", "a function"])
 def test_the_remedy_helps(tied):
     model = nn.ModuleDict({"trunk": nn.Sequential(Wide(), Wide()), "head": nn.Linear(WIDTH, 2000, bias=False)})
@@ -85,11 +87,8 @@ def test_the_remedy_helps(tied):
         nn.functional.cross_entropy(logits, labels).backward()
 
     def chunked():
-        hidden = model.trunk(x)
-        cut = hidden.detach().requires_grad_()
-        for part, wanted in zip(cut.chunk(32), labels.chunk(32), strict=True):
-            nn.functional.cross_entropy(model.head(part), wanted).backward()
-        hidden.backward(cut.grad)
+        options = nn.LinearCrossEntropyOptions()
+        nn.functional.linear_cross_entropy(model.trunk(x), model.head.weight, labels, options=options).backward()
 
     before, after = (ctr.torch.plan(model, step, "100%").memory for step in (whole, chunked))
     assert before.peak == step_peak(model, whole, x, labels)
@@ -97,3 +96,24 @@ def test_the_remedy_helps(tied):
     assert before.remedy
     assert after.peak < before.peak / 4
     assert after.remedy is None
+    assert after.by_kind.get(LOGITS, 0) < model.head.weight.nbytes
+
+
+def test_a_device_that_runs_out_is_told_what_filled_it(monkeypatch):
+    """It has room for the logits and their logarithms, but not for a gradient beside them."""
+    model = nn.Sequential(Wide(), nn.Linear(WIDTH, 2000))
+    x, labels, confirming = torch.randn(512, WIDTH), torch.randint(2000, (512,)), []
+    begin = Recorder.begin_round
+    monkeypatch.setattr(Recorder, "begin_round", lambda *args: confirming.append(begin(*args)))
+
+    def step():
+        loss = nn.functional.cross_entropy(model(x), labels)
+        if confirming:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        loss.backward()
+
+    with pytest.raises(
+        ctr.torch.BudgetError, match=r"(?s)fits the device.*before the device runs out.*chunks"
+    ) as error:
+        ctr.torch.plan(model, step, "1GiB")
+    assert error.value.memory.shares["model.1"][LOGITS] == pytest.approx(2 * 4 * 512 * 2000, rel=0.01)

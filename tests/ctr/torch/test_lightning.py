@@ -1,6 +1,5 @@
 """One added callback keeps each step of a real Lightning Trainer within the budget, and changes nothing else."""
 
-import copy
 import pickle
 from types import SimpleNamespace
 from unittest import mock
@@ -87,7 +86,7 @@ def batches(rows):
 
 
 def shuffled():
-    return DataLoader(list(batches([768] * 4)), batch_size=None, shuffle=True, collate_fn=copy.deepcopy)
+    return DataLoader(list(batches([768] * 4)), batch_size=None, shuffle=True)
 
 
 def fit(folder, kind, data, budget=None, callbacks=(), resume=None, **options):

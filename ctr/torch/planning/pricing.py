@@ -1,0 +1,33 @@
+"""Predict what other budgets would cost, from what planning has measured."""
+
+from ctr._base.pareto import undominated
+from ctr.api.budgets import Option, TradeOff
+from ctr.torch.planning.choosing import Choice, Chooser
+from ctr.torch.runtime.schedule import Scheme
+
+
+class Pricing:
+    """A plan keeps this, so it holds on to nothing of the model or the step."""
+
+    def __init__(self, search: Chooser, planned: Choice, budget: int, is_least: bool) -> None:
+        self.chooser = Chooser(search.survey, search.costs, search.accumulating)
+        self.chooser.unsafe, self.chooser.alone = search.unsafe, search.alone
+        self.planned, self.budget, self.is_least = planned, budget, is_least
+
+    def __call__(self, rows: int) -> TradeOff:
+        chooser = self.chooser
+        plain = Option(chooser.plain_peak, 1.0, 0.0)
+        planned = self._option(self.budget, self.planned) if self.planned.scheme else plain
+        # What a run has shown counts for more than the prediction.
+        least = planned.budget if self.is_least else min(chooser.least(), planned.budget)
+        # The cost rises fastest near the least memory, so the budgets lie closest there.
+        budgets = {least + int((plain.budget - least) * (row / (rows - 1)) ** 1.5) for row in range(rows - 1)}
+        choices = {budget: chooser.predict(budget) for budget in sorted(budgets - {planned.budget})}
+        options = [planned, *(self._option(budget, choice) for budget, choice in choices.items() if choice)]
+        lean = undominated(option for option in options if option.budget < plain.budget)
+        return TradeOff((*lean, plain), planned, min(chooser.survey.footprint.floor, least))
+
+    def _option(self, budget: int, choice: Choice) -> Option:
+        chooser = self.chooser
+        plain_seconds = chooser.costs.seconds(chooser.survey, Scheme())
+        return Option(budget, choice.seconds / plain_seconds, choice.flops / chooser.counted.plain)

@@ -129,7 +129,7 @@ class Plan:
         return self
 
     def trade_off(self, rows: int = 8) -> TradeOff:
-        """What up to this many budgets would cost, from the least to the plain step's peak. It runs no step."""
+        """What about this many budgets would cost, from the least to the plain step's peak. It runs no step."""
         if not isinstance(rows, Integral) or not 2 <= rows <= _MOST_ROWS:
             raise InputError(f"rows: {quoted(rows)} is not a whole number from 2 to {_MOST_ROWS}")
         if "_pricing" not in vars(self):

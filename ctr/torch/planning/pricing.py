@@ -21,7 +21,9 @@ class Pricing:
         # What a run has shown counts for more than the prediction.
         least = planned.budget if self.is_least else min(chooser.least(), planned.budget)
         # The cost rises fastest near the least memory, so the budgets lie closest there.
-        budgets = {least + int((plain.budget - least) * (row / (rows - 1)) ** 1.5) for row in range(rows - 1)}
+        span = plain.budget - least
+        spread = [least + int(span * (row / (rows - 1)) ** 1.5) for row in range(1, rows - 1)]
+        budgets = {least, *(budget for budget in spread if abs(budget - planned.budget) > span / (4 * rows))}
         choices = {budget: chooser.predict(budget) for budget in sorted(budgets - {planned.budget})}
         options = [planned, *(self._option(budget, choice) for budget, choice in choices.items() if choice)]
         lean = undominated(option for option in options if option.budget < plain.budget)

@@ -46,7 +46,8 @@ class _Loop:
         self.tape, self.owner, self.finish, self.operators = tape, owner, finish, 0
 
     def count(self, *operator: Any) -> None:
-        self.operators += 1
+        # Some libraries call autograd's engine past the usual function.
+        self.operators = self.operators + 1 if compat.backward_pass() < 0 else _MOST_OPERATORS
         if self.operators == _MOST_OPERATORS:  # A mode cannot take itself out, but it can stop noting anything.
             self.finish(self.tape)
             self.tape.log.is_paused = True

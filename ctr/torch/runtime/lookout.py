@@ -23,6 +23,7 @@ class Lookout(compat.Mode):
     @compat.never_compiled
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         traits, kwargs = traits_of(func), kwargs or {}
+        self.is_over |= compat.backward_pass() >= 0  # Some libraries call autograd's engine past the usual function.
         if traits is None or self.is_over:
             return func(*args, **kwargs)
         self.guard.before_outside(func, traits, args, kwargs)

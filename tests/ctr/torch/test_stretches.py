@@ -170,6 +170,18 @@ def test_a_loop_that_is_given_up_stops_being_logged(monkeypatch):
     assert is_clean()
 
 
+def test_a_short_loop_whose_backward_pass_is_started_at_the_engine():
+    loop, reference = chunked_cell(), build(loops.euler)
+    for each in (loop, reference):
+        loss = each.advance(each.start, 0, 7).sum()
+        torch.autograd.graph._engine_run_backward(
+            (loss,), (torch.ones(()),), False, False, (), allow_unreachable=True, accumulate_grad=True
+        )
+    assert_same_state(loop.model, reference.model)
+    ctr.torch.Plan.remove(loop.model)
+    assert is_clean()
+
+
 def test_an_error_within_a_stretch_leaves_nothing_behind():
     loop, reference = chunked_cell(), build(loops.euler)
     with pytest.raises(RuntimeError):

@@ -104,9 +104,11 @@ def every_scheme(document):
             yield list(chain(*joint)), list(chain(*stretches))
 
 
-def frontier(document):
+def frontier(document, results=False):
     flat = written_out(document)
-    points = sorted(replay(flat, joint, stretches) for joint, stretches in every_scheme(flat))
+    storable = [call["id"] for call in flat["calls"] if results and "result" in call]
+    stored = [chosen for count in range(len(storable) + 1) for chosen in combinations(storable, count)]
+    points = sorted(replay(flat, *scheme, chosen) for scheme in every_scheme(flat) for chosen in stored)
     kept = points[:1]
     for point in points:
         if point[1] < kept[-1][1]:

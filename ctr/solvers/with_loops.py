@@ -17,6 +17,8 @@ from ctr.solvers.tape_bound import bound_by_tape
 
 BASELINE_SHARE = 0.2
 """Of the time: the most for Revolve, and then for the search without stretches, where one with them is to follow."""
+FEW_CALLS = 8
+"""Up to here, the integer program with both stretches and results is proven within seconds."""
 
 
 def run(search: Search, solver: str) -> None:
@@ -30,6 +32,8 @@ def run(search: Search, solver: str) -> None:
             search.prove(bound_by_tape(search.problem, search.bound, search.results))
         if not chosen and search.results and search.problem.groups.storable.any():
             _best_of_both(search)
+            if not search.over and search.problem.stretches and search.problem.tree.unrolled_calls <= FEW_CALLS:
+                solve_with_stretches(search)
         elif not chosen or solver == "dp":
             _by_dp(search, solver)
             if not chosen and not search.over and search.problem.stretches and takes_stretches(search.problem.tree):
@@ -65,6 +69,9 @@ def _by_ip(search: Search) -> None:
         with stretched.within_memory(), search.clock.share(0.5):
             _by_ip(stretched)
         without_stretches(search, "ip")
+        if not search.over and takes_stretches(problem.tree, results=True):
+            solve_with_stretches(search)
+            return
     else:
         baselines.REVOLVE.run(search)
         if problem.tree.unrolled_calls > AUTO.changes_method_above:
@@ -77,7 +84,7 @@ def _by_ip(search: Search) -> None:
 
 
 def _best_of_both(search: Search) -> None:
-    """No solver takes stretches and results at once, so each has its turn. What the first leaves goes to the second."""
+    """Stretches and results each have their turn. What the first leaves goes to the second."""
     stretched = search.without_results(search.gap)
     with stretched.within_memory(), search.clock.share(0.5):
         _by_dp(stretched, "auto")

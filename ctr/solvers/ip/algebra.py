@@ -65,6 +65,13 @@ class Algebra:
         self.require(f"{name}_is", (index, len(switches)), variable <= sum(switches))
         return variable
 
+    def forced(self, name: str, index: Any, switches: list[Any], count: int, unless: Any) -> Any:
+        """A binary variable that is on if `count` of the switches are, and the whole number `unless` is 0."""
+        variable = self._variable(name, index, 0, 1)
+        variable.domain = pyo.Binary
+        self.require(f"{name}_is", index, sum(switches) <= count - 1 + len(switches) * (variable + unless))
+        return variable
+
     def require(self, name: str, index: Any, relation: Any) -> None:
         if not hasattr(self.model, name):
             self.model.add_component(name, pyo.Constraint(pyo.Any))

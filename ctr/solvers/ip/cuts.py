@@ -36,8 +36,7 @@ class Cuts:
 
     def no_cheaper(self, choice: Choice) -> pyo.Block:
         results = could_save(self.problem, choice) if self.built.scaled.results else []
-        dropped = [1 - self.built.model.stretch[ends] for ends in choice.stretches]
-        return self._one_of(self._changes(choice, choice.joint, results) + dropped)
+        return self._one_of(self._changes(choice, choice.joint, results))
 
     def _state_exactly(self, block: pyo.Block, moment: Moment, bound: int) -> None:
         if self._digits.affordable and moment not in self._exact_moments:
@@ -71,9 +70,10 @@ class StretchCuts(Cuts):
         def first_call(call: int) -> int:
             return next(origin[later] for later in range(call, len(plain)) if origin[later] >= 0)
 
-        blamed, _ = to_blame(Problem(plain, group_calls(plain)), plain_choice, bound)
-        changes = self._changes(choice, [origin[call] for call in blamed if origin[call] >= 0])
-        firsts = set(map(first_call, blamed))
+        blamed, results = to_blame(Problem(plain, group_calls(plain)), plain_choice, bound)
+        changes = self._changes(choice, *([origin[c] for c in calls if origin[c] >= 0] for calls in (blamed, results)))
+        # A stretch from any earlier call could change how long a result waits.
+        firsts = range(len(tree)) if results else set(map(first_call, blamed))
         changes += [1 - z if ends in chosen else z for ends, z in self.built.model.stretch.items() if ends[0] in firsts]
         block = self._one_of(changes)
 
@@ -86,6 +86,11 @@ class StretchCuts(Cuts):
             caller = tree.parent[following]
             self._state_exactly(block, Moment(caller, tree.callees[caller].index(following)), bound)
         return block
+
+    def no_cheaper(self, choice: Choice) -> pyo.Block:
+        not_stored = set(range(1, len(self.problem.tree))) - set(choice.results)
+        dropped = [1 - self.built.model.stretch[ends] for ends in choice.stretches]
+        return self._one_of(self._changes(choice, choice.joint, not_stored) + dropped)
 
 
 def cuts_for(built: BasicModel) -> Cuts:

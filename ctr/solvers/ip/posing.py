@@ -17,6 +17,8 @@ from ctr.solvers.search import Search
 
 MOST_STRETCHES = 500
 """That a scheme could have. A row of 32 calls has as many, and HiGHS proves nothing on a longer one."""
+MOST_COMBINED_CALLS = 20
+"""With result checkpoints too, the model grows with the cube of their number."""
 
 
 def count_stretches(tree: CallTree) -> int:
@@ -34,9 +36,10 @@ def count_stretches(tree: CallTree) -> int:
     return count
 
 
-def takes_stretches(tree: CallTree) -> bool:
-    """Whether the model with stretches is within reach."""
-    return tree.unrolled_calls <= ip.SOLVER.most_calls and count_stretches(tree) <= MOST_STRETCHES
+def takes_stretches(tree: CallTree, results: bool = False) -> bool:
+    """Whether a model with stretches is within reach."""
+    most_calls = MOST_COMBINED_CALLS if results else ip.SOLVER.most_calls
+    return tree.unrolled_calls <= most_calls and count_stretches(tree) <= MOST_STRETCHES
 
 
 class Posed:
@@ -67,8 +70,9 @@ def pose(problem: Problem, results: bool) -> Posed:
         raise InputError(f"with ties, each number of snapshots has an integer program of its own; {without}")
     if tie:
         problem = replace(problem, stretches_allowed=False)
-    if problem.stretches and results:
-        raise InputError(f"no integer program has both stretches and result checkpoints; {without}")
+    if problem.stretches and results and tree.unrolled_calls > MOST_COMBINED_CALLS:
+        limit = f"with both stretches and result checkpoints, the integer program takes {MOST_COMBINED_CALLS} calls"
+        raise InputError(f"{limit}; {without}")
     if problem.stretches and (count := count_stretches(tree)) > MOST_STRETCHES:
         limit = f"the integer program takes {MOST_STRETCHES:,} possible stretches, and this tree has {count:,}"
         raise InputError(f"{limit}; {without}")
@@ -82,9 +86,9 @@ def pose(problem: Problem, results: bool) -> Posed:
 
 def solve_with_stretches(search: Search) -> None:
     """It goes on from the best scheme and the bound that the search has."""
-    posed = Posed(search.problem)
+    posed, results = Posed(search.problem), search.results and bool(search.problem.groups.storable.any())
     start = search.best and search.best._replace(choice=posed.spell(search.best.choice))
-    own = replace(search, problem=posed.problem, results=False, best=start, build_seconds=0.0)
+    own = replace(search, problem=posed.problem, results=results, best=start, build_seconds=0.0)
 
     def take_over(*_: object) -> None:
         search.running = own.running

@@ -11,6 +11,7 @@ import pyomo.core as pyo
 from ctr._base.clock import Clock, OutOfTimeError
 from ctr.model.problem import Problem
 from ctr.model.scheme import Choice
+from ctr.solvers.ip.combined_model import CombinedModel
 from ctr.solvers.ip.cuts import cuts_for
 from ctr.solvers.ip.highs import Highs, HighsResult
 from ctr.solvers.ip.model import BasicModel, ResultModel
@@ -20,7 +21,8 @@ from ctr.solvers.ip.stretch_model import StretchModel
 
 def build(problem: Problem, bound: int, results: bool, clock: Clock) -> BasicModel:
     scaled = ScaledProblem(problem, bound, results)
-    built = (StretchModel if problem.stretches else ResultModel if results else BasicModel)(scaled)
+    plain, with_results = (StretchModel, CombinedModel) if problem.stretches else (BasicModel, ResultModel)
+    built = (with_results if results else plain)(scaled)
     for call in scaled.calls:
         clock.check()
         built.add(call)

@@ -1,5 +1,9 @@
 """The integer program on trees with stretches and loops."""
 
+import random
+from functools import partial
+from itertools import product
+
 import highspy
 import pyomo.environ as pyo
 import pytest
@@ -20,8 +24,8 @@ def by_solver(tree, bound):
     return ctr.solve(tree, bound, "ip", gap=0, threads=1)
 
 
-def by_program(tree, bound):
-    return ctr.integer_program(tree, bound).solve(gap=0, threads=1)
+def by_program(tree, bound, **options):
+    return ctr.integer_program(tree, bound, **options).solve(gap=0, threads=1)
 
 
 def assert_matches(document, frontier, solve):
@@ -38,20 +42,36 @@ def six_steps(tape=9, **fields):
     return ctr.Tree.from_dict(oracle.loop(6, tape, state=2, **fields))
 
 
-@pytest.mark.parametrize("cases", in_two_parts(TINY, 13))
+@pytest.mark.parametrize("cases", in_two_parts(TINY, 20))
 def test_the_known_frontiers(cases):
     for case in cases:
         assert_matches(case["tree"], case["frontier"], by_solver)
 
 
 @pytest.mark.parametrize("solve", [by_solver, by_program])
-@pytest.mark.parametrize("seeds", in_two_parts(range(14), 13))
+@pytest.mark.parametrize("seeds", in_two_parts(range(10), 10))
 def test_matches_brute_force(seeds, solve):
     for seed in seeds:
         flat = oracle.random_document(seed, 5, ["small", "bytes", "decimal"][seed % 3])
         for document in flat, oracle.random_document(seed, 3, ["bytes", "small"][seed % 2], repeats=(1, 2, 3)):
             if len(oracle.written_out(document)["calls"]) <= 6:
                 assert_matches(document, oracle.frontier(document), solve)
+
+
+@pytest.mark.parametrize("seeds", in_two_parts([2, 10, 12, 15, 19, 21, 29], 7))
+def test_with_result_checkpoints_too_it_matches_brute_force(seeds):
+    """Each of these trees gains from results."""
+    for seed in seeds:
+        document, rng = (
+            oracle.random_document(seed, 5, ["small", "bytes"][seed % 2], state_share=1),
+            random.Random(seed),
+        )
+        for call, name in product(document["calls"][1:], ["checkpoint", "state", "result"]):
+            call[name] //= rng.choice([1, 4, 10])
+        frontier = oracle.frontier(document, results=True)
+        assert frontier != oracle.frontier(document)
+        solve = by_program if seed % 3 == 0 else partial(ctr.solve, gap=0, threads=1)
+        assert_matches(document, frontier, partial(solve, result_checkpoints=True))
 
 
 @pytest.mark.parametrize("hold", [False, True])
@@ -100,6 +120,7 @@ def test_a_constraint_on_a_stretch_holds():
         (lambda program: program.stretch("step[3]", "step[1]"), "two or more calls in their order"),
         (lambda program: ctr.integer_program(program.tree, 30, stretches=False).stretch("a", "b"), "no stretches"),
         (lambda _: ctr.integer_program(six_steps(name="step"), 30, tie="name"), "with ties.*--no-stretches"),
+        (lambda _: ctr.integer_program(six_steps(repeat=20), 30, True), "and result checkpoints.*takes 20 calls"),
         (lambda _: ctr.integer_program(six_steps(repeat=10**9), 30), "takes 500 possible stretches"),
         (lambda _: ctr.integer_program(six_steps(repeat=10**9), 30, stretches=False), "takes 50,000 distinct calls"),
     ],

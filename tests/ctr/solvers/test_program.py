@@ -195,7 +195,7 @@ def test_highs_gets_the_threads(monkeypatch):
     [
         (fork([100] * 4, [1, 5, 1, 5]), {}),
         (fork([100] * 4, [1, 5, 1, 5]), {"result_checkpoints": True, "tie": "name"}),
-        (ctr.Tree.from_dict(loop(4, tape=9, state=2, hold=True)), {}),
+        (ctr.Tree.from_dict(loop(4, tape=9, state=2, hold=True, result=1)), {"result_checkpoints": True}),
         (ctr.Tree.from_dict(loop(4, tape=9, state=2, name="step")), {"tie": "name", "stretches": False}),
     ],
 )

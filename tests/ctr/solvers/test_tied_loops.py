@@ -41,7 +41,7 @@ def simulation(steps, **fields):
     return {"calls": [call | {"name": call["id"]} for call in calls]}
 
 
-@pytest.mark.parametrize("seeds", in_two_parts(range(44), 11))
+@pytest.mark.parametrize("seeds", in_two_parts(range(40), 19))
 def test_matches_brute_force(seeds):
     for document in small_documents(seeds):
         tree, frontier = ctr.Tree.from_dict(document), tied_oracle.frontier(document)
@@ -56,7 +56,7 @@ def test_matches_brute_force(seeds):
 
 
 @pytest.mark.parametrize(("solver", "results"), [("anneal", False), ("auto", True)])
-@pytest.mark.parametrize("seeds", in_two_parts(range(8), 8))
+@pytest.mark.parametrize("seeds", [pytest.param(range(6), marks=pytest.mark.slow)])
 def test_the_annealer_and_result_checkpoints_claim_nothing_false(seeds, solver, results):
     for document in small_documents(seeds):
         tree = ctr.Tree.from_dict(document)

@@ -41,9 +41,9 @@ def export(tree_file: Path, scheme_file: Path, form: str, output: Path | None) -
     with located(scheme_file):
         lines = [tapenade_option(tree, scheme)] if form == "tapenade" else split_groups(tree, scheme, "site")
         loops = binomial_loops(tree, scheme, tie) if tree.has_states else []
-    if form == "sites" and lines:
-        forms = " or ".join(sorted({directive("NOCHECKPOINT", site) for site in lines}))
-        click.echo(f"Put {forms} on the line before each call at these sites.", err=True)
+    if form == "sites":
+        for line, site in {directive("NOCHECKPOINT", site): site for site in reversed(lines)}.items():
+            click.echo(f"Put {line} on the line before the call at {printable(site)}, and at sites like it.", err=True)
     for loop in loops:
         site = f" at {loop.site}" if loop.site else ""
         lines += [f"before the loop around the call of {loop.routine}{site}:", loop.directive]

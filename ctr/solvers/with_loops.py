@@ -62,6 +62,8 @@ def _by_dp(search: Search, solver: str) -> None:
 
 def _by_ip(search: Search) -> None:
     problem = search.problem
+    with search.clock.share(BASELINE_SHARE):
+        baselines.REVOLVE.run(search)
     if not takes_stretches(problem.tree):
         without_stretches(search, "ip")
     elif search.results and problem.groups.storable.any():
@@ -73,7 +75,6 @@ def _by_ip(search: Search) -> None:
             solve_with_stretches(search)
             return
     else:
-        baselines.REVOLVE.run(search)
         if problem.tree.unrolled_calls > AUTO.changes_method_above:
             with search.clock.share(BASELINE_SHARE):
                 without_stretches(search, "ip")

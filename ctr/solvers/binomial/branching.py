@@ -15,6 +15,7 @@ from ctr.solvers.binomial.stand_in import Outline
 from ctr.solvers.catalog import abilities
 from ctr.solvers.progress import DIRECT
 from ctr.solvers.search import Search
+from ctr.solvers.tape_bound import bound_by_tape
 from ctr.solvers.with_loops import without_stretches
 
 STAND_IN_SHARE = 0.3
@@ -33,6 +34,8 @@ def run(search: Search, solver: str) -> None:
         with plain.within_memory(), search.clock.share(0.5):
             _Branching(plain, solver).run()
         search.infeasible, search.running = plain.infeasible, plain.running
+        if abilities(solver).proves:
+            search.prove(bound_by_tape(search.problem, search.bound, results=True))
         if not search.over:
             without_stretches(search, solver)
         if not search.over and abilities(solver).proves:

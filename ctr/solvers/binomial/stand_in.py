@@ -1,8 +1,8 @@
 """A tree without stretches that needs as much memory as the real one does under given numbers of snapshots.
 
-A binomial loop becomes its last step, with the snapshots added to the segment before it. An earlier step that may
-reach higher stands before that, inside a joint call that leaves nothing on the stack, on a tape as large as its own
-snapshots. Costs are weighted by the number of steps that each stands for.
+A binomial loop becomes its last step, with the snapshots added to the segment before it. If an equal step has
+more below it, the difference is overhead. Each other kind of step stands before the last, inside a joint call that
+leaves nothing on the stack, on a tape as large as its own snapshots. Costs are weighted by the number of steps.
 """
 
 from __future__ import annotations
@@ -36,6 +36,8 @@ class _Copy(NamedTuple):
     repeat: int = 1
     on_top_of: int | None = None
     """If given, this is the joint call around the step, with so much tape before it."""
+    lift: int = 0
+    """Overhead that is added to every segment at or below the call."""
 
 
 class StandIn(NamedTuple):
@@ -103,11 +105,11 @@ class Outline:
         while pending:
             copy, caller, level = pending.pop()
             callees, its_segments = self._inside(copy, ranges)
-            pending += [(callee, len(copies), level + 1) for callee in reversed(callees)]
+            pending += [(c._replace(lift=c.lift + copy.lift), len(copies), level + 1) for c in reversed(callees)]
             copies.append(copy)
             parent.append(caller)
             depth.append(level)
-            segments.append(its_segments)
+            segments.append([(tape, overhead + copy.lift) for tape, overhead in its_segments])
 
         group = [self.loops.group[copy.call] if copy.on_top_of is None else -1 for copy in copies]
         fixed = np.append(groups.fixed, JOINT).astype(np.int8)
@@ -142,15 +144,14 @@ class Outline:
         for row in self.loops.rows[call]:
             loop, after, done = self._demands.get(row[0]), later[done : done + len(row)], done + len(row)
             if loop and (snapshots := ranges[self.loops.group[row[0]]]).high:
-                demand, last_steps = loop.memory(snapshots), 1
+                demand, last = loop.memory(snapshots), self._twin[row[-1]]
                 for step, below in demand.earlier.items():
-                    if step == self._twin[row[-1]] and below <= demand.last:
-                        last_steps += loop.earlier[step]
-                    else:
+                    if step != last:
                         callees.append(_Copy(step, weight * loop.earlier[step], on_top_of=below))
                         segments.append((0, 0))
+                lift = max(0, demand.earlier.get(last, 0) - demand.last)
+                callees.append(_Copy(last, weight * (loop.earlier[last] + 1), lift=lift))
                 tape, overhead = segments.pop()
-                callees.append(_Copy(row[-1], weight * last_steps))
                 segments += [(tape + demand.last, max(0, max(overhead, demand.between) - demand.last)), after[-1]]
             elif loop and loop.is_even:
                 callees.append(_Copy(row[0], weight, loop.steps))

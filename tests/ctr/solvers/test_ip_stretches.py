@@ -101,6 +101,8 @@ def test_beyond_its_reach_the_solver_claims_nothing():
     assert (solution.status, solution.stopped) == ("feasible", "size")
     assert solution.cost == ctr.solve(tree, 100, stretches=False).cost
     assert solution.lower_bound <= ctr.solve(tree, 100).cost < solution.cost
+    long = six_steps(repeat=10**9)
+    assert ctr.solve(long, 100, "ip").cost == ctr.solve(long, 100, "revolve").cost
 
 
 def test_a_constraint_on_a_stretch_holds():

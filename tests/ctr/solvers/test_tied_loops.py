@@ -137,6 +137,17 @@ def test_a_loop_inside_a_long_loop_gets_snapshots_of_its_own():
     assert [loop.routine for loop in binomial_loops(tree, solution.scheme, "name")] == ["step", "flux"]
 
 
+def test_the_stand_in_of_loops_in_loops_has_one_copy_of_each_step():
+    calls = [{"id": 0, "tape": [0, 0], "cost": 1}]
+    step = {"tape": [9, 0], "cost": 1, "checkpoint": 3, "state": 2, "repeat": 5}
+    calls += [step | {"id": level, "name": f"s{level}", "parent": level - 1} for level in range(1, 13)]
+    tree = ctr.Tree.from_dict({"calls": [*calls[:-1], calls[-1] | {"tape": 9}]})
+    outline = Outline(problem := Problem(tree, group_calls(tree, "name")))
+    stand_in = outline.stand_in(exactly(snapshots := dict.fromkeys(outline.all_ranges, 2)))
+    assert len(stand_in.group) == len(tree)
+    assert stand_in.problem.all_split_peak == problem.measure(outline.loops.choice([], snapshots))[0]
+
+
 def test_where_only_the_ties_stand_in_the_way_they_are_blamed():
     calls = [
         {"id": name, "name": name, "parent": "m", "tape": 9, "checkpoint": 2, "state": 2, "cost": 1} for name in "abcde"

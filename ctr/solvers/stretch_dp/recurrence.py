@@ -123,13 +123,27 @@ class Recurrence:
         """From the first call that has a state, each unit as if the others took no memory.
 
         Leaving calls out of a scheme keeps it within its bound, so the sum is a lower bound. Only the dearest loop
-        still makes room for what follows.
+        still makes room: for what follows the row, or for a later call if that needs more.
         """
         places = range(row.first_state, len(row.units))
         dearest = max(places, key=lambda place: (row.units[place].times > 1, row.units[place].run))
-        curve = self.long_loops(self, row, row.first_state, dearest, after)
+        room = self._room_after(row, dearest)
+        curve = self.long_loops(self, row, row.first_state, dearest, after if after.least >= room else Curve(0, 0, room))
+        if after.least < room:
+            curve = self.graph.add([(SPLIT, 0, after, curve)])
         for place in (place for place in places if place != dearest):
             step, times, _ = row.units[place]
             alone = self.long_loops(self, row, row.first_state, place, NOTHING) if times > 1 else self.own[step]
             curve = self.graph.add([(SPLIT, step.run * (times == 1 and step.fixed == "joint"), alone, curve)])
         return curve
+
+    def _room_after(self, row: Row, loop: int) -> float:
+        """When a later call is recorded, the stack holds a whole scheme of the loop, and one that costs no more.
+
+        That fails only where a held snapshot has stood in for a larger checkpoint.
+        """
+        step = row.units[loop].step
+        if self.hold and step.state is not None and step.checkpoint > step.state:
+            return 0
+        later = range(loop + 1, len(row.units))
+        return max((self.own[row.units[place].step].behind(row.segments[place]).least for place in later), default=0)

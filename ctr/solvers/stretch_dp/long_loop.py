@@ -7,6 +7,7 @@ holds for all less. A cut is added wherever the best scheme turns out to enter t
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 from math import ceil, inf, log
 
 import numpy as np
@@ -87,9 +88,11 @@ class LongLoop:
         costs[-1] = max(costs[-1], counting_bound(self.setting, anchor) * (1 - ROUNDING))
         self._cuts[anchor] = ends, np.ceil(costs)
 
-    def scheme(self, reader: Reader, free: int) -> tuple[Part, Cursor]:
-        """Also gives the cursor after the loop."""
+    def scheme(self, reader: Reader, free: int, lead_in: Part | None) -> tuple[Part, Cursor]:
+        """Also gives the cursor after the loop. Where the calls that lead in have a curve, their part is given."""
         lead = self.setting.lead
+        if lead and lead_in:
+            self.setting = replace(self.setting, lead=lead._replace(way=lead.way._replace(part=lead_in)))
         # Inside another loop, it is asked for a scheme in many amounts of memory.
         self._schemes += 1
         found = self._search(free, max(min(self.cells, INNER_CELLS), self.cells // self._schemes**2), is_bound=False)

@@ -25,7 +25,7 @@ def cursor_at(curve: Curve, free: int) -> Cursor:
 
 
 class Reader:
-    def __init__(self, recurrence: Recurrence, long_loop: Callable[[Reader, Cursor], tuple[Part, Cursor]]) -> None:
+    def __init__(self, recurrence: Recurrence, long_loop: Callable[[Cursor, Part | None], tuple[Part, Cursor]]) -> None:
         self.recurrence, self.graph, self._long_loop = recurrence, recurrence.graph, long_loop
         self._made: dict[object, Part] = {}
         self._read: dict[object, Part] = {}
@@ -70,9 +70,11 @@ class Reader:
             tag, inside, cursor = self.graph.decide(*cursor)
             if tag in (SPLIT, JOINT, ALL_SPLIT):
                 part, cursor = yield self._in_mode(step, tag, inside, cursor)
-            elif tag == LONG_LOOP:
-                part, cursor = self._long_loop(self, cursor)
-                covered += next(ahead for ahead, unit in enumerate(row.units[place:]) if unit.times > 1)
+            elif tag <= LONG_LOOP:
+                loop, lead_in = place + LONG_LOOP - tag, None
+                if row.has_long_loop(place, loop):
+                    lead_in = checkpointed((yield self._units(routine, place, loop, inside))[0])
+                (part, cursor), covered = self._long_loop(cursor, lead_in), loop - place + 1
             else:
                 key, covered = (routine, row.key(place, place + tag - 1), inside), tag
                 if key not in self._read:

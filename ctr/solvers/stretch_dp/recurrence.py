@@ -12,15 +12,15 @@ from typing import Protocol
 
 from ctr._base.nested import Nested, finish
 from ctr.model.routines import AllSplit, Routine, all_split
-from ctr.solvers.stretch_dp.graph import NOTHING, Curve, Graph, Option
+from ctr.solvers.stretch_dp.graph import IMPOSSIBLE, NOTHING, Curve, Graph, Option
 from ctr.solvers.stretch_dp.rows import Breadth, Row
 
 SPLIT, JOINT = range(2)
 """The tags of those options. A stretch's is the number of its units."""
-ALL_SPLIT = -3
+ALL_SPLIT = -2
 """Split, and so is all inside it. No nodes follow for its callees."""
-LONG_LOOP = -2
-"""The option leads to a long loop's node, which also covers the units from here to that loop."""
+LONG_LOOP = -3
+"""The option leads to a long loop's node. Less k, that node also covers the k units that lead into the loop."""
 MOST_LEAD_INS = 4
 """Of the calls before a long loop, so many are tried as the start of stretches that end inside it."""
 
@@ -112,12 +112,23 @@ class Recurrence:
             if inside := insides.get(row.key(place, last)):
                 inside = inside.above(size) if self.hold else inside
                 options.append((last - place + 1, row.run(place, last), inside, following[last].above(size)))
-        reach = place + 1 if step.state is None else min(row.barrier[place], place + MOST_LEAD_INS + 1)
-        for loop in range(place, max(reach, place + 1)):
+        reach = place if step.state is None else min(row.barrier[place] - 1, place + MOST_LEAD_INS)
+        for loop in range(place, max(reach, place) + 1):
             if loop in following and row.units[loop].times > 1:
-                options.append((LONG_LOOP, 0, NOTHING, self.long_loops(self, row, place, loop, following[loop])))
-                break
+                options.append(self._into_long_loop(routine, place, loop, following[loop]))
         return options
+
+    def _into_long_loop(self, routine: Routine, place: int, loop: int, after: Curve) -> Option:
+        """If the calls that lead in hold a long loop themselves, they are one stretch, with a curve of its own."""
+        row, tag = self.rows[routine], LONG_LOOP - (loop - place)
+        node = self.long_loops(self, row, place, loop, after)
+        if not row.has_long_loop(place, loop):
+            return tag, 0, NOTHING, node
+        if loop == place + 1:
+            inside = self.graph.add([self._into_long_loop(routine, place, place, NOTHING)])
+        else:
+            inside = self._insides[routine].get(row.key(place, loop - 1), IMPOSSIBLE)
+        return tag, row.run(place, loop - 1), inside.above((row.units[place].step.state or 0) * self.hold), node
 
     def _each_alone(self, row: Row, after: Curve) -> Curve:
         """From the first call that has a state, each unit as if the others took no memory.
@@ -128,7 +139,9 @@ class Recurrence:
         places = range(row.first_state, len(row.units))
         dearest = max(places, key=lambda place: (row.units[place].times > 1, row.units[place].run))
         room = self._room_after(row, dearest)
-        curve = self.long_loops(self, row, row.first_state, dearest, after if after.least >= room else Curve(0, 0, room))
+        curve = self.long_loops(
+            self, row, row.first_state, dearest, after if after.least >= room else Curve(0, 0, room)
+        )
         if after.least < room:
             curve = self.graph.add([(SPLIT, 0, after, curve)])
         for place in (place for place in places if place != dearest):

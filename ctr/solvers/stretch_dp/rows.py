@@ -89,6 +89,9 @@ class Row:
             earliest.update(dict.fromkeys(self.lasts(first, len(self.units)), first))
         return dict(sorted(earliest.items()))
 
+    def has_long_loop(self, first: int, stop: int) -> bool:
+        return any(unit.times > 1 for unit in self.units[first:stop])
+
     def key(self, first: int, last: int) -> tuple[int, int]:
         """Ranges within one loop are equal if their lengths are."""
         loop = self.loop_of[first]
@@ -101,8 +104,7 @@ class Row:
     @cached_property
     def may_cut_a_long_loop(self) -> bool:
         """Whether some stretch could hold a part of a long loop together with other calls."""
-        later = self.units[self.first_state :]
-        return len(later) > 1 and any(unit.times > 1 for unit in later)
+        return self.first_state + 1 < len(self.units) and self.has_long_loop(self.first_state, len(self.units))
 
 
 def count_options(routines: Iterable[Routine], breadth: Breadth, enough: float = inf) -> float:

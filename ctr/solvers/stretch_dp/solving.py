@@ -91,9 +91,9 @@ class Solving:
             else:
                 pending += self.graph.decide(*cursor)[1:]
 
-    def _read_long_loop(self, reader: Reader, cursor: Cursor) -> tuple[Part, Cursor]:
+    def _read_long_loop(self, cursor: Cursor, lead_in: Part | None) -> tuple[Part, Cursor]:
         node, free = cursor
-        return self.long_loops[node].scheme(reader, free)
+        return self.long_loops[node].scheme(self.reader, free, lead_in)
 
     def _long_loop(self, recurrence: Recurrence, row: Row, first: int, place: int, after: Curve) -> Curve:
         common, graph, loop = self.common, self.graph, row.units[place]
@@ -122,7 +122,12 @@ class Solving:
         states = [unit.step.state for unit in row.units[first:place] if unit.step.state is not None]
         if self.common.relaxed:
             return LeadIn(min(states), 0, Way(0, 0, None))
-        way = self.common.lean.ways(tuple(row.units[first:place]), (Segment(), *row.segments[first + 1 : place + 1]))[0]
+        if row.has_long_loop(first, place):
+            tape, overhead, _ = row.segments[place]
+            way = Way(states[0] + tape + overhead, states[0] + tape, None)
+        else:
+            segments = Segment(), *row.segments[first + 1 : place + 1]
+            way = self.common.lean.ways(tuple(row.units[first:place]), segments)[0]
         return LeadIn(states[0], row.run(first, place - 1) + row.segments[place].cost, way)
 
     def _costs(self, step: Routine) -> StepCosts:

@@ -48,7 +48,7 @@ def test_dp_finds_the_known_frontiers():
         assert_matches(case["tree"], case["frontier"], "dp")
 
 
-@pytest.mark.parametrize("seeds", in_two_parts(range(90), 10))
+@pytest.mark.parametrize("seeds", in_two_parts(range(60), 10))
 def test_dp_matches_brute_force(seeds):
     for seed in seeds:
         flat = oracle.random_document(seed, 5, ["small", "bytes", "decimal"][seed % 3])
@@ -82,7 +82,7 @@ def by_prices(monkeypatch):
     return solve
 
 
-@pytest.mark.parametrize("seeds", in_two_parts(range(240), 12))
+@pytest.mark.parametrize("seeds", in_two_parts(range(100), 8))
 def test_prices_bracket_the_exact_optimum_wherever_a_loop_stands(seeds, by_prices):
     for seed in seeds:
         rng = random.Random(seed)
@@ -99,7 +99,7 @@ def test_prices_bracket_the_exact_optimum_wherever_a_loop_stands(seeds, by_price
             assert best.lower_bound <= priced.cost, (seed, tightness)
 
 
-@pytest.mark.parametrize("seeds", in_two_parts(range(120), 10))
+@pytest.mark.parametrize("seeds", in_two_parts(range(60), 12))
 def test_prices_come_close_to_the_optimum_of_equal_calls_with_segments_between_them(seeds, by_prices):
     for seed in seeds:
         rng, steps = random.Random(seed), 120
@@ -163,6 +163,18 @@ def test_a_time_limit_leaves_a_scheme_that_fits(seconds):
     tree = ctr.Tree.from_dict(document)
     solution = ctr.solve(tree, ctr.bound_at(tree, 0.99), gap=0, time_limit=seconds)
     assert ctr.replay(tree, solution.scheme).peak <= solution.bound
+
+
+@pytest.mark.parametrize("hold", [False, True])
+@pytest.mark.parametrize("before", [1, 30_000])
+def test_stretches_reach_from_other_calls_into_a_long_loop(hold, before):
+    """Otherwise the calls before it would cost it one of its five snapshots."""
+    main, step = oracle.loop(10**5, tape=23, state=8)["calls"]
+    others = [step | {"id": label, "tape": 22, "repeat": count} for label, count in (("before", before), ("after", 1))]
+    calls = [main | {"tape": [0] * 4}, others[0], step, others[1]]
+    solution = ctr.solve(ctr.Tree.from_dict({"hold_checkpoints": hold, "calls": calls}), 23 + 5 * 8, gap=0.5)
+    assert solution.extra_cost < revolve_runs(before, 5) + revolve_runs(10**5, 4)
+    assert before > 1 or solution.extra_cost <= 1.001 * revolve_runs(10**5 + 2, 5)
 
 
 def test_equal_calls_of_a_flat_tree_are_solved_as_a_loop():

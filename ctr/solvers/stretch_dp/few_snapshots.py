@@ -13,7 +13,6 @@ from ctr._base.nested import finish
 from ctr.model.binomial import extra_runs
 from ctr.model.least_stretched import LeanWays, Way
 from ctr.model.parts import Call, Part, binomial, checkpointed, series
-from ctr.model.routines import Segment
 from ctr.solvers.stretch_dp.loop_grid import Setting
 from ctr.solvers.stretch_dp.reading import Cursor, Reader, cursor_at
 
@@ -50,23 +49,17 @@ def counting_bound(setting: Setting, free: int) -> float:
     return own + max(runs * step.run, runs * (step.run + gap.cost) - steps * gap.cost)
 
 
-def without_prices(setting: Setting, reader: Reader, lean: LeanWays, free: int) -> tuple[Part, Cursor]:
-    """A scheme, and the cursor after it. It fits wherever the loop's node says that one does."""
+def binomial_scheme(setting: Setting, reader: Reader, lean: LeanWays, free: int) -> tuple[Part, Cursor] | None:
+    """Also gives the cursor after the loop. Calls that lead in make one stretch with its first step."""
     (step, steps, gap), lead, first = setting.loop, setting.lead, []
-    if lead:
-        assert lead.way.part
-        room = free - lead.way.kept - lead.state * setting.hold
-        one, _ = finish(reader.one_call(step, cursor_at(setting.only_step, room)))
+    if lead and lead.way.part:
+        room = free - lead.state * setting.hold
+        if room < max(lead.way.peak, lead.way.kept + setting.only_step.least):
+            return None
+        one, _ = finish(reader.one_call(step, cursor_at(setting.only_step, room - lead.way.kept)))
         first, steps, free = [checkpointed(series([lead.way.part, one]))], steps - 1, free - lead.state - gap.tape
-    part, kept = _binomial(setting, reader, lean, steps, free) or _leanest(setting, lean, steps, free)
-    return series([*first, part]), cursor_at(setting.after, free - kept)
-
-
-def _leanest(setting: Setting, lean: LeanWays, steps: int, free: int) -> tuple[Part, int]:
-    way = lean.within(free, (setting.loop._replace(times=steps),), (Segment(), Segment()))
-    assert way
-    assert way.part
-    return way.part, way.kept
+    found = _binomial(setting, reader, lean, steps, free)
+    return found and (series([*first, found[0]]), cursor_at(setting.after, free - found[1]))
 
 
 def _binomial(setting: Setting, reader: Reader, lean: LeanWays, steps: int, free: int) -> tuple[Part, int] | None:

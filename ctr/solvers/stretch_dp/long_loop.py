@@ -13,14 +13,15 @@ from math import ceil, inf, log
 import numpy as np
 
 from ctr.model.binomial import least_reruns
-from ctr.model.least_stretched import LeanWays
-from ctr.model.parts import Part
-from ctr.solvers.stretch_dp.few_snapshots import counting_bound, without_prices
+from ctr.model.least_stretched import LeanWays, Way
+from ctr.model.part_replay import Memory
+from ctr.model.parts import Part, times
+from ctr.solvers.stretch_dp.few_snapshots import binomial_scheme, counting_bound
 from ctr.solvers.stretch_dp.graph import Staircase
 from ctr.solvers.stretch_dp.loop_grid import LoopGrid, Setting
 from ctr.solvers.stretch_dp.price_search import CLOSE, MOST_ENTRIES, MOST_LEVELS, PriceSearch
-from ctr.solvers.stretch_dp.reading import Cursor, Reader
-from ctr.solvers.stretch_dp.recovery import Recovery, TooFewStepsError
+from ctr.solvers.stretch_dp.reading import Cursor, Reader, cursor_at
+from ctr.solvers.stretch_dp.recovery import NoSuchLengthError, Recovery
 
 ROUGH_CELLS, OUTLINE_RATIO, OUTLINE_PRICES = 1024, 4, 12
 """Of the cuts that only outline the curve: their cells, the ratio of their anchors, and the prices that each tries."""
@@ -33,8 +34,9 @@ ROUNDING = 1e-11
 
 
 class LongLoop:
-    def __init__(self, setting: Setting, lean: LeanWays, least: int, cells: int) -> None:
-        self.setting, self.lean, self.least, self.cells = setting, lean, least, cells
+    def __init__(self, setting: Setting, lean: LeanWays, leanest: Way, cells: int) -> None:
+        """`leanest` covers the calls that lead in too, and its peak leaves room for what follows."""
+        self.setting, self.lean, self.leanest, self.least, self.cells = setting, lean, leanest, leanest.peak, cells
         self.is_exact = True
         """Whether finer grids would change nothing."""
         self._cuts: dict[int, Staircase] = {}
@@ -90,6 +92,8 @@ class LongLoop:
 
     def scheme(self, reader: Reader, free: int, lead_in: Part | None) -> tuple[Part, Cursor]:
         """Also gives the cursor after the loop. Where the calls that lead in have a curve, their part is given."""
+        if taped := self._all_split(reader, free):
+            return taped
         lead = self.setting.lead
         if lead and lead_in:
             self.setting = replace(self.setting, lead=lead._replace(way=lead.way._replace(part=lead_in)))
@@ -102,11 +106,24 @@ class LongLoop:
             while is_long_enough and margin < price + grid.loop.run:
                 long = search.tables(price + margin)
                 if long.steps[search.table, 0, -1] >= self.setting.loop.times:
-                    with suppress(TooFewStepsError):
+                    with suppress(NoSuchLengthError):
                         return Recovery(grid, reader, search.tables(price - margin, price + margin), long).scheme()
                     break
                 margin *= 30
-        return without_prices(self.setting, reader, self.lean, free)
+        _, kept, leanest = self.leanest
+        assert leanest
+        last_resort = leanest, cursor_at(self.setting.after, free - kept)
+        return binomial_scheme(self.setting, reader, self.lean, free) or last_resort
+
+    def _all_split(self, reader: Reader, free: int) -> tuple[Part, Cursor] | None:
+        """If that fits, and takes nothing from what follows. A grid would round even an empty tape up."""
+        (step, steps, gap), after = self.setting.loop, self.setting.after
+        each, _, part = reader.recurrence.all_split[step]
+        kept, reach = each.then(Memory(gap.tape, gap.tape + gap.overhead)).times(steps - 1).then(each)
+        if self.setting.lead or step.fixed == "joint" or reach > free:
+            return None
+        is_harmless = reader.graph.value(after, free - kept) <= reader.graph.value(after, free)
+        return (times(part, steps), cursor_at(after, free - kept)) if is_harmless else None
 
     def _search(self, free: int, cells: int, is_bound: bool) -> tuple[LoopGrid, PriceSearch, float, bool] | None:
         setting, (step, steps, gap) = self.setting, self.setting.loop

@@ -31,8 +31,8 @@ from ctr.solvers.stretch_dp.pricing import (
 from ctr.solvers.stretch_dp.reading import Cursor, Reader, cursor_at
 
 
-class TooFewStepsError(Exception):
-    """So few steps are left over that no scheme on the grid has that length."""
+class NoSuchLengthError(Exception):
+    """No scheme on the grid has the few steps that are left over."""
 
 
 class _Entry(NamedTuple):
@@ -72,6 +72,8 @@ class Recovery:
         entry, steps = start, wanted
         while steps:
             self.reader.graph.clock.check()
+            if steps > self.long.steps[entry] or self.long.value[entry] == inf:
+                raise NoSuchLengthError
             if steps == 1 and entry.table == ANY:
                 parts.append(self._last_step(entry))
                 break
@@ -154,6 +156,8 @@ class Recovery:
         covered = max(covered, steps - int(self.long.steps[rest]))
         if covered < shortest:
             covered = shortest if covered > 0 or inside.table == LED else 0
+        if covered % 2 and self.long.steps[inside] == shortest == 2:  # Stretches of two make no odd number.
+            covered += 1 if steps - covered >= self.long.steps[rest] else -1
         return covered, min(count, covered // shortest)
 
     def _end_with_stretch(self, entry: _Entry, inside: _Entry) -> None:
@@ -165,7 +169,7 @@ class Recovery:
     def _last_step(self, entry: _Entry) -> Part:
         step, free = self.setting.loop.step, int(self.grid.frees[entry.cell])
         if self.loop.last_step[min(entry.level, 1), entry.cell] == inf:
-            raise TooFewStepsError
+            raise NoSuchLengthError
         if not entry.level:
             part, self._exit = finish(self.reader.one_call(step, cursor_at(self.setting.last_step, free)))
             return part

@@ -26,7 +26,9 @@ MOST_LEAD_INS = 4
 
 
 class LongLoops(Protocol):
-    def __call__(self, recurrence: Recurrence, row: Row, first: int, place: int, after: Curve) -> Curve:
+    def __call__(
+        self, recurrence: Recurrence, row: Row, first: int, place: int, after: Curve, is_served: bool = False
+    ) -> Curve:
         """The node for the units from `first` to the long loop at `place`, with `after` following."""
 
 
@@ -45,7 +47,7 @@ class Recurrence:
     def add(self, routines: Iterable[Routine]) -> Recurrence:
         """Callees before their callers."""
         for routine in routines:
-            row = self.rows[routine] = Row.of(routine, self.breadth)
+            row = self.rows[routine] = Row.of(routine, self.breadth, parts_last_steps=not self.relaxed)
             self._insides[routine], self.all_split[routine] = {}, all_split(routine, self.all_split, self.hold)
             if not (self.relaxed and row.may_cut_a_long_loop):
                 finish(self._add_insides(routine, row))
@@ -115,20 +117,21 @@ class Recurrence:
         reach = place if step.state is None else min(row.barrier[place] - 1, place + MOST_LEAD_INS)
         for loop in range(place, max(reach, place) + 1):
             if loop in following and row.units[loop].times > 1:
-                options.append(self._into_long_loop(routine, place, loop, following[loop]))
+                options.append(self._into_long_loop(routine, place, loop, following[loop], is_served))
         return options
 
-    def _into_long_loop(self, routine: Routine, place: int, loop: int, after: Curve) -> Option:
+    def _into_long_loop(self, routine: Routine, place: int, loop: int, after: Curve, is_served: bool) -> Option:
         """If the calls that lead in hold a long loop themselves, they are one stretch, with a curve of its own."""
         row, tag = self.rows[routine], LONG_LOOP - (loop - place)
-        node = self.long_loops(self, row, place, loop, after)
+        node = self.long_loops(self, row, place, loop, after, is_served)
         if not row.has_long_loop(place, loop):
             return tag, 0, NOTHING, node
         if loop == place + 1:
-            inside = self.graph.add([self._into_long_loop(routine, place, place, NOTHING)])
+            inside = self.graph.add([self._into_long_loop(routine, place, place, NOTHING, self.hold)])
         else:
             inside = self._insides[routine].get(row.key(place, loop - 1), IMPOSSIBLE)
-        return tag, row.run(place, loop - 1), inside.above((row.units[place].step.state or 0) * self.hold), node
+        held = (row.units[place].step.state or 0) if self.hold and not is_served else 0
+        return tag, row.run(place, loop - 1), inside.above(held), node
 
     def _each_alone(self, row: Row, after: Curve) -> Curve:
         """From the first call that has a state, each unit as if the others took no memory.

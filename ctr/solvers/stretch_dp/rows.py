@@ -34,17 +34,21 @@ class Row:
     segments: list[Segment]
     """Before each unit, and after the last."""
     loop_of: list[int]
-    """Which of the routine's loops each unit is from."""
+    """It is the same for units that are equal steps of one loop."""
     fan: float
 
     @staticmethod
-    def of(routine: Routine, breadth: Breadth) -> Row:
+    def of(routine: Routine, breadth: Breadth, parts_last_steps: bool = False) -> Row:
+        """If a long loop's last step is a unit of its own, stretches can go on from there into the calls after it."""
         row = Row([], [routine.segments[0]], [], breadth.fan)
         for number, (loop, after) in enumerate(zip(routine.loops, routine.segments[1:], strict=True)):
             units = [loop] if loop.times > breadth.longest_loop else [loop._replace(times=1)] * loop.times
+            is_parted = parts_last_steps and units[0].times > 2 and loop.step.state is not None
+            if is_parted := is_parted and number + 1 < len(routine.loops):
+                units = [loop._replace(times=loop.times - 1), loop._replace(times=1)]
             row.units += units
             row.segments += [*[loop.gap] * (len(units) - 1), after]
-            row.loop_of += [number] * len(units)
+            row.loop_of += [2 * number, 2 * number + 1] if is_parted else [2 * number] * len(units)
         return row
 
     @cached_property

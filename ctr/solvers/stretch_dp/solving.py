@@ -95,25 +95,26 @@ class Solving:
         node, free = cursor
         return self.long_loops[node].scheme(self.reader, free, lead_in)
 
-    def _long_loop(self, recurrence: Recurrence, row: Row, first: int, place: int, after: Curve) -> Curve:
+    def _long_loop(
+        self, recurrence: Recurrence, row: Row, first: int, place: int, after: Curve, is_served: bool = False
+    ) -> Curve:
         common, graph, loop = self.common, self.graph, row.units[place]
         step, own, hold = loop.step, recurrence.own[loop.step], recurrence.hold
         if max(own.least, after.least) > graph.high:
             return IMPOSSIBLE
         only_step, last_step = (graph.add(finish(recurrence.one_call(step, then))) for then in (NOTHING, after))
         lead = self._lead_in(row, first, place) if first < place else None
-        if common.relaxed:
-            least = max(own.least, after.least)
-        else:
-            ways = common.lean.ways((loop,), (Segment(), Segment()))
-            least = min(max(way.peak, way.kept + after.least) for way in ways)
-            if lead:
-                first_stretch = max(lead.way.peak, lead.way.kept + only_step.least) + lead.state * hold
-                least = max(first_stretch, lead.state + loop.gap.tape + max(least, loop.gap.overhead))
+        if is_served:  # Stretches that begin here take no memory, as if they began at a call without any.
+            lead = (lead or LeadIn(0, 0, Way(0, 0, None)))._replace(state=0)
+        ways = [Way(int(own.least), 0, None)]
+        if not common.relaxed:
+            segments = Segment(), *row.segments[first + 1 : place + 1], Segment()
+            ways = common.lean.ways(tuple(row.units[first : place + 1]), segments)
+        least, leanest = min((max(way.peak, way.kept + int(after.least)), number) for number, way in enumerate(ways))
         if least > graph.high:
             return IMPOSSIBLE
         setting = Setting(loop, lead, hold, graph, own, after, last_step, only_step, self._costs(step), common.relaxed)
-        long_loop = LongLoop(setting, common.lean, int(least), self.cells)
+        long_loop = LongLoop(setting, common.lean, ways[leanest]._replace(peak=least), self.cells)
         curve = graph.add_given(least, [own, after, last_step, only_step], long_loop.curve)
         self.long_loops[curve.node] = long_loop
         return curve

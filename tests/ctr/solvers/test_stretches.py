@@ -9,6 +9,7 @@ import pytest
 import ctr
 from ctr.model.problem import Problem
 from ctr.model.ties import group_calls
+from ctr.solvers.search import Search
 from ctr.solvers.stretch_dp import refinement
 from ctr.solvers.stretch_dp.rows import Breadth
 from ctr.solvers.stretch_dp.solving import Resolution
@@ -72,11 +73,16 @@ def test_the_known_loops(cases):
 def by_prices(monkeypatch):
     """Solves with every loop of over three steps priced, and with nothing else."""
 
+    def offer_that_fits(search, choice, offer=Search.offer):
+        assert offer(search, choice), "memory is never relaxed, so the replay has no scheme to reject"
+        return True
+
     def solve(tree, bound, cells, **options):
         with monkeypatch.context() as patch:
             stage = refinement.Stage(Breadth(3), iter([Resolution(64, cells, 16)]))
             patch.setattr(refinement, "stages", lambda _: [stage])
             patch.setattr("ctr.solvers.baselines.REVOLVE.run", lambda _: None)
+            patch.setattr(Search, "offer", offer_that_fits)
             return ctr.solve(tree, bound, "dp", gap=0, **options)
 
     return solve

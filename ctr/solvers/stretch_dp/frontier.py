@@ -53,7 +53,7 @@ class StretchFrontierSearch(FrontierSearch):
         """Returns whether a finer one has nothing to add."""
         for scaled in dict.fromkeys([below, above]):
             solving = scaled.solving(stage.breadth, resolution, False, self.clock)
-            solving.evaluate(self.low // scaled.unit, scaled.high, resolution.pieces)
+            solving.graph.evaluate(resolution.pieces, solving.curve, self.low // scaled.unit, scaled.high)
             pieces = solving.graph.pieces(solving.curve)
             starts = [max(self.low, int(free) * scaled.unit) for free in pieces["free"]]
             costs, bounds = pieces["cost"].tolist(), self._samples(scaled.unit)

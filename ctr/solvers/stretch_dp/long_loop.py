@@ -26,11 +26,13 @@ from ctr.solvers.stretch_dp.recovery import NoSuchLengthError, Recovery
 ROUGH_CELLS, OUTLINE_RATIO, OUTLINE_PRICES = 1024, 4, 12
 """Of the cuts that only outline the curve: their cells, the ratio of their anchors, and the prices that each tries."""
 FEWEST_CELLS, INNER_CELLS = 64, 2**13
+"""The latter is for a loop that is asked for many schemes, each of which then takes some milliseconds."""
 CUT_STEPS = 512
+"""Only its anchor decides a bound, so a cut is kept more coarsely than its grid."""
 WORK_PER_CELL = 400
 """Levels x items. Where a loop has more, it gets fewer cells."""
-ROUNDING = 1e-11
-"""Of price x steps: the most that the sums in the tables can be off, with a wide margin."""
+ROUNDING = 1e-10
+"""Of price x steps: the most that the sums in the tables can be off, if each cell adds one rounding."""
 
 
 class LongLoop:

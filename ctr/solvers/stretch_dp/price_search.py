@@ -17,6 +17,7 @@ MOST_LEVELS = 1024
 MOST_ENTRIES = 2**22
 """Levels x cells. Each takes 20 bytes in each of up to four tables."""
 MOST_TRIES = 60
+"""The search mostly takes ten. This ends it where no scheme on the grid is long enough at any price."""
 CLOSE = 1e-9
 """Prices that differ by this share lie on the two sides of a tie, and well above the rounding errors."""
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
-from ctr._base.clock import Clock, OutOfTimeError
+from ctr._base.clock import Clock, OutOfTimeError, Stop
 from ctr.model.least_stretched import LeanWays
 from ctr.model.problem import Problem
 from ctr.model.routines import Routine, as_choice, routines_of
@@ -26,6 +26,7 @@ PRICED = (
     Resolution(4096, 2**16, 256),
     Resolution(4096, 2**19, 1024),
 )
+"""The first round takes hundredths of a second, and the last half a minute for a step of 200 calls."""
 FIRST_WORK, NARROW_WORK = 30_000_000, 1_000_000_000
 """Options x pieces: of the first round, and of the last on a graph that lacks choices and so can prove nothing."""
 COARSEST, GROWTH = 128, 4
@@ -106,12 +107,15 @@ def solve_in_stages(search: Search, without_stretches: Callable[[], None]) -> No
         without_stretches()
     scales = [Scaled(problem, search.bound)]
     scales += [] if scales[0].is_exact else [Scaled(problem, search.bound, round_up=True)]
+    obstacle: Stop = "size"
     with suppress(OutOfTimeError):
         for stage in planned:
-            with suppress(MemoryError):
+            try:
                 _run_stage(search, stage, scales)
+            except MemoryError:
+                obstacle = "memory" if stage.has_every_choice else obstacle
     if not search.over:
-        search.obstacle = "size"
+        search.obstacle = obstacle
 
 
 def _run_stage(search: Search, stage: Stage, scales: list[Scaled]) -> None:

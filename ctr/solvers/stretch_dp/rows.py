@@ -13,6 +13,8 @@ from ctr.model.routines import Loop, Routine, Segment
 
 LONG_LOOP_OPTIONS = 10_000
 """A long loop's node takes about as much time as this many options."""
+MOST_COUNTED_STEPS = 5000
+"""A longer loop is only ever priced, so that no time or memory follows its length."""
 
 
 class Breadth(NamedTuple):
@@ -122,6 +124,8 @@ def count_options(routines: Iterable[Routine], breadth: Breadth, enough: float =
             walk[routine] = 0
             continue
         counts = [1 if loop.times > breadth.longest_loop else loop.times for loop in routine.loops]
+        if max(counts) > MOST_COUNTED_STEPS:
+            return inf
         units, steps = sum(counts), [loop.step for loop in routine.loops]
         starts = sum(count for count, step in zip(counts, steps, strict=True) if step.state is not None)
         fan = min(units, breadth.fan)

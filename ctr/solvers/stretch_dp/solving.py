@@ -23,6 +23,7 @@ from ctr.solvers.stretch_dp.step_costs import StepCosts
 MOST_REFINEMENTS = 6
 """Times that the graph is evaluated again with new cuts. Mostly the first settles where the loops are entered."""
 FEWEST_BANDS, MOST_BAND_OPTIONS = 8, 2_000_000
+"""The bands of one step have about that many options together, which take some seconds to write down."""
 
 
 class Resolution(NamedTuple):
@@ -62,12 +63,9 @@ class Solving:
         steps_are_exact = all(costs.is_exact for costs in self.common.step_costs.values())
         return self.graph.is_exact and steps_are_exact and all(loop.is_exact for loop in self.long_loops.values())
 
-    def evaluate(self, low: int, high: int, pieces: int, ceiling: float = inf) -> None:
-        self.graph.evaluate(pieces, self.curve, low, high, ceiling)
-
     def lower_bound(self, bound: int, pieces: int, ceiling: float) -> float:
         """It is infinite if nothing in the graph fits for less than the ceiling."""
-        self.evaluate(bound, bound, pieces, ceiling)
+        self.graph.evaluate(pieces, self.curve, bound, bound, ceiling)
         for _ in range(MOST_REFINEMENTS if self.long_loops else 0):
             if not sum(self.long_loops[node].refine(free) for node, free in self._entered_loops(bound)):
                 break

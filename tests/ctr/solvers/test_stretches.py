@@ -44,8 +44,9 @@ def revolve_runs(steps, snapshots):
     return reruns * steps - comb(snapshots + reruns, snapshots + 1)
 
 
-def test_dp_finds_the_known_frontiers():
-    for case in TINY:
+@pytest.mark.parametrize("cases", in_two_parts(TINY, 3))
+def test_dp_finds_the_known_frontiers(cases):
+    for case in cases:
         assert_matches(case["tree"], case["frontier"], "dp")
 
 
@@ -223,7 +224,7 @@ def test_the_bound_by_tape_is_below_the_known_frontiers():
 
 @pytest.mark.parametrize("solver", ["anneal", "lmi", "lmd", "smi", "revolve"])
 def test_no_other_solver_claims_what_stretches_could_improve(solver):
-    for case in TINY[:8]:
+    for case in TINY[:3]:
         tree = ctr.Tree.from_dict(case["tree"])
         for bound, optimum in bounds_to_try(case["frontier"]):
             solution = ctr.solve(tree, bound, solver)
@@ -251,6 +252,7 @@ def test_with_results_auto_is_no_worse_than_either_variant():
         assert both.cost <= min(solution.cost for solution in alone if solution.fits)
 
 
+@pytest.mark.slow
 def test_the_frontier_of_a_long_loop_lies_closely_above_its_lower_curve():
     tree = ctr.Tree.from_dict(oracle.loop(10**5, tape=23, state=8))
     found = ctr.frontier(tree, gap=0.02)

@@ -19,6 +19,7 @@ TOP_COLUMNS = ("hold_checkpoints", "memory_unit", "cost_unit", "description", "f
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,9})?|[+-]?(nan|inf|infinity)", re.IGNORECASE)
+_THOUSANDS = re.compile(r"\d 0\d\d(?!\d)")
 _Place = tuple[int, str | None, str]
 """The line, the call and the field."""
 
@@ -101,6 +102,10 @@ def _read_call(row: dict[str, str], marks: DecimalMarks[_Place], line: int) -> d
     for name, cell in row.items():
         place = (line, row.get("id"), name)
         if name in SEGMENT_FIELDS or (name == "cost" and " " in cell):
+            if _THOUSANDS.search(cell):
+                raise _error_at(
+                    place, f"{quoted(cell)} has a space between thousands, but spaces part a list's numbers"
+                )
             call[name] = [_read_number(word, marks, place) for word in cell.split(" ") if word]
         elif name in NUMBER_FIELDS:
             call[name] = _read_number(cell, marks, place)

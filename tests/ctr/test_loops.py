@@ -134,6 +134,12 @@ def test_files_and_graphs_keep_the_new_fields(tmp_path, suffix):
             assert ctr.load_scheme(tmp_path / "scheme.json") == each
 
 
+def test_a_cost_with_a_space_between_thousands_is_not_read_as_two_segments(tmp_path):
+    (tmp_path / "tree.csv").write_text("id,parent,tape,checkpoint,cost\nmain,,0 0,,1 000\nstep,main,1,1,1\n")
+    with pytest.raises(ctr.InputError, match="call 'main', field 'cost': '1 000' has a space between thousands"):
+        ctr.load(tmp_path / "tree.csv")
+
+
 def test_only_a_file_that_needs_it_has_the_second_format():
     assert ctr.load("thesis").to_dict()["format"] == "ctr-tree/1"
     assert ctr.Scheme(["h"]).to_dict() == {"format": "ctr-scheme/1", "joint": ["h"], "results": []}

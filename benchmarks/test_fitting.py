@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 import fitting
+from tests.fitting.hard_series import JUDGING, hard_case
 from tests.fitting.series import KINDS, case
 
 PEERS = ("simanmo_auto", "simanmo_family_given", "extrap", "lin_log")
 SUITABLE_FAMILY = {"polynomial": "pol-log", "flat": "pol-log", "exponential": "exp-pol", "factorial": "factorial"}
-# Seeds below 1000 are for developing the rules, and these for judging them.
-SEEDS = range(1000, 1500)
+# Seeds below 2000 are for developing the rules, and these for judging them.
+SEEDS = range(2000, 2500)
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +43,7 @@ def test_prediction_on_measured_files(measured, benchmark):
     print(f"median error {np.median(errors):.3f}, worst {errors.max():.3f}")
     pooled = np.average(coverages, weights=counts)
     print(f"coverage {pooled:.0%} of {counts.sum():.0f} points, {coverages.mean():.0%} by file")
-    assert np.median(errors) <= 0.09
+    assert np.median(errors) <= 0.077
     assert errors.max() <= 1
 
 
@@ -76,6 +77,25 @@ def test_prediction_on_synthetic_series(benchmark):
         print(f"{own}| {np.median(told):<8.3f}{told.max():.2f}")
     assert 0.85 <= coverage.mean() <= 0.95
     assert np.median(automatic) < np.median(told)
+
+
+@pytest.mark.parametrize("kind", JUDGING)
+def test_prediction_on_hard_series(benchmark, kind):
+    def outcome(series):
+        model = fitting.fit(series.sizes, series.times)
+        low, high = model.interval(series.held_sizes)
+        error = np.abs(model.curve.log10(series.held_sizes) - np.log10(series.held_times)).mean()
+        return error, np.mean((low <= series.held_times) & (series.held_times <= high)), np.median(high / low)
+
+    cases = [hard_case(JUDGING, kind, seed) for seed in SEEDS[:252]]
+    errors, coverages, widths = benchmark.pedantic(lambda: np.array(list(map(outcome, cases))).T, rounds=1)
+    count = len(JUDGING[kind])
+    by_formula = " ".join(f"{coverages[(first - SEEDS[0]) % count :: count].mean():.0%}" for first in range(count))
+    print(
+        f"\n{kind}: median error {np.median(errors):.3f}, worst {errors.max():.2f}, high / low {np.median(widths):.2f}"
+    )
+    print(f"coverage {coverages.mean():.1%}, by formula {by_formula}")
+    assert coverages.mean() >= 0.85
 
 
 def test_cpu_time_of_ten_points(benchmark):

@@ -21,6 +21,7 @@ from ctr.sweep.settings import split_solver
 require_own("fitting")
 
 import fitting  # noqa: E402
+from fitting.readers.grouping import sets_size  # noqa: E402
 from fitting.series import LEAST_SIZES  # noqa: E402
 
 if TYPE_CHECKING:
@@ -53,6 +54,11 @@ class Scaling(fitting.Analysis):
     """The most calls that the solver takes on."""
     switch: int = 0
     """The solver changes its method above this many calls."""
+
+    @property
+    def contradictions(self) -> list[str]:
+        """`warnings` has them, judged by most of the runs at a size."""
+        return []
 
     @property
     def all_runs(self) -> fitting.Series:
@@ -200,8 +206,8 @@ def _grouped(rows: Iterable[Row], columns: Sequence[str]) -> dict[tuple[Any, ...
 
 def _sets_size(axis: str, axes: Iterable[str], rows: list[Row]) -> bool:
     """Whether the number of calls changes along this axis while the others stand still."""
-    lines = _grouped(rows, [other for other in axes if other != axis]).values()
-    return axis in ("tree", "calls") or any(len({row["calls"] for row in line} - {None}) > 1 for line in lines)
+    others = ([row[other] for row in rows] for other in axes if other != axis)
+    return axis in ("tree", "calls") or sets_size(others, [row["calls"] for row in rows])
 
 
 def _left_out_because(row: Row) -> str | None:
@@ -253,8 +259,8 @@ def _fit(name: str, settings: Row, rows: list[Row], pooled: list[str], budget: f
         model,
         validation,
         budget=budget,
-        size_label=SIZE_LABEL,
-        time_label=TIME_LABEL,
+        size_name=SIZE_LABEL,
+        time_name=TIME_LABEL,
         settings=settings,
         runs=runs,
         remarks=(*_differences(timed, pooled), *remarks),

@@ -24,8 +24,18 @@ class Analysis:
     budget: float | None = None
     level: float = 0.9
     skipped_lines: tuple[int, ...] = ()
-    size_label: str = "size p"
-    time_label: str = "time"
+    size_name: str = ""
+    time_name: str = ""
+    counted: str = "line"
+    """These three are as in a reader's `Group`."""
+
+    @property
+    def size_label(self) -> str:
+        return self.size_name or "size p"
+
+    @property
+    def time_label(self) -> str:
+        return "time (s)" if self.time_name.lower() == "seconds" else self.time_name or "time"
 
     @property
     def all_runs(self) -> Series:
@@ -34,13 +44,30 @@ class Analysis:
 
     @property
     def notes(self) -> list[str]:
-        skipped = f"Runs that failed or have no time were left out: line {listed(self.skipped_lines)}."
+        skipped = f"Runs that failed or lack a time or size were left out: {self.counted} {listed(self.skipped_lines)}."
         return self.model.notes + [skipped] * bool(self.skipped_lines)
+
+    @property
+    def contradictions(self) -> list[str]:
+        """Runs that speak against the largest size: single ones, held-out ones, or all of them in a plain fit."""
+        if self.budget is None:
+            return []
+        runs, largest, found = self.all_runs, self.model.largest_size(self.budget), []
+        late = runs.where((runs.sizes <= largest) & (runs.times > self.budget))
+        if len(late):
+            worst = late.times.argmax()
+            took = f"{'at least ' * bool(late.timed_out[worst])}{number(late.times[worst])}"
+            found.append(f"But a run at p = {size_text(late.sizes[worst])} took {took}.")
+        early = runs.where((runs.sizes > largest) & (runs.limits <= self.budget) & ~runs.timed_out)
+        if len(early):
+            found.append(f"But a run at p = {size_text(early.sizes.max())} was within the budget.")
+        return found
 
     def text(self) -> str:
         title = f"{printable(self.name)}: " if self.name else ""
-        blocks = [[f"{title}t(p) = {self.model.text()}", *self.notes], *self.model_blocks(), *self.outcome_blocks()]
-        return "\n\n".join("\n".join(block) for block in blocks)
+        meanings = [f"{symbol} is {name!r}" for symbol, name in (("p", self.size_name), ("t", self.time_name)) if name]
+        head = [f"{title}t(p) = {self.model.text()}", *[f"{', and '.join(meanings)}."] * bool(meanings), *self.notes]
+        return "\n\n".join("\n".join(block) for block in [head, *self.model_blocks(), *self.outcome_blocks()])
 
     def model_blocks(self) -> list[list[str]]:
         columns = {"training": self.model.metrics}
@@ -58,6 +85,7 @@ class Analysis:
             typical, safe = (_size_limit(self.model.largest_size(self.budget, level)) for level in (None, self.level))
             safely = f"by the upper end of the {percent(self.level)} interval"
             blocks.append([f"Largest size within {number(self.budget, 10)}: {typical}; {safely}: {safe}"])
+            blocks[-1] += self.contradictions
         return blocks
 
     def to_dict(self) -> dict[str, Any]:
@@ -66,6 +94,8 @@ class Analysis:
         low, high = model.interval(self.predict, self.level)
         document = {
             "name": self.name,
+            "size_name": self.size_name,
+            "time_name": self.time_name,
             **_formula(model),
             "metric": model.settings.metric.name,
             "metrics": _finite_values(model.metrics),
@@ -77,7 +107,7 @@ class Analysis:
             "start_up": np.unique(model.runs.sizes[model.start_up]).tolist(),
             "timed_out_runs": int(model.runs.timed_out.sum()),
             "skipped_lines": list(self.skipped_lines),
-            "notes": self.notes,
+            "notes": self.notes + self.contradictions,
             "level": self.level,
             "predictions": [
                 _finite_values(dict(zip(("size", "time", "low", "high", "log10_time"), row, strict=True)))

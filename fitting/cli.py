@@ -6,6 +6,7 @@ import json
 import math
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -17,6 +18,7 @@ from ctr._base.text import printable
 
 if TYPE_CHECKING:
     from fitting.analysis import Analysis
+    from fitting.estimate import Settings
     from fitting.readers.runs import Group
     from fitting.series import Series
 
@@ -51,26 +53,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(options: argparse.Namespace) -> None:
     _check_outputs(options)
     groups = fitting.read(
-        options.file, size=options.size, time=options.time, group=options.group, timed_out=options.timed_out
+        options.file,
+        size=options.size,
+        time=options.time,
+        group=options.group,
+        timed_out=options.timed_out,
+        decimal=options.decimal,
     )
     for name in options.only or ():
         if name not in groups:
             raise InputError(f"{options.file}: no series is named {name!r}; there are {', '.join(map(repr, groups))}")
-    analyses, unfitted = [], {}
+    settings, analyses, unfitted = _settings(options), [], {}
     for name in dict.fromkeys(options.only or groups):
         group = groups[name].holding_out_above(options.hold_out_above)
         try:
-            group.training.check_enough_sizes()
+            analyses.append(_analyse(name, group, settings, options))
         except InputError as error:
             # A solver that never finished must not hide the models of the others.
-            unfitted[name] = f"{group.place}: {error}" + (f", in {name!r}" if name else "")
-        else:
-            analyses.append(_analyse(name, group, options))
+            unfitted[name] = (group.fault or f"{group.place}: {error}") + (f", in {name!r}" if name else "")
     if not analyses:
         raise InputError(f"{options.file}: {next(iter(unfitted.values()))}")
 
     if options.figure:
-        shown = {name: groups[name].training + groups[name].held_out for name in unfitted}
+        shown = {name: groups[name].training + groups[name].held_out for name in unfitted if not groups[name].fault}
         _draw(analyses, {name: runs for name, runs in shown.items() if len(runs)}, options)
     if options.report:
         fitting.write_report(analyses, options.report)
@@ -109,25 +114,25 @@ def _draw(analyses: list["Analysis"], unfitted: dict[str, "Series"], options: ar
     figures.save(figure, options.figure)
 
 
-def _analyse(name: str, group: "Group", options: argparse.Namespace) -> "Analysis":
-    training, held_out = group.training, group.held_out
-    model = fitting.fit(
-        training.sizes,
-        training.times,
-        options.family or "auto",
-        options.metric,
-        options.seed,
-        timed_out=training.timed_out,
-        ranges=dict(options.range or ()),
-        schedule=fitting.Schedule(**{key: getattr(options, key) for key in _SCHEDULE if key in options}),
-    )
+def _settings(options: argparse.Namespace) -> "Settings":
+    from fitting.fitter import read_settings
+
+    schedule = fitting.Schedule(**{key: getattr(options, key) for key in _SCHEDULE if key in options})
+    return read_settings(options.family or "auto", options.metric, options.seed, dict(options.range or ()), schedule)
+
+
+def _analyse(name: str, group: "Group", settings: "Settings", options: argparse.Namespace) -> "Analysis":
+    from fitting.fitter import fit_series
+
+    model, held_out = fit_series(group.training, settings), group.held_out
     validation = None
     if len(held_out):
         validation = fitting.validate(
             model, held_out.sizes, held_out.times, timed_out=held_out.timed_out, level=options.level
         )
     predict, skipped = tuple(options.predict or ()), tuple(group.skipped_lines)
-    return fitting.Analysis(name, model, validation, predict, options.budget, options.level, skipped)
+    analysis = fitting.Analysis(name, model, validation, predict, options.budget, options.level, skipped)
+    return replace(analysis, size_name=group.size_name, time_name=group.time_name, counted=group.counted)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -142,9 +147,14 @@ def _parser() -> argparse.ArgumentParser:
         description="Model runtime against size, and predict larger sizes.",
     )
     add = parser.add_argument
-    add("file", metavar="FILE", help="SimAnMo's ( p ; t ) lines, CSV, or Extra-P's text or JSON Lines")
+    add(
+        "file",
+        metavar="FILE",
+        help="CSV, or from pytest-benchmark, hyperfine, Google Benchmark, JMH, Extra-P or SimAnMo",
+    )
     families = (
-        "auto (default), constant, pol-log, exp, exp-pol, factorial or lin-log; repeat it to choose among several"
+        "auto (default), constant, pol-log, pol-pol, plateau, exp, exp-pol, factorial or lin-log; "
+        "repeat it to choose among several"
     )
     add("--family", action="append", metavar="F", help=families)
     metrics = "what to minimise: relative (default), mape, rss or log; with one --family, nothing else is heeded"
@@ -156,10 +166,17 @@ def _parser() -> argparse.ArgumentParser:
     add("--report", type=_pdf, metavar="OUT.pdf", help="write the fit, prediction, metrics and annealing history")
 
     add = parser.add_argument_group("input").add_argument
-    add("--size", metavar="COLUMN", help="default: calls, size, p or n, or the first of two columns")
-    add("--time", metavar="COLUMN", help="default: seconds, time, runtime or t, or the second of two columns")
-    add("--group", action="extend", nargs="*", metavar="COLUMN", help="a model for each value (default: solver)")
+    add("--size", metavar="COLUMN", help="or a benchmark's parameter (default: told from the headings)")
+    add("--time", metavar="COLUMN", help="or a benchmark's statistic (default: told from the headings)")
+    add(
+        "--group",
+        action="extend",
+        nargs="*",
+        metavar="COLUMN",
+        help="a model for each value (default: those that tell series apart)",
+    )
     add("--timed-out", metavar="COLUMN", help="true where the time is only a lower bound (default: timed_out)")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark; the other one groups thousands")
     add("--only", action="extend", nargs="+", metavar="NAME", help="fit only these series")
     add("--hold-out-above", type=_positive, default=math.inf, metavar="P", help="test on the larger sizes")
 

@@ -43,9 +43,13 @@ class Curve:
             return {"c0": self.c0, "c1": float(np.exp(self.log_c1)), **self.shape}
 
     def text(self) -> str:
+        if self.log_c1 == -np.inf:
+            return number(self.c0)
         term = product(from_logarithm(self.log_c1), self.family.text(self.shape))
         return f"{number(self.c0)} + {term}" if self.c0 else term
 
     def latex(self) -> str:
+        if self.log_c1 == -np.inf:
+            return latex_number(number(self.c0))
         term = latex_product(latex_number(from_logarithm(self.log_c1)), self.family.latex(self.shape))
         return f"{latex_number(number(self.c0))} + {term}" if self.c0 else term

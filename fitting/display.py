@@ -3,13 +3,17 @@
 import math
 from collections.abc import Iterable
 
+import numpy as np
+
 from fitting.estimate import Estimate
 from fitting.notation import number
+from fitting.series import Series
 
 Table = list[list[str]]
 
 _METRIC_TITLES = {"rss": "RSS", "nrss": "nRSS", "anrss": "anRSS", "r2": "R^2", "rmse": "RMSE", "mape": "MAPE"}
 _MOST_LISTED = 8
+_SUSPICIOUS_SPREAD = 10
 
 
 def size_text(size: float) -> str:
@@ -30,17 +34,30 @@ def notes(model: Estimate) -> list[str]:
     runs, found = model.runs, []
     fate = "kept in this plain fit" if model.settings.plain else "set aside"
     if model.start_up.any():
-        last = size_text(runs.sizes[model.start_up].max())
-        found.append(f"Start-up range up to p = {last}, which does not follow the larger sizes: {fate}.")
+        last, first = runs.sizes[model.start_up].max(), size_text(model.holds_from)
+        kept = "they are kept in this plain fit" if model.settings.plain else f"the formula holds from p = {first} on"
+        found.append(f"Change of regime: the sizes up to p = {size_text(last)} follow another trend; {kept}.")
     if model.outliers.any():
         found.append(f"Outliers at p = {listed(runs.sizes[model.outliers])}: {fate}.")
     if model.last_size_departs:
         found.append("The largest size departs from the trend. It was kept; measure it again, and a larger one.")
     if runs.timed_out.any():
         found.append(f"Time-outs at p = {listed(runs.sizes[runs.timed_out])}: taken as lower bounds.")
+    if runs.too_fast.any():
+        shortest = number(runs.limits[runs.too_fast][0])
+        found.append(f"Times of 0 at p = {listed(runs.sizes[runs.too_fast])}: taken as at most {shortest}.")
+    if (factor := _widest_spread(model.trusted.finished)) > _SUSPICIOUS_SPREAD:
+        found.append(f"Runs of one size differ by a factor of up to {factor:,.0f}. Are they of different programs?")
     if model.curve.c0 < 0:
         found.append("c0 is negative, so the formula gives negative times at small sizes.")
     return found
+
+
+def _widest_spread(runs: Series) -> float:
+    sizes, index = np.unique(runs.sizes, return_inverse=True)
+    shortest = np.full(len(sizes), np.inf)
+    np.minimum.at(shortest, index, runs.times)
+    return float((runs.times / shortest[index]).max())
 
 
 def candidate_table(model: Estimate) -> Table:

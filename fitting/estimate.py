@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from ctr._base.errors import InputError
 from fitting.annealer import Schedule
+from fitting.crossing import within_runs
 from fitting.curve import Curve
 from fitting.family import Family
 from fitting.forecast import Forecast
@@ -65,9 +66,19 @@ class Estimate:
         return self.curve.coefficients
 
     @property
+    def trusted(self) -> Series:
+        """The runs that the intervals rest on."""
+        return self.runs if self.settings.plain else self.runs.where(~self.outliers)
+
+    @property
     def used(self) -> Series:
-        """The runs that the fit rests on."""
+        """The runs that the formula rests on."""
         return self.runs if self.settings.plain else self.runs.where(~self.outliers & ~self.start_up)
+
+    @property
+    def holds_from(self) -> float:
+        """The smallest size that the formula is meant for, if the regime changes below it, and otherwise 0."""
+        return float(self.used.sizes.min()) if self.start_up.any() and not self.settings.plain else 0.0
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -81,8 +92,12 @@ class Estimate:
         return evaluate(runs.times, self.predict(runs.sizes), [self.settings.metric])
 
     def predict(self, sizes: ArrayLike) -> Floats:
-        """The time of a typical run at each size: the formula's value."""
-        return self.curve(sizes)
+        """The time of a typical run at each size: the formula's value, or in an earlier regime the forecast's."""
+        checked = positive(sizes, "size")
+        predicted, earlier = self.curve(checked), checked < self.holds_from
+        if earlier.any():
+            predicted[earlier] = np.exp(self._forecast.log_quantile(checked[earlier], 0.5))
+        return predicted
 
     def interval(self, sizes: ArrayLike, level: float = 0.9) -> tuple[Floats, Floats]:
         """The times between which a single run lies with probability `level`.
@@ -104,15 +119,21 @@ class Estimate:
         """The size at which the predicted time first rises above `budget`; 0 if no size fits, inf if it never does.
 
         With a `level`, the same for the upper end of that interval. Round the result down for a whole size.
+        Where the runs themselves cross the budget, the answer lies between the two sizes that show it.
         """
         budget = positive(budget, "budget").item()
+        typical = self._crossing(budget, None)
+        if not self.settings.plain:
+            typical = within_runs(typical, budget, self.runs, self.outliers)
+        return typical if level is None else min(typical, self._crossing(budget, level))
 
+    def _crossing(self, budget: float, level: float | None) -> float:
         def fits(sizes: Floats) -> Flags:
             return (self.predict(sizes) if level is None else self.interval(sizes, level)[1]) <= budget
 
         # Formulas such as p^2 / log2(p) turn round at small sizes, so the search goes outwards from the measurements.
-        smallest = self.used.sizes.min()
-        sizes = np.r_[np.unique(self.used.sizes), np.geomspace(self.used.sizes.max(), _LARGEST_SIZE, 200)[1:]]
+        smallest = self.trusted.sizes.min()
+        sizes = np.r_[np.unique(self.trusted.sizes), np.geomspace(self.trusted.sizes.max(), _LARGEST_SIZE, 200)[1:]]
         inside = fits(sizes)
         if not inside.any():
             sizes = np.geomspace(min(1.0, smallest), smallest, 50)
@@ -139,4 +160,4 @@ class Estimate:
     @cached_property
     def _forecast(self) -> Forecast:
         with np.errstate(all="ignore"):
-            return Forecast(self.settings.families, self.used)
+            return Forecast(self.settings.families, self.trusted)

@@ -61,6 +61,7 @@ class Factorial(PolLog):
     """c0 + c1 * p! * p^i * log2(p)^j"""
 
     name = "factorial"
+    is_explosive = True
     weight = 0.05
     parameters = (
         Parameter("i", -4, 4, (Belief(35, 0), Belief(15, 1), Belief(15, -1), Belief(35, 0, 1.2))),
@@ -77,6 +78,70 @@ class Factorial(PolLog):
         return latex_product("p!", super().latex(shape))
 
 
+class PolPol(Family):
+    """c0 + c1 * (p^i + b * p^j) with j < i: a second term, which the first overtakes sooner or later."""
+
+    name = "pol-pol"
+    weight = 0.15
+    # ln(b p^j / p^i) at the largest size: the second term has long faded, is fading, or still leads.
+    _BALANCES = (Belief(25, -4.0, 1.3), Belief(45, -1.3, 0.9), Belief(30, 0.8, 0.9))
+    _DEGREES = (Belief(40, 2), Belief(30, 3), Belief(5, 4), Belief(25, 2.2, 0.8))
+    parameters = (
+        Parameter("balance", -20, 6, _BALANCES),
+        Parameter("i", 0, 8, _DEGREES),
+        Parameter("gap", 0.2, 4, (Belief(70, 1), Belief(30, 1.4, 0.5))),
+    )
+
+    def log_growth(self, p: Floats, i: Floats, b: Floats, j: Floats) -> Floats:
+        return np.logaddexp(i * np.log(p), np.log(b) + j * np.log(p))
+
+    def shape(self, point: Floats, size: float) -> dict[str, Floats]:
+        balance, i, gap = np.moveaxis(point, -1, 0)
+        return {"i": i, "b": np.exp(balance) * size**gap, "j": i - gap}
+
+    def point(self, shape: dict[str, Floats], size: float) -> Floats:
+        gap = shape["i"] - shape["j"]
+        return np.stack([np.log(shape["b"]) - gap * log(size), shape["i"], gap], axis=-1)
+
+    def text(self, shape: dict[str, float]) -> str:
+        return f"({power('p', shape['i']) or 1} + {product(number(shape['b']), power('p', shape['j']))})"
+
+    def latex(self, shape: dict[str, float]) -> str:
+        second = latex_product(latex_number(number(shape["b"])), latex_power("p", shape["j"]))
+        return f"({latex_power('p', shape['i']) or 1} + {second})"
+
+
+class Plateau(Family):
+    """c0 + c1 * max(0, p^i - s^i): flat up to the size s, as long as a latency or an idle core hides the work."""
+
+    name = "plateau"
+    weight = 0.1
+    # ln(s / the largest size)
+    _ENDS = tuple(Belief(1, -distance, distance / 3) for distance in (0.15, 0.35, 0.8, 1.8, 4))
+    parameters = (
+        Parameter("end", -15, -1e-3, _ENDS),
+        Parameter("i", 0.3, 6, (Belief(55, 1), Belief(20, 2), Belief(25, 1.7, 0.7))),
+    )
+
+    def log_growth(self, p: Floats, i: Floats, s: Floats) -> Floats:
+        with np.errstate(divide="ignore"):
+            return i * np.log(p) + np.log(np.maximum(1 - np.minimum(s / p, 1) ** i, 0))
+
+    def shape(self, point: Floats, size: float) -> dict[str, Floats]:
+        return {"i": point[..., 1], "s": size * np.exp(np.minimum(point[..., 0], -1e-3))}
+
+    def point(self, shape: dict[str, Floats], size: float) -> Floats:
+        return np.stack([np.log(shape["s"] / size), shape["i"]], axis=-1)
+
+    def text(self, shape: dict[str, float]) -> str:
+        return f"max(0, {power('p', shape['i'])} - {power(number(shape['s'], 5), shape['i'])})"
+
+    def latex(self, shape: dict[str, float]) -> str:
+        end = latex_number(number(shape["s"], 5))
+        end = latex_power(f"({end})" if "^" in end else end, shape["i"])
+        return rf"\max(0, {latex_power('p', shape['i'])} - {end})"
+
+
 # Exponentials are searched by their steepness: the logarithm of the degree of the polynomial that grows as fast at the
 # largest size measured. It does not depend on the unit of p, and holding it moves k along with i. An exponential
 # algorithm is measured until it becomes slow, by when it is far steeper than a polynomial of a usual degree.
@@ -89,6 +154,7 @@ class ExpPol(Family):
     """c0 + c1 * 2^(k * p^i)"""
 
     name = "exp-pol"
+    is_explosive = True
     weight = 0.13
     _POWERS = (Belief(12, 0.5), Belief(13, 2), Belief(20, 0.65, 0.17), Belief(35, 1.25, 0.25), Belief(20, 2, 0.45))
     parameters: tuple[Parameter, ...] = (_STEEPNESS, Parameter("i", 0.1, 5, _POWERS))
@@ -139,7 +205,7 @@ class LinLog(Exp):
         return (shape["k"] * log(2) * size)[..., None]
 
 
-AUTOMATIC: tuple[Family, ...] = (Constant(), PolLog(), Exp(), ExpPol(), Factorial())
+AUTOMATIC: tuple[Family, ...] = (Constant(), PolLog(), PolPol(), Plateau(), Exp(), ExpPol(), Factorial())
 FAMILIES: dict[str, Family] = {family.name: family for family in (*AUTOMATIC, LinLog())}
 
 

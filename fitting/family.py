@@ -41,6 +41,8 @@ class Family:
     parameters: tuple[Parameter, ...] = ()
     weight: float = 0.1
     """The share of programs expected to be of this family, before any measurement."""
+    is_explosive: bool = False
+    """True if g outgrows every polynomial. After a turn, it then takes three sizes to believe in this family."""
     has_offset: bool = True
     """False if c0 is always 0."""
 

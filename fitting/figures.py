@@ -34,8 +34,8 @@ MOST_SERIES = 40
 _MARKERS = "osDPph*"
 """With ten colours, seven markers give seventy series a look of their own. They also help in black and white."""
 _LEAST_CHART_INCHES = 1.1
-_SHOWN_ABOVE_RUNS = 10
-"""A prediction may leave the figure at this many times the longest run or the budget."""
+_SHOWN_ABOVE_RUNS, _SHOWN_IF_ASKED = 10, 1e6
+"""A prediction may leave the figure at this many times the longest run or the budget, or if it was asked for."""
 
 
 def draw(
@@ -86,7 +86,7 @@ def draw(
         if budget:
             keys.append(axes.axhline(budget, color=OTHER_COLOUR, linewidth=0.8, linestyle="--", label="budget"))
         keys += _marker_keys(list(runs.values()), has_outliers)
-        top = highest if until else min(highest, _SHOWN_ABOVE_RUNS * times.max())
+        top = min(highest, times.max() * (_SHOWN_IF_ASKED if until else _SHOWN_ABOVE_RUNS))
         _scale(axes, "x", sizes, log)
         _scale(axes, "y", np.r_[times, top], log)
         _frame(figure, keys, width, height, (title, size_label, time_label), type_size)

@@ -38,20 +38,29 @@ def fit(
     """Model `times` as a function of `sizes`.
 
     By default the fit aims at predicting larger sizes: it weighs the families (a list narrows or extends them), sets
-    aside outliers and a start-up range, and holds the formula to the weighted forecast. Naming one `family` together
+    aside outliers and an earlier regime, and holds the formula to the forecast. Naming one `family` together
     with a `metric` or `ranges` gives a plain fit instead: the least value of the metric over all the runs.
 
-    A size may repeat, or have a list of times. Runs flagged in `timed_out` count only as lower bounds.
-    `ranges` limits coefficients, as in `{"i": (1, 3), "c0": (0, 0)}`.
+    A size may repeat, or have a list of times. Runs flagged in `timed_out` count only as lower bounds, and
+    times of 0 as upper bounds. `ranges` limits coefficients, as in `{"i": (1, 3), "c0": (0, 0)}`.
     """
-    series = Series.of(sizes, times, timed_out)
+    return fit_series(Series.of(sizes, times, timed_out), read_settings(family, metric, seed, ranges, schedule))
+
+
+def read_settings(
+    family: str | Family | Iterable[str | Family],
+    metric: str | Metric | None,
+    seed: int,
+    ranges: Ranges | None,
+    schedule: Schedule | None,
+) -> Settings:
     families = find_families(family)
     if ranges and len(families) > 1:
         raise InputError("ranges need a single family, since a coefficient means something else in each")
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"the seed must be a whole number from 0 up, not {seed!r}")
     is_baseline = isinstance(families[0], LinLog) and len(families) == 1
-    settings = Settings(
+    return Settings(
         families=families,
         metric=find_metric(metric or ("log" if is_baseline else "relative")),
         plain=len(families) == 1 and (metric is not None or bool(ranges) or is_baseline),
@@ -59,7 +68,6 @@ def fit(
         ranges=check_ranges(families[0], ranges or {}),
         schedule=schedule or Schedule(),
     )
-    return fit_series(series, settings)
 
 
 def fit_series(series: Series, settings: Settings) -> Model:
@@ -69,14 +77,15 @@ def fit_series(series: Series, settings: Settings) -> Model:
         # What is an outlier must not depend on whether the family that was asked for suits the runs.
         judges = find_families([*AUTOMATIC, *settings.families])
         screening = screen(judges, series)
-        used = series if settings.plain else series.where(~screening.outliers & ~screening.start_up)
-        same = judges == settings.families and len(used) == np.sum(~screening.outliers & ~screening.start_up)
-        forecast = screening.forecast if same else Forecast(settings.families, used)
+        trusted = series if settings.plain else series.where(~screening.outliers)
+        same = judges == settings.families and len(trusted) == np.sum(~screening.outliers)
+        forecast = screening.forecast if same else Forecast(settings.families, trusted)
 
         (probability, family), *others = forecast.ranking()
         size = forecast.points.sizes[-1]
         typical = _typical_times(forecast.points)
-        targets = series if settings.plain else typical + _anchors(forecast)
+        typical = typical.where(typical.sizes > series.sizes[screening.start_up].max(initial=0))
+        targets = series if settings.plain else typical + _anchors(forecast, len(typical.finished))
         noise = None if settings.plain else forecast.noise
         objective = Objective(family, settings.metric, targets, size, settings.ranges)
         curve, history = search(objective, forecast.hints(family), noise, settings.schedule, settings.seed)
@@ -99,15 +108,16 @@ def fit_series(series: Series, settings: Settings) -> Model:
 
 
 def _typical_times(points: Points) -> Series:
-    sizes, log_times = np.r_[points.sizes, points.bound_sizes], np.r_[points.log_times, points.log_bounds]
-    return Series(sizes, np.exp(log_times), np.arange(len(sizes)) >= len(points.sizes))
+    bounds = points.bounds
+    finished = Series(points.sizes, np.exp(points.log_times), np.zeros(len(points.sizes), dtype=bool))
+    return finished + Series(bounds.sizes, np.where(bounds.sides > 0, np.exp(bounds.log_times), 0), bounds.sides > 0)
 
 
-def _anchors(forecast: Forecast) -> Series:
+def _anchors(forecast: Forecast, measurements: int) -> Series:
     """The forecast at three larger sizes, repeated until together they weigh about as much as the measurements."""
     points = forecast.points
     ladder = points.sizes[-1] * _SIZE_HORIZON ** np.linspace(0, 1, 13)[1:] ** 2
     growth = forecast.log_quantile(ladder, 0.5) - points.log_times[-1]
     horizon = np.interp(np.log(_TIME_HORIZON), np.maximum.accumulate(growth), ladder)
-    sizes = np.repeat(np.geomspace(points.sizes[-1], horizon, 4)[1:], round(len(points.sizes) / 3))
+    sizes = np.repeat(np.geomspace(points.sizes[-1], horizon, 4)[1:], max(1, round(measurements / 3)))
     return Series.of(sizes, np.exp(np.clip(forecast.log_quantile(sizes, 0.5), -700, 700)))

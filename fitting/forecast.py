@@ -5,12 +5,12 @@ Under one hypothesis (see `evidence`), the log time of a run at size p is normal
     mean     = the form's log time at p + x(p) . m
     variance = |x(p) R|^2 + noise^2 + the variance between runs
 
-m and R R' are the posterior mean and covariance of the coefficients. x(p) holds the form's slopes, the drift at the
-knots, and one more term for the drift beyond the measured range, which grows with the distance from that range.
+m and R R' are the posterior mean and covariance of the coefficients. x(p) holds the form's slopes, the drift's
+effects, and one more term for the drift beyond the measured range, which grows with the distance from that range.
 The forecast is the mixture of these distributions by the hypotheses' weights; its quantiles are found by bisection.
 
-A run that timed out says only that the time is above a bound. It multiplies each weight by the probability of that,
-and moves m and R to the moments of the distribution cut off there.
+A run that timed out says only that the time is above a bound, and one timed as 0 that it is below one. It multiplies
+each weight by the probability of that, and moves m and R to the moments of the distribution cut off there.
 """
 
 from typing import NamedTuple
@@ -18,7 +18,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri, softmax
 
-from fitting.evidence import DRIFTS, LEAST_TIMING_NOISE, Evidence, drift_basis
+from fitting import drift
+from fitting.evidence import LEAST_TIMING_NOISE, Evidence
 from fitting.family import Family
 from fitting.points import Points, normal_hazard
 from fitting.series import Flags, Floats, Series
@@ -30,9 +31,11 @@ _SAMPLED = 300
 # This keeps the arrays of hypotheses x sizes x coefficients to a few megabytes.
 _SIZES_AT_ONCE = 256
 # Drift that sets in only beyond the measurements, such as the next cache level, leaves no trace in them.
-_UNSEEN_DRIFT = 0.06
+_UNSEEN_DRIFT = 0.11
 # Beyond this growth in ln time, doubt about the rate is a factor on the growth rather than a term added to it.
 _LINEAR_GROWTH = 8.0
+LEAST_MISS = 0.15
+"""In ln time. Less than this is not worth a flag, however clean the other runs are."""
 
 
 class Hint(NamedTuple):
@@ -48,16 +51,16 @@ class Forecast:
     def __init__(self, families: tuple[Family, ...], series: Series) -> None:
         self.points = points = Points.of(series)
         self.evidence = evidence = Evidence(families, points)
-        # A bound can overturn the ranking, so the unlikely hypotheses stay until the first few have been heard.
-        kept = np.argsort(-evidence.log_weights, axis=None)[: None if len(points.bound_sizes) else _KEPT]
-        self._form, drift, noise = np.unravel_index(kept, evidence.log_weights.shape)
-        self._drift, self._noise = DRIFTS[drift], evidence.noises[self._form, noise]
+        # A bound can overturn the ranking, so more hypotheses stay until the first few have been heard.
+        kept = np.argsort(-evidence.log_weights, axis=None)[: _KEPT * (10 if len(points.bounds.sizes) else 1)]
+        self._form, level, noise = np.unravel_index(kept, evidence.log_weights.shape)
+        self._drift, self._noise = drift.LEVELS[level], evidence.noises[self._form, noise]
         self._log_weights = evidence.log_weights.ravel()[kept]
         # One more coefficient, on which the finished runs have no bearing: the drift outside their range
-        means, roots = evidence.coefficients(self._form, drift, noise)
+        means, roots = evidence.coefficients(self._form, level, noise)
         self._means, self._roots = np.pad(means, ((0, 0), (0, 1))), np.pad(roots, ((0, 0), (0, 1), (0, 1)))
         self._roots[:, -1, -1] = 1
-        for bound in zip(points.bound_sizes, points.log_bounds, points.bound_variances, strict=True):
+        for bound in zip(*points.bounds, strict=True):
             self._observe_bound(*bound)
             self._keep(np.argsort(-self._log_weights)[: max(_KEPT, len(self._form) // 3)])
 
@@ -72,7 +75,7 @@ class Forecast:
     def noise(self) -> float:
         """The likely scatter of the typical log time at one size."""
         own = np.exp(np.exp(self._log_weights) @ np.log(self._noise))
-        return float(np.sqrt(own**2 + self.points.run_variance / self.points.runs_per_size))
+        return float(np.sqrt(own**2 + self.points.variance_of_mean))
 
     def ranking(self) -> list[tuple[float, Family]]:
         """Each family with its probability, the most probable first."""
@@ -80,11 +83,19 @@ class Forecast:
         shares = np.bincount(forms.family_index, self._form_weights, minlength=len(forms.families))
         return [(min(float(shares[index]), 1), forms.families[index]) for index in np.argsort(-shares, kind="stable")]
 
+    def change(self) -> float:
+        """The size at which the regime changes, or 0 if it more likely does not, or by little."""
+        forms = self.evidence.forms
+        is_marked = np.abs(forms.change_effects(self.points.sizes)[0]).max(axis=1) > LEAST_MISS
+        weights = self._form_weights * is_marked
+        places, index = np.unique(forms.change_size, return_inverse=True)
+        return float(places[np.bincount(index, weights).argmax()]) if weights.sum() > 0.5 else 0.0
+
     def hints(self, family: Family) -> list[Hint]:
         """The family's likeliest forms, best first."""
         forms = self.evidence.forms
         rows = self._likeliest_forms(forms.families.index(family))[:8]
-        return [Hint(forms.point(row), forms.spreads[row, 2 : 2 + len(family.parameters)] == 0) for row in rows]
+        return [Hint(*forms.point(row)) for row in rows]
 
     def log_quantile(self, sizes: Floats, probability: float) -> Floats:
         """The log time that a run at each of `sizes` stays below with this probability."""
@@ -122,16 +133,14 @@ class Forecast:
         nearest_end = np.where(sizes < points.sizes[0], predicted[:, -2:-1], predicted[:, -1:])
         predicted, slopes = predicted[:, :-2], slopes[:, :-2]
 
-        distance = np.abs(np.log(sizes / np.clip(sizes, points.sizes[0], points.sizes[-1])))
-        # The slope wanders at first, but does not keep straying for ever.
-        reach = np.maximum(np.abs(predicted - nearest_end), distance) * np.sqrt(distance / (3 + 3 * distance))
+        growth = np.abs(predicted - nearest_end)
         noise = self._noise**2 + points.run_variance
         unseen = _UNSEEN_DRIFT * np.minimum(1, np.sqrt(noise) / LEAST_TIMING_NOISE)
         effects = np.concatenate(
             [
                 slopes[index],
-                self._drift[:, None, None] * drift_basis(points, sizes),
-                (np.hypot(self._drift, unseen)[:, None] * reach[index])[..., None],
+                self._drift[:, None, None] * drift.effects(points, sizes, growth)[index],
+                (np.hypot(self._drift, unseen)[:, None] * drift.outside(points, sizes, growth)[index])[..., None],
             ],
             axis=-1,
         )
@@ -139,13 +148,13 @@ class Forecast:
         means = origin[index] + (effects @ self._means[..., None])[..., 0]
         return predicted[index], means, effects @ self._roots
 
-    def _observe_bound(self, size: float, log_time: float, run_variance: float) -> None:
-        """Learn that the time exceeds a bound: cut each normal distribution there, and match its moments."""
+    def _observe_bound(self, size: float, log_time: float, run_variance: float, side: float) -> None:
+        """Learn on which side of a bound the time lies: cut each normal distribution there, and match its moments."""
         _, means, loads = self._predict(np.array([size]))
-        loads = loads[:, 0]
+        loads = side * loads[:, 0]
         explained = np.square(loads).sum(axis=1)
         variance = explained + self._noise**2 + run_variance
-        margin = np.clip((means[:, 0] - log_time) / np.sqrt(variance), -1e3, 1e3)
+        margin = np.clip(side * (means[:, 0] - log_time) / np.sqrt(variance), -1e3, 1e3)
         hazard = normal_hazard(margin)
         shift = (self._roots @ loads[..., None])[..., 0]
         narrowing = np.clip(hazard * (hazard + margin), 0, 1) / variance

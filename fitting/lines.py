@@ -1,7 +1,8 @@
 """The exact c0 and c1 for many shapes at once.
 
 Each row of `b` is one problem: minimise the sum of |y - c0 * a - c1 * b|^power. Where `is_bound` is set, y is a lower
-bound, and only falling short of it counts. `a` and `y` are positive, `b` is not negative.
+bound, and only falling short of it counts. `a` and `y` are positive and `b` is not negative,
+except that an upper bound has all three negated.
 """
 
 import numpy as np
@@ -87,12 +88,12 @@ def _absolute_scale(b: Floats, y: Floats, is_bound: Flags) -> Floats:
 def _absolute_line(a: Floats, b: Floats, y: Floats, is_bound: Flags) -> tuple[Floats, Floats]:
     """The best line passes through two points: turn it about one to find the next, until it stays (Wesolowsky)."""
     rows = np.arange(len(b))
-    pivot = previous = np.full(len(b), a.argmax())
+    pivot = previous = np.full(len(b), np.abs(a).argmax())
     settled = np.zeros(len(b), dtype=bool)
     for _ in range(_MOST_ROUNDS):
         b_pivot, y_pivot = b[rows, pivot] / a[pivot], y[pivot] / a[pivot]
         rest = b - b_pivot[:, None] * a
-        rest[np.abs(rest) <= 1e-13 * b] = 0
+        rest[np.abs(rest) <= 1e-13 * np.abs(b)] = 0
         c1, met = _weighted_median(rest, y - y_pivot[:, None] * a, is_bound)
         settled |= met == previous
         if settled.all():

@@ -28,7 +28,10 @@ class Objective:
         self._derived_ranges = {name: limit for name, limit in ranges.items() if name not in axes}
 
         # A forecast far beyond the measurements would drown them in an absolute metric, so it is scaled down to them.
-        times = targets.times
+        self.times = times = targets.limits
+        self._sides = targets.sides
+        # An upper bound is a lower bound on the negative time.
+        self._signs = np.where(targets.too_fast, -1.0, 1.0)
         self._shrink = np.minimum(1, times[targets.sizes <= size].max() / times)
         self._times = times * self._shrink
         self._weights = 1 / times if metric.relative else self._shrink / self._times.max()
@@ -50,7 +53,7 @@ class Objective:
     def cost(self, predicted: Floats) -> Floats:
         """The metric for rows of predictions at the targets. A bound that is met costs nothing."""
         predicted = predicted * self._shrink
-        predicted = np.where(self.targets.timed_out, np.minimum(predicted, self._times), predicted)
+        predicted = np.where(self._sides * (predicted - self._times) > 0, self._times, predicted)
         costs = self.metric.cost(self._times, predicted)
         return np.where(costs < WORST, costs, WORST)
 
@@ -58,7 +61,7 @@ class Objective:
         c0, log_c1, _ = self._solve(point[None])
         shape = {name: float(value) for name, value in self.family.shape(point, self.size).items()}
         # Exact data without an offset leaves a c0 of rounding errors.
-        is_rounding = abs(c0[0]) < 1e-9 * self.targets.times.min() and self.c0_range[0] <= 0 <= self.c0_range[1]
+        is_rounding = abs(c0[0]) < 1e-9 * self.times.min() and self.c0_range[0] <= 0 <= self.c0_range[1]
         return Curve(self.family, 0.0 if is_rounding else float(c0[0]), float(log_c1[0]), shape)
 
     def _solve(self, points: Floats) -> tuple[Floats, Floats, Floats]:
@@ -67,10 +70,10 @@ class Objective:
         a, b = self._weights * self._c0_unit, np.exp(log_b - top[:, None])
         low, high = self.c0_range
         c0, c1 = best_line(
-            a,
-            b,
-            self.targets.times * self._weights,
-            self.targets.timed_out,
+            self._signs * a,
+            self._signs * b,
+            self._signs * self.times * self._weights,
+            self._sides != 0,
             self.metric.power or 2,
             (low / self._c0_unit, high / self._c0_unit),
         )

@@ -35,7 +35,7 @@ def search(
 
     candidates = [(np.zeros(len(widths), dtype=bool), ends[0]), *_round_starts(hints[:4])]
     # To fit more closely than the noise is no merit.
-    floor = objective.cost(objective.targets.times * (1 + _ROUNDING + (noise or 0) / 2))
+    floor = objective.cost(objective.times * (1 + _ROUNDING + (noise or 0)))
     tolerance = 1 if noise is None else _ROUNDNESS ** (objective.metric.power or 2)
     scored = []
     for held, start in candidates:
@@ -92,7 +92,7 @@ def _polish_everything(objective: Objective, start: Floats) -> Curve:
 
     def curve(values: Floats) -> Curve:
         point = objective.confine(values[None, 2:])[0] if len(start) else start
-        c0 = np.clip(first.c0 + values[0] * objective.targets.times.min(), *objective.c0_range)
+        c0 = np.clip(first.c0 + values[0] * objective.times.min(), *objective.c0_range)
         log_c1 = log_term + values[1] - family.log_growth_at(point, size, at_size)[0]
         shape = {name: float(value) for name, value in family.shape(point, size).items()}
         return replace(first, c0=float(c0), log_c1=float(log_c1), shape=shape)

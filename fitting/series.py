@@ -46,7 +46,7 @@ class Series:
             raise InputError(f"sizes must be a flat list, not of shape {size_array.shape}")
         rows = _rows(times, len(size_array), "times")
         counts = [row.size for row in rows]
-        flat_times = positive(np.concatenate(rows) if rows else [], "time")
+        flat_times = positive(np.concatenate(rows) if rows else [], "time", or_zero=True)
         flags = np.zeros(len(flat_times), dtype=bool)
         if timed_out is not None and rows:
             flag_rows = _rows(timed_out, len(rows), "timed_out")

@@ -147,7 +147,7 @@ def _estimate(stored: _StoredModel, families: Mapping[str, Family], metric: Metr
         history=np.array(stored.history, dtype=float),
         settings=Settings(chosen, metric, settings.plain, settings.seed, ranges, settings.schedule),
     )
-    estimate.used.check_enough_sizes()  # Damage should show now, not at the first prediction.
+    estimate.trusted.check_enough_sizes()  # Damage should show now, not at the first prediction.
     return estimate
 
 

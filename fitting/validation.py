@@ -36,7 +36,7 @@ def validate(
     error, coverage, metrics = np.nan, np.nan, {}
     if len(finished):
         error = np.abs(model.curve.log10(finished.sizes) - np.log10(finished.times)).mean()
-        coverage = ((low <= runs.times) & (runs.times <= high))[~runs.timed_out].mean()
+        coverage = ((low <= runs.times) & (runs.times <= high))[runs.sides == 0].mean()
         metrics = model.score(finished.sizes, finished.times)
     return Validation(
         runs=runs,

@@ -52,7 +52,7 @@ def as_python(language, code):
     [
         pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.name in SLOW_PAGES else [])
         for page in PAGES
-        if examples(page)
+        if examples(page) and page.name != "paper.md"  # test_install.py runs that one from the wheel
     ],
 )
 def test_examples_run_and_print_what_is_shown(page, tmp_path):

@@ -5,7 +5,9 @@ import sys
 
 import pytest
 
+from tests.figures import assert_one_column_pdf
 from tests.support import ROOT
+from tests.test_docs import as_python, examples
 
 pytestmark = pytest.mark.slow
 
@@ -28,3 +30,11 @@ def test_the_commands_run_outside_the_checkout(source, tmp_path):
     assert places.count(str(site)) == 3
     solution = output(site / "bin" / "ctr", "solve", "thesis", "--bound", "250", "--json", "--report", "a.html")
     assert json.loads(solution)["joint"] == ["h"]
+    if source == "wheel":
+        (folder := tmp_path / "empty").mkdir()
+        script = "\n".join(as_python(language, code) for language, code, _ in examples(ROOT / "docs" / "paper.md"))
+        path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+        environment = {**os.environ, "PYTHONPATH": str(site), "PATH": path}
+        subprocess.run([sys.executable, "-c", script], cwd=folder, env=environment, check=True)
+        for name in ("repeats.pdf", "solvers.pdf", "frontier.pdf"):
+            assert_one_column_pdf(folder / name)

@@ -14,7 +14,10 @@ MAX_TITLE_LINES = 50
 """Above the header. A large file without one is refused after these, not after trying every line."""
 _DELIMITERS = "\t;,"
 """In the order in which they are tried, since a cell is likelier to hold the later ones."""
-_MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+
+_COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")
+"""A spreadsheet's error, such as #DIV/0!, is none."""
 
 Place = TypeVar("Place")
 
@@ -61,7 +64,7 @@ def _rows(lines: Iterator[str], delimiter: str, lines_read: int, has_comments: b
     try:
         for raw in reader:
             cells = [cell.strip() for cell in raw]
-            if any(cells) and not (has_comments and cells[0].startswith("#")):
+            if any(cells) and not (has_comments and _COMMENT.match(cells[0])):
                 yield Row(lines_read + reader.line_num, cells)
     except csv.Error as error:
         raise InputError(f"line {lines_read + reader.line_num}: {error}; check the quotation marks") from None
@@ -89,12 +92,12 @@ class DecimalMarks(Generic[Place]):
                 raise self._error_at(place, f"{both} decimal marks; use one only, and no thousands separator")
             self._mark, self._first_marked = mark, self._first_marked or (word, place)
             is_usual = (mark == ",") == (self._delimiter == ";")
-            self._is_surely_decimal |= is_usual or not _MAYBE_THOUSANDS.fullmatch(word)
+            self._is_surely_decimal |= is_usual or not MAYBE_THOUSANDS.fullmatch(word)
         return word.replace(",", ".")
 
-    def check_unambiguous(self) -> None:
+    def check_unambiguous(self, other_remedy: str = "") -> None:
         """Call this once all numbers are read."""
         if self._first_marked and not self._is_surely_decimal:
             word, place = self._first_marked
-            hint = f"drop a thousands separator, or write a decimal as {word}0"
+            hint = f"drop a thousands separator, or write a decimal as {word}0{other_remedy}"
             raise self._error_at(place, f"{word!r} could be a decimal or a whole number; {hint}")

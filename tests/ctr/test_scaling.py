@@ -4,17 +4,24 @@ import json
 import math
 import subprocess
 import sys
+from dataclasses import astuple
 from itertools import product
+from typing import get_args
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
 import ctr
+import fitting
+from ctr.api.solution import Status
 from ctr.cli import main
 from ctr.scaling import study
-from ctr.solvers import ip
-from ctr.sweep import Sweep, load_table, run_sweep
+from ctr.solvers import NAMES, abilities, ip
+from ctr.sweep import Sweep, export, load_table, run_sweep
 from ctr.sweep.database import writing
+from ctr.sweep.worker import FailedStatus
+from fitting.readers.sweep import PROVING_SOLVERS
 from tests.ctr.plot.examples import svg_texts
 from tests.support import ROOT
 
@@ -37,7 +44,7 @@ def database(tmp_path):
                     continue
                 run = {"calls": cell.get("calls"), "status": "optimal", "timed_out": False, "fingerprint": position}
                 run |= given if isinstance(given, dict) else {"seconds": given}
-                if run["seconds"] > time_limit:
+                if (run["seconds"] or 0) > time_limit:
                     run |= {"seconds": time_limit, "status": "feasible", "timed_out": True}
                 store.add_run(run, [position])
         return tmp_path / "results.sqlite"
@@ -221,6 +228,26 @@ def test_one_figure_has_every_solver_even_without_a_model(database, tmp_path):
     assert run(path, "--figure", tmp_path / "out.svg", "--width", 3.5).exit_code == 0
     words = set(svg_texts((tmp_path / "out.svg").read_bytes()))
     assert {"dp", "ip", "timed out", "time to solve (s)", "Time to solve, tightness=0.5"} <= words
+
+
+def test_fitting_reads_the_export_as_scaling_reads_the_database(database, tmp_path):
+    ends = [{"status": status, "seconds": 0.01} for status in (*FailedStatus, *get_args(Status))]
+    ends += [{"status": status, "seconds": 9, "timed_out": True} for status in ("out_of_time", "feasible", "unknown")]
+    ends += [{"status": status, "seconds": None, "calls": None, "error": "a,\n#b"} for status in FailedStatus]
+    rows = iter(ends * 100)
+
+    def outcome(depth, width, **_):
+        return {"calls": depth * width, "seconds": square(depth * width)} | (next(rows) if depth > 2 else {})
+
+    matrix = {"depth": list(range(1, 12)), "width": [1, 3], "k": [1, 2]}
+    path = database(outcome, matrix, ["dp", "lmi", "ip+results"])
+    export(path, tmp_path / "runs.csv")
+    groups, expected = fitting.read(tmp_path / "runs.csv"), study(path, hold_out_above=1).runs
+    assert sorted(groups) == sorted(name.replace(" tightness=0.5", "").replace(" ", "/") for name in expected)
+    for name, runs in expected.items():
+        own = groups[name.replace(" tightness=0.5", "").replace(" ", "/")].training
+        assert all(np.array_equal(*pair) for pair in zip(astuple(own), astuple(runs), strict=True))
+    assert set(PROVING_SOLVERS) == {name for name in NAMES if abilities(name).proves}
 
 
 def test_a_parameter_cannot_drive_the_terminal(database):

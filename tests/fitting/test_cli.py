@@ -49,6 +49,19 @@ def test_a_series_with_too_few_sizes_does_not_hide_the_others(run):
     assert run(table, "--only", "ip")[0] == 2
 
 
+def test_no_unfittable_series_takes_the_others_with_it(run):
+    rows = [f"{name},{n},{time}" for n in (1, 2, 4) for name, time in (("a", n), ("zero", 0), ("bad", -n))]
+    status, out, _ = run("\n".join(["algorithm,n,ms", *rows]), "--json")
+    document = json.loads(out)
+    assert (status, [entry["formula"] for entry in document["series"]]) == (0, ["1 * p"])
+    assert "only upper bounds" in document["unfitted"]["zero"]
+    assert "line 4: the time must be positive" in document["unfitted"]["bad"]
+
+
+def test_a_held_out_run_against_the_largest_size_is_named(run):
+    assert "But a run at p = 160 took 999." in run(SQUARES.replace("256", "999"), "--budget", "400")[1]
+
+
 def test_report(run):
     assert run(SQUARES, "--report", "out.pdf")[0] == 0
     assert Path("out.pdf").read_bytes().startswith(b"%PDF")

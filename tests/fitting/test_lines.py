@@ -12,7 +12,8 @@ def problems(bounds):
     for _ in range(8):
         count = random.integers(3, 12)
         a, y = random.uniform(0.1, 1, (2, count + bounds))
-        yield a, random.random((4, count + bounds)) ** 3, y, np.arange(count + bounds) >= count
+        signs = np.r_[np.ones(count), random.choice([1, -1], bounds)]  # An upper bound is negated.
+        yield signs * a, signs * random.random((4, count + bounds)) ** 3, signs * y, np.arange(count + bounds) >= count
 
 
 def cost(a, b, y, is_bound, c0, c1, power):

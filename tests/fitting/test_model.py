@@ -5,7 +5,10 @@ import pytest
 from matplotlib.mathtext import MathTextParser
 
 import fitting
+from tests.fitting.hard_series import JUDGING, hard_case
 from tests.fitting.series import SIZES, case, log_error, noisy
+
+SHORT = fitting.Schedule(chains=9, temperatures=3)
 
 
 @pytest.fixture(scope="module")
@@ -41,13 +44,32 @@ def test_an_interval_holds_single_runs_however_often_they_were_repeated():
 @pytest.mark.slow
 def test_predictions_and_intervals_on_noisy_series():
     errors, inside = [], []
-    for series in map(case, range(1000, 1300)):
-        model = fitting.fit(series.sizes, series.times)
+    for series in map(case, range(2000, 2300)):
+        model = fitting.fit(series.sizes, series.times, schedule=SHORT)
         low, high = model.interval(series.held_sizes)
         inside.extend((low <= series.held_times) & (series.held_times <= high))
         errors.append(log_error(model.predict(series.held_sizes), series.held_times))
     assert 0.85 <= np.mean(inside) <= 0.95
     assert np.median(errors) <= 0.075
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", JUDGING)
+def test_intervals_hold_on_hard_series(kind):
+    inside = []
+    for series in (hard_case(JUDGING, kind, seed) for seed in range(2000, 2060)):
+        low, high = fitting.fit(series.sizes, series.times, schedule=SHORT).interval(series.held_sizes)
+        inside.extend((low <= series.held_times) & (series.held_times <= high))
+    assert np.mean(inside) >= 0.85
+
+
+def test_the_largest_size_never_contradicts_the_runs():
+    times = noisy(SIZES**2, 0.25, seed=3)
+    model = fitting.fit(SIZES, times, "constant")  # No formula could be further off.
+    for budget in np.sort(times)[:-1] * 1.001:
+        over = SIZES[(times > budget) & ~model.outliers][0]
+        assert over - 10 <= model.largest_size(budget) < over
+        assert model.largest_size(budget, 0.9) < over
 
 
 def test_largest_size(model):
@@ -65,6 +87,8 @@ def test_largest_size(model):
     [
         ("constant", {}, "", ""),
         ("pol-log", {"i": 1.5, "j": 2}, " * p^1.5 * log2(p)^2", r" \cdot p^{1.5} \cdot \log_2^{2}(p)"),
+        ("pol-pol", {"i": 2, "b": 50, "j": 1}, " * (p^2 + 50 * p)", r" \cdot (p^{2} + 50 \cdot p)"),
+        ("plateau", {"i": 2, "s": 2e5}, " * max(0, p^2 - 2e+05^2)", r" \cdot \max(0, p^{2} - (2 \cdot 10^{5})^{2})"),
         ("exp", {"k": 0.5}, " * 2^(0.5 * p)", r" \cdot 2^{0.5 \cdot p}"),
         ("exp-pol", {"k": 1e-5, "i": 2}, " * 2^(1e-05 * p^2)", r" \cdot 2^{1 \cdot 10^{-5} \cdot p^{2}}"),
         ("factorial", {"i": 0, "j": 1}, " * p! * log2(p)", r" \cdot p! \cdot \log_2(p)"),

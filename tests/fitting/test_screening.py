@@ -33,6 +33,31 @@ def test_a_start_up_is_found_even_beside_an_outlier():
     assert model.predict(1e4)[0] == pytest.approx(1e4, rel=0.1)
 
 
+@pytest.mark.parametrize("later", [lambda p: 5 * p**2, lambda p: 30 + p, lambda p: p**4 / 3025])
+def test_both_regimes_are_predicted_and_survive_saving(later):
+    def truth(p):
+        return np.where(p > 55, later(p), p**2)
+
+    model = fitting.from_dict(fitting.fit(SIZES, noisy(truth(SIZES), 0.005)).to_dict())
+    assert model.holds_from in (50, 60, 70)
+    assert model.predict(SIZES) == pytest.approx(truth(SIZES), rel=0.05)
+    low, high = model.interval(400)
+    assert low < later(400) < high
+    assert model.predict(400)[0] == pytest.approx(later(400), rel=0.3)
+
+
+def test_a_steep_rise_is_not_explained_away_as_an_earlier_regime():
+    model = fitting.fit([69, 71, 73, 75, 77], [0.009, 0.088, 0.665, 6.117, 102.3])
+    assert model.predict(81)[0] > 3000
+
+
+def test_a_slow_program_among_the_runs_is_no_outlier():
+    sizes = 2.0 ** np.arange(8, 18)
+    model = fitting.fit(sizes, np.c_[4e-6 * sizes, 3.5e-6 * sizes, 1.3e-8 * sizes**2] + 0.04)
+    assert not model.outliers.any()
+    assert "Are they of different programs?" in model.notes[-1]
+
+
 def test_the_largest_size_is_never_set_aside():
     model = fitting.fit(SIZES, noisy(SIZES**2, 0.01) * np.where(SIZES == 100, 0.4, 1))
     assert model.last_size_departs

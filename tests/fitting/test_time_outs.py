@@ -23,6 +23,16 @@ def test_a_time_out_above_the_trend_raises_the_prediction():
     assert model.largest_size(55) < 120
 
 
+@pytest.mark.parametrize("options", [{}, {"family": "pol-log", "metric": "mape"}])
+def test_a_time_of_0_is_an_upper_bound(options):
+    sizes, times = [1, 10, 100, 200, 400], [0, 0, 7, 8, 10]
+    plain = fitting.fit(sizes[2:], times[2:], **options)
+    assert fitting.fit(sizes, times, **options).predict(400)[0] == pytest.approx(plain.predict(400)[0], rel=1e-3)
+    # These times fall with the size, so that only the zeros hold the small sizes down.
+    falling = [0, 0, 10, 8, 7]
+    assert fitting.fit(sizes, falling, **options).predict(1)[0] < 10 < fitting.fit(sizes[2:], falling[2:]).predict(1)[0]
+
+
 def test_sizes_where_only_the_fast_runs_finished_do_not_bias_the_fit():
     sizes = np.repeat(np.geomspace(10, 800, 12), 30)
     ratios = []

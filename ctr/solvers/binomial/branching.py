@@ -24,6 +24,8 @@ STAND_IN_SHARE = 0.3
 
 def run(search: Search, solver: str) -> None:
     with search.within_memory():
+        if not search.over and abilities(solver).proves:
+            search.prove(bound_by_tape(search.problem, search.bound, search.results))
         if search.over:
             return
         if not (search.results and search.problem.groups.storable.any()):
@@ -34,8 +36,6 @@ def run(search: Search, solver: str) -> None:
         with plain.within_memory(), search.clock.share(0.5):
             _Branching(plain, solver).run()
         search.infeasible, search.running = plain.infeasible, plain.running
-        if abilities(solver).proves:
-            search.prove(bound_by_tape(search.problem, search.bound, results=True))
         if not search.over:
             without_stretches(search, solver)
         if not search.over and abilities(solver).proves:

@@ -26,7 +26,7 @@ class TiedLoops:
     tree: CallTree
     groups: Groups
     stretches: bool = True
-    """Without them there are no such loops."""
+    """Where they are not allowed, there are no such loops."""
 
     @cached_property
     def group(self) -> list[int]:

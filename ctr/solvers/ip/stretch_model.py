@@ -42,7 +42,7 @@ class StretchModel(BasicModel):
         self.runs = dict(possible_stretches(self.tree))
         self.model.stretch = pyo.Var(pyo.Set(dimen=2, initialize=list(self.runs)), domain=pyo.Binary)
         self.opens: dict[int, Any] = {}
-        """Whether a stretch begins at the call."""
+        """For each call at which a stretch can begin, whether one does."""
         self.closing: dict[int, dict[int, Any]] = defaultdict(dict)
         """By last and first call, whether that stretch is the longest that ends there."""
         self._add_nesting()

@@ -1,18 +1,26 @@
-"""What is particular to a sweep's export: its axes come first, and some statuses say nothing of the runtime."""
+"""What is particular to a sweep's export: which columns are its axes, and which statuses say nothing of the runtime."""
 
 from collections.abc import Mapping, Sequence
 
 from fitting.readers.grouping import sets_size
 
-COLUMNS = {"seed", "tightness", "solver", "calls", "status", "seconds", "timed_out", "fingerprint"}
+COLUMNS = {"seed", "tightness", "solver", "calls", "status", "seconds", "timed_out"}
+OTHER_COLUMNS = {
+    *("bound", "requested_bound", "peak", "cost", "lower_bound", "build_seconds", "solve_seconds", "extra_cost", "gap"),
+    *("split_peak", "least_memory", "joint_calls", "stored_results", "solver_used", "tie", "time_limit", "gap_limit"),
+    *("memory_limit", "error", "finished", "fingerprint", "solver_version", "packages", "stretches", ""),
+}
+"""Where a user has moved the columns, any beyond these counts as a parameter of the trees."""
 PROVING_SOLVERS = ("auto", "dp", "ip")
 
 
 def series_labels(columns: Mapping[str, Sequence[str]]) -> list[list[str]]:
     """A series for each solver, bound and parameter value that leaves the number of calls alone."""
-    names = list(columns)
     bound = "requested_bound" if "requested_bound" in columns else "tightness"
-    parameters = names[: names.index("seed")]
+    names = list(columns)
+    start = names.index("seed")
+    is_as_written = names[start : start + 3] == ["seed", "tightness", "solver"]
+    parameters = [name for name in (names[:start] if is_as_written else names) if name not in COLUMNS | OTHER_COLUMNS]
     axes = [*parameters, "seed", bound, "solver"]
 
     def is_pooled(axis: str) -> bool:

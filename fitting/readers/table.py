@@ -28,11 +28,12 @@ def read_table(lines: list[str], choices: Choices) -> dict[str, Group]:
         return _sizes_in_names(rows, size, time, header, decimals)
     flag = header.find("timed_out") if choices.timed_out is None else header.require(choices.timed_out)
     status, limit = header.find("status"), header.find("time_limit")
-    is_sweep = set(header.names) >= sweep.COLUMNS
+    by_name = dict(zip(map(column_name, header.names), columns, strict=True))
+    is_sweep = by_name.keys() >= sweep.COLUMNS
     if choices.group is not None:
         labels = [columns[header.require(name)] for name in choices.group]
     elif is_sweep:
-        labels = sweep.series_labels(dict(zip(header.names, columns, strict=True)))
+        labels = sweep.series_labels(by_name)
     else:
         others = [place for place, name in enumerate(header.names) if place not in (size, time, flag, status)]
         headings, times = [header.names[i] for i in others], [cell.replace(",", ".") for cell in columns[time]]
@@ -45,7 +46,7 @@ def read_table(lines: list[str], choices: Choices) -> dict[str, Group]:
             raise at_line(line, f"whether it timed out must be true or false, not {quoted(_cell(cells, flag))}")
         # A time-out that is flagged false ran out of time before the measured part began.
         timed_out = _FLAGS[flagged] if flagged else outcome in _TIME_OUTS
-        failed = outcome in _FAILURES or (is_sweep and sweep.gave_up(cells[header.require("solver")], outcome))
+        failed = outcome in _FAILURES or (is_sweep and sweep.gave_up(by_name["solver"][index], outcome))
         name = "/".join(plain_text(label[index]) for label in labels)
         group, size_text = groups[name], decimals.plain(cells[size], line)
         time_text = decimals.plain(cells[time] or (_cell(cells, limit) if timed_out else ""), line)

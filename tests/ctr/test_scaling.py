@@ -9,6 +9,7 @@ from itertools import product
 from typing import get_args
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
@@ -247,6 +248,9 @@ def test_fitting_reads_the_export_as_scaling_reads_the_database(database, tmp_pa
     for name, runs in expected.items():
         own = groups[name.replace(" tightness=0.5", "").replace(" ", "/")].training
         assert all(np.array_equal(*pair) for pair in zip(astuple(own), astuple(runs), strict=True))
+    table = pd.read_csv(tmp_path / "runs.csv")
+    table[sorted(table)].rename(columns=str.upper).to_csv(tmp_path / "moved.csv", index=False)
+    assert sorted(fitting.read(tmp_path / "moved.csv")) == sorted(groups)
     assert set(PROVING_SOLVERS) == {name for name in NAMES if abilities(name).proves}
 
 

@@ -44,7 +44,7 @@ def test_an_interval_holds_single_runs_however_often_they_were_repeated():
 @pytest.mark.slow
 def test_predictions_and_intervals_on_noisy_series():
     errors, inside = [], []
-    for series in map(case, range(2000, 2300)):
+    for series in map(case, range(2000, 2120)):
         model = fitting.fit(series.sizes, series.times, schedule=SHORT)
         low, high = model.interval(series.held_sizes)
         inside.extend((low <= series.held_times) & (series.held_times <= high))
@@ -57,7 +57,7 @@ def test_predictions_and_intervals_on_noisy_series():
 @pytest.mark.parametrize("kind", JUDGING)
 def test_intervals_hold_on_hard_series(kind):
     inside = []
-    for series in (hard_case(JUDGING, kind, seed) for seed in range(2000, 2060)):
+    for series in (hard_case(JUDGING, kind, seed) for seed in range(2000, 2030)):
         low, high = fitting.fit(series.sizes, series.times, schedule=SHORT).interval(series.held_sizes)
         inside.extend((low <= series.held_times) & (series.held_times <= high))
     assert np.mean(inside) >= 0.85

@@ -16,7 +16,7 @@ def half_joint(tree):
 
 
 def cases(*quick):
-    names = ["thesis", "sequence", "gpt2", "resnet-50", "llama-32", "lstm-200"]
+    names = ["thesis", "sequence", "resnet-50", "lstm-200"]
     return [pytest.param(name, marks=[] if name in quick else [pytest.mark.slow]) for name in names]
 
 

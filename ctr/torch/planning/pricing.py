@@ -1,16 +1,27 @@
 """Predict what other budgets would cost, from what planning has measured."""
 
+from collections.abc import Collection
+
 from ctr._base.pareto import undominated
 from ctr.api.budgets import Option, TradeOff
 from ctr.torch.planning.choosing import Choice, Chooser
+from ctr.torch.planning.costs import Costs
 from ctr.torch.runtime.schedule import Scheme
+
+_GAP = 0.03
+"""As a share of the recomputation. On a long loop, a closer proof takes seconds for each row."""
+
+
+class _Estimator(Chooser):
+    def solve(self, bound: int, costs: Costs, start: Collection[str] = (), gap: float = _GAP) -> Choice | None:
+        return super().solve(bound, costs, start, gap)
 
 
 class Pricing:
     """A plan keeps this, so it holds on to nothing of the model or the step."""
 
     def __init__(self, search: Chooser, planned: Choice, budget: int, is_least: bool) -> None:
-        self.chooser = Chooser(search.survey, search.costs, search.accumulating)
+        self.chooser = _Estimator(search.survey, search.costs, search.accumulating)
         self.chooser.unsafe, self.chooser.alone = search.unsafe, search.alone
         self.planned, self.budget, self.is_least = planned, budget, is_least
 

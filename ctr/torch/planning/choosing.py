@@ -11,7 +11,6 @@ from ctr.torch.planning.trees import StepTree
 from ctr.torch.plans import Gain, Proof
 from ctr.torch.runtime.schedule import Scheme
 
-_SOLVER_SECONDS = 20
 _TIME_NOISE = 0.04
 _MOST_EXTRA_WORK = 1.0
 """Stretches may double a step's FLOPs. The very least memory would run a loop of n steps n / 2 times over."""
@@ -35,6 +34,8 @@ class Choice:
 
 
 class Chooser:
+    solver_seconds = 20
+
     def __init__(self, survey: Survey, costs: Costs, accumulating: bool = False) -> None:
         self.survey, self.costs, self.accumulating = survey, costs, accumulating
         self.counted = costs if costs.unit == "flop" else Costs.counted(survey)
@@ -106,7 +107,7 @@ class Chooser:
                     max(bound, 0),
                     solver="dp",
                     stretches=with_stretches,
-                    time_limit=_SOLVER_SECONDS,
+                    time_limit=self.solver_seconds,
                     gap=gap,
                 )
                 if solution.stopped == "interrupt":

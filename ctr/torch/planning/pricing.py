@@ -9,20 +9,28 @@ from ctr.torch.planning.costs import Costs
 from ctr.torch.runtime.schedule import Scheme
 
 _GAP = 0.03
-"""As a share of the recomputation. On a long loop, a closer proof takes seconds for each row."""
+"""As a share of the recomputation."""
 
 
 class _Estimator(Chooser):
+    solver_seconds = 3  # Good schemes come early; the rest of the time would go into the proof.
+
     def solve(self, bound: int, costs: Costs, start: Collection[str] = (), gap: float = _GAP) -> Choice | None:
         return super().solve(bound, costs, start, gap)
+
+
+def _like(search: Chooser, kind: type[Chooser]) -> Chooser:
+    """One that knows what the search has ruled out, but cannot run the step."""
+    chooser = kind(search.survey, search.costs, search.accumulating)
+    chooser.unsafe, chooser.alone = search.unsafe, search.alone
+    return chooser
 
 
 class Pricing:
     """A plan keeps this, so it holds on to nothing of the model or the step."""
 
     def __init__(self, search: Chooser, planned: Choice, budget: int, is_least: bool) -> None:
-        self.chooser = _Estimator(search.survey, search.costs, search.accumulating)
-        self.chooser.unsafe, self.chooser.alone = search.unsafe, search.alone
+        self.chooser, self.estimator = _like(search, Chooser), _like(search, _Estimator)
         self.planned, self.budget, self.is_least = planned, budget, is_least
 
     def __call__(self, rows: int) -> TradeOff:
@@ -35,7 +43,7 @@ class Pricing:
         span = plain.budget - least
         spread = [least + int(span * (row / (rows - 1)) ** 1.5) for row in range(1, rows - 1)]
         budgets = {least, *(budget for budget in spread if abs(budget - planned.budget) > span / (4 * rows))}
-        choices = {budget: chooser.predict(budget) for budget in sorted(budgets - {planned.budget})}
+        choices = {budget: self.estimator.predict(budget) for budget in sorted(budgets - {planned.budget})}
         options = [planned, *(self._option(budget, choice) for budget, choice in choices.items() if choice)]
         lean = undominated(option for option in options if option.budget < plain.budget)
         return TradeOff((*lean, plain), planned, min(chooser.survey.footprint.floor, least))

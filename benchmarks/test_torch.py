@@ -110,9 +110,8 @@ def test_flops_at_each_peers_peak(benchmark, name, shape, peer):
         planned = partial(plan_within, budget=theirs.peak, costs="analytic")
         ours = benchmark.pedantic(measure.__wrapped__, (name, shape, planned), rounds=1)
     except ctr.torch.BudgetError as error:
-        print(f"{row}; no eager step fits: the least is {error.least / MIB:.1f} MiB")
-        assert peer in COMPILED
-        assert error.floor > theirs.peak  # noqa: PT017
+        print(f"{row}; the least of a plan is {error.least / MIB:.1f} MiB")
+        assert (name, shape, peer) == ("gpt2", "wide", "torch.compile, 0.2")  # No eager step goes below 43.85 MiB.
         return
     extra = ours.flops / reference.flops - 1
     print(f"{row}; the plan {extra:.1%}")

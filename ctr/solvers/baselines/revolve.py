@@ -31,9 +31,8 @@ def revolve(search: Search) -> None:
     if not loops:
         return
     snapshot = max(1, sum((loop.step.state or 0) + loop.gap.tape for loop in loops) // len(loops))
-    for others_joint in (
-        (False, True) if any(loop.step.loops for loop in loops) or len(loops) < len(problem.tree) - 1 else (False,)
-    ):
+    has_other_calls = len(problem.routines) > len({loop.step for loop in loops}) + 1
+    for others_joint in (False, True) if has_other_calls else (False,):
         fitting, too_many = 0, sum(loop.times for loop in loops)
         snapshots, tries = 1, 0
         while fitting + 1 < too_many and not search.clock.expired:

@@ -91,9 +91,8 @@ class Recovery:
             assert rest
             if choice >= 0 and steps == self.long.steps[entry]:
                 moves = self._equal_moves(entry, choice)
-                _, _, rest, first = self._move(
-                    entry._replace(cell=entry.cell - (moves - 1) * (entry.cell - rest.cell)), choice
-                )
+                last = entry._replace(cell=entry.cell - (moves - 1) * (entry.cell - rest.cell))
+                _, _, rest, first = self._move(last, choice)
                 count *= moves
             count = min(count, steps - 1)
             if part := first():
@@ -116,9 +115,8 @@ class Recovery:
         if table == LED:
             lead = self.setting.lead
             if choice == PLAIN:
-                return _Move(
-                    0, None, _Entry(ANY, level, cell - loop.lead_cells[min(level, 1)]), lambda: lead and lead.way.part
-                )
+                steps = _Entry(ANY, level, cell - loop.lead_cells[min(level, 1)])
+                return _Move(0, None, steps, lambda: lead and lead.way.part)
             rest = None if choice == LAST_STRETCH else _Entry(ANY, level, cell - loop.lead_cells[2])
             return _Move(1, _Entry(LED, level + 1, cell), rest)
         if table == OPENING:

@@ -47,7 +47,7 @@ class Recurrence:
     def add(self, routines: Iterable[Routine]) -> Recurrence:
         """Callees before their callers."""
         for routine in routines:
-            row = self.rows[routine] = Row.of(routine, self.breadth, parts_last_steps=not self.relaxed)
+            row = self.rows[routine] = Row.of(routine, self.breadth, splits_off_last=not self.relaxed)
             self._insides[routine], self.all_split[routine] = {}, all_split(routine, self.all_split, self.hold)
             if not (self.relaxed and row.may_cut_a_long_loop):
                 finish(self._add_insides(routine, row))

@@ -40,13 +40,13 @@ class Row:
     fan: float
 
     @staticmethod
-    def of(routine: Routine, breadth: Breadth, parts_last_steps: bool = False) -> Row:
+    def of(routine: Routine, breadth: Breadth, splits_off_last: bool = False) -> Row:
         """If a long loop's last step is a unit of its own, stretches can go on from there into the calls after it."""
         row = Row([], [routine.segments[0]], [], breadth.fan)
         for number, (loop, after) in enumerate(zip(routine.loops, routine.segments[1:], strict=True)):
             units = [loop] if loop.times > breadth.longest_loop else [loop._replace(times=1)] * loop.times
-            is_parted = parts_last_steps and units[0].times > 2 and loop.step.state is not None
-            if is_parted := is_parted and number + 1 < len(routine.loops):
+            can_go_on = loop.step.state is not None and number + 1 < len(routine.loops)
+            if is_parted := splits_off_last and can_go_on and units[0].times > 2:
                 units = [loop._replace(times=loop.times - 1), loop._replace(times=1)]
             row.units += units
             row.segments += [*[loop.gap] * (len(units) - 1), after]
@@ -55,10 +55,8 @@ class Row:
 
     @cached_property
     def _paid_before(self) -> list[int]:
-        return [
-            0,
-            *accumulate(unit.run + after.cost for unit, after in zip(self.units, self.segments[1:], strict=True)),
-        ]
+        costs = (unit.run + after.cost for unit, after in zip(self.units, self.segments[1:], strict=True))
+        return list(accumulate(costs, initial=0))
 
     def run(self, first: int, last: int) -> int:
         """The cost of running a stretch."""

@@ -2,5 +2,6 @@
 
 `modelling` applies the `costs`, measured or `empirical`, to give call `trees`. `choosing` solves those exactly, and
 goes on to single `operators`, by `annealing` against a `simulation`. `search` chooses and confirms in turns.
-`planner` has `plan` and `profile`, and `validation` has `validate`.
+`planner` has `plan` and `profile`, `sizing` has `largest`, and `validation` has `validate`. `budget` reads a budget,
+and `pricing` gives a plan its trade-off.
 """

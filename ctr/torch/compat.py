@@ -169,6 +169,17 @@ def base_of(tensor: Tensor) -> Tensor:
     return tensor if base is None else base
 
 
+def claimed(data: Any) -> Any:
+    """What a weak reference gave, made to keep its memory alive.
+
+    In torch 2.8 a storage's Python object belongs to its tensors once Python has let go of it, and is left hollow
+    when they go, unless it is told of its new owner.
+    """
+    if hasattr(data, "_fix_weakref"):
+        data._fix_weakref()
+    return data
+
+
 def sparse_parts(tensor: Tensor) -> list[Tensor]:
     return [tensor._indices(), tensor._values()]
 

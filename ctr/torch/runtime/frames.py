@@ -164,7 +164,7 @@ class Frame:
         is_piece: bool = False,
     ) -> None:
         self.call, self.operations, self.is_piece = call, set(operations), is_piece
-        self.inputs = {value: Hold(value, value.data()) for value in inputs}
+        self.inputs = {value: Hold(value, compat.claimed(value.data())) for value in inputs}
         due = max(map(_due, targets))
         for hold in self.inputs.values():
             hold.due = due

@@ -6,6 +6,7 @@ An operator goes by its name and, from the second on, its number among those of 
 
 from collections.abc import Iterable
 
+from ctr.torch import compat
 from ctr.torch.runtime.schedule import Selection
 from ctr.torch.runtime.values import Data, Operation, Value
 
@@ -27,7 +28,7 @@ class Keeper:
         earlier = self._counts.get(name, 0)
         self._counts[name] = earlier + 1
         if (label := numbered(name, earlier)) in self.selection.kept:
-            self._held.update((value, value.data()) for value in made)
+            self._held.update((value, compat.claimed(value.data())) for value in made)
         elif label in self.selection.lazy:
             self.lazy.add(operation)
 

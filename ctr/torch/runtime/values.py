@@ -220,7 +220,7 @@ class Hold:
     def refill(self) -> bool:
         """A saved tensor whose storage something else has kept alive needs no replay."""
         if self.data is None and self.tensor is not None and self.value is not None:
-            self.data = self.value.data()
+            self.data = compat.claimed(self.value.data())
         return self.data is not None
 
     def take(self) -> Data:

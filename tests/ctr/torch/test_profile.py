@@ -59,6 +59,7 @@ def test_the_commands_accept_the_tree(tmp_path):
     path = tmp_path / "step.json"
     ctr.save(ctr.torch.profile(*stack(call=lambda block, x: block(block(x)))), path)
     command = [sys.executable, "-m", "ctr", "solve", str(path), "--bound", "70%", "--tie", "site", "--json"]
+    command.append("--no-stretches")  # Or two calls in a row are a loop, one of whose steps may have a snapshot.
     joint = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["joint"]
     assert joint
     assert all((f"model.blocks.{i}" in joint) == (f"model.blocks.{i}#2" in joint) for i in range(3))

@@ -1,0 +1,158 @@
+// Reading a scheme file, or what `ctr solve --json` printed.
+#pragma once
+
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <initializer_list>
+#include <memory>
+
+#include "json.hpp"
+#include "lists.hpp"
+#include "parts.hpp"
+
+namespace ctr::detail {
+
+class Scheme {
+public:
+    const Part* root;
+
+    explicit Scheme(const std::string& path) {
+        try {
+            root = read(JsonReader::read(content_of(path)));
+        } catch (const Error& error) {
+            throw Error(path + ": " + error.what());
+        }
+    }
+
+private:
+    Parts parts;
+    std::vector<const Part*> table;
+
+    static std::string content_of(const std::string& path) {
+        std::unique_ptr<std::FILE, void (*)(std::FILE*)> file(std::fopen(path.c_str(), "rb"),
+                                                              [](std::FILE* open) { std::fclose(open); });
+        std::string content;
+        for (char block[4096]; file && !std::feof(file.get()) && !std::ferror(file.get());)
+            content.append(block, std::fread(block, 1, sizeof block, file.get()));
+        if (!file || std::ferror(file.get())) throw Error(std::strerror(errno));
+        return content;
+    }
+
+    static Error wrong(std::string_view field, const std::string& expected) {
+        return Error("field " + in_quotes(field) + ": it must be " + expected);
+    }
+
+    static Error stores_result(std::string_view id) {
+        return error_at(id, "the scheme stores its result, which cannot be obeyed; solve without --result-checkpoints");
+    }
+
+    static void check_fields(const Json& object, std::initializer_list<std::string_view> known) {
+        for (const Json& field : object.items)
+            if (std::find(known.begin(), known.end(), field.key) == known.end())
+                throw Error("unknown field " + in_quotes(field.key));
+    }
+
+    static const std::vector<Json>& list(const Json& object, std::string_view name) {
+        static const std::vector<Json> none;
+        const Json* field = object.find(name);
+        if (field && field->kind != Json::list) throw wrong(name, "a list");
+        return field ? field->items : none;
+    }
+
+    static bool flag(const Json& entry, std::string_view name) {
+        const Json* field = entry.find(name);
+        if (field && field->text != "true" && field->text != "false") throw wrong(name, "true or false");
+        return field && field->text == "true";
+    }
+
+    static Count count(const Json& entry, std::string_view name) {
+        const Json* field = entry.find(name);
+        Count number = field ? whole_number(field->text) : 0;
+        if (number < 1 || number > most_repeats) throw wrong(name, "a whole number from 1 to 1,000,000,000");
+        return number;
+    }
+
+    const Part* read(const Json& document) {
+        const Json *format = document.find("format"), *status = document.find("status");
+        if (format && format->text != "ctr-scheme/1" && format->text != "ctr-scheme/2")
+            throw Error("its format is " + in_quotes(format->text) + ", and not ctr-scheme/1 or ctr-scheme/2");
+        if (status && status->text != "optimal" && status->text != "feasible")
+            throw Error("a solution that is " + in_quotes(status->text) + " holds no scheme");
+        if (!document.find("joint") && !document.find("stretches") && !document.find("parts"))
+            throw Error("it is no scheme, as it has none of the fields joint, stretches and parts");
+        if (!status) check_fields(document, {"format", "description", "joint", "results", "stretches", "parts"});
+        if (const auto& results = list(document, "results"); !results.empty()) throw stores_result(results[0].text);
+        return list(document, "parts").empty() ? read_lists(document) : read_table(document);
+    }
+
+    const Part* read_lists(const Json& document) {
+        Lists lists;
+        for (const Json& id : list(document, "joint")) {
+            if (id.kind != Json::string) throw wrong("joint", "a list of ids");
+            lists.add_joint(id.text);
+        }
+        for (const Json& ends : list(document, "stretches")) {
+            if (ends.items.size() != 2) throw wrong("stretches", "a list of [first, last]");
+            lists.add_stretch(ends.items[0].text, ends.items[1].text);
+        }
+        return lists.add_to(parts);
+    }
+
+    const Part* read_table(const Json& document) {
+        if (!list(document, "stretches").empty()) throw wrong("stretches", "empty, as the scheme has 'parts'");
+        std::set<std::string_view> joint, listed;
+        for (const Json& entry : list(document, "parts")) {
+            try {
+                table.push_back(read_part(entry));
+            } catch (const Error& error) {
+                throw Error("part " + std::to_string(table.size()) + ": " + error.what());
+            }
+            if (flag(entry, "joint")) joint.insert(table.back()->first_call->id);
+        }
+        for (const Json& id : list(document, "joint")) listed.insert(id.text);
+        if (!listed.empty() && listed != joint) throw Error("field 'joint': it disagrees with 'parts'");
+        if (table.back()->id != root_id) throw Error("the last part must be the root's call, split");
+        return table.back();
+    }
+
+    const Part* earlier(const Json* place, std::string_view name) const {
+        Count number = place ? whole_number(place->text) : -1;
+        if (number < 0 || number >= Count(table.size())) throw wrong(name, "the place of an earlier part");
+        return table[std::size_t(number)];
+    }
+
+    const Part* read_part(const Json& entry) {
+        auto part = [&](std::string_view name) { return earlier(entry.find(name), name); };
+        if (const Json* id = entry.find("call")) {
+            check_fields(entry, {"call", "inside", "joint", "result"});
+            if (flag(entry, "result")) throw stores_result(id->text);
+            std::string name(id->text == root_id ? root_id : Link::of(id->text).name);
+            const Part* call = parts.call(id->text, name, entry.find("inside") ? part("inside") : nullptr, false);
+            return flag(entry, "joint") ? parts.add(Part::checkpoint, {call}) : call;
+        }
+        if (entry.find("stretch")) {
+            check_fields(entry, {"stretch"});
+            return parts.add(Part::checkpoint, {part("stretch")});
+        }
+        if (entry.find("repeat")) {
+            check_fields(entry, {"repeat", "times"});
+            return parts.add(Part::repeat, {part("repeat")}, count(entry, "times"));
+        }
+        if (entry.find("binomial")) {
+            check_fields(entry, {"binomial", "times", "snapshots"});
+            return parts.add(Part::binomial, {part("binomial")}, count(entry, "times"), count(entry, "snapshots"));
+        }
+        if (entry.find("restarts")) {
+            check_fields(entry, {"restarts", "times", "after"});
+            return parts.add(Part::restarts, {part("after"), part("restarts")}, count(entry, "times"));
+        }
+        check_fields(entry, {"series"});
+        std::vector<const Part*> inner;
+        for (const Json& place : list(entry, "series")) inner.push_back(earlier(&place, "series"));
+        if (inner.empty()) throw wrong("series", "a list of at least one part's place");
+        return parts.add(Part::series, std::move(inner));
+    }
+};
+
+}  // namespace ctr::detail

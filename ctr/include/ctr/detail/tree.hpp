@@ -1,0 +1,160 @@
+// A profile, and its file.
+#pragma once
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+
+#include "json.hpp"
+
+namespace ctr::detail {
+
+// The bytes of one thing, over all the steps that were merged. The tree gets the most.
+struct Size {
+    std::size_t least = 0, most = 0;
+
+    Size(std::size_t bytes = 0) : least(bytes), most(bytes) {}
+
+    // Branches make the tapes of most steps differ a little. Half a percent is given up to let them count as equal.
+    bool is_like(const Size& other) const {
+        std::size_t low = std::min(least, other.least);
+        return std::max(most, other.most) - low <= low / 200;
+    }
+
+    void merge(const Size& other) {
+        least = std::min(least, other.least);
+        most = std::max(most, other.most);
+    }
+};
+
+// The median of samples spread over all copies, which a pause of the process does not move as it would a mean.
+class Time {
+public:
+    void add(Count nanoseconds) {
+        if (seen++ % stride == 0) samples.push_back(nanoseconds);
+        if (samples.size() < most_samples) return;
+        for (std::size_t each = 0; each < most_samples / 2; ++each) samples[each] = samples[2 * each];
+        samples.resize(most_samples / 2);
+        stride *= 2;
+    }
+
+    Count median() const {
+        std::vector<Count> sorted = samples;
+        std::sort(sorted.begin(), sorted.end());
+        return sorted.empty() ? 0 : sorted[(sorted.size() - 1) / 2];
+    }
+
+private:
+    static constexpr std::size_t most_samples = 64;
+    std::vector<Count> samples;
+    Count seen = 0, stride = 1;
+};
+
+struct Segment {
+    Size tape;
+    Time time = {};
+};
+
+struct Node {
+    std::string name;
+    bool is_loop = false;
+    Size arguments = {}, outputs = {};  // A checkpoint saves the one, and puts the other on the tape.
+    Count repeat = 1;
+    std::vector<Segment> segments = {};
+    std::vector<Node> callees = {};
+
+    void add_step(Node step) {
+        if (!callees.empty() && callees.back().repeat < most_repeats && callees.back().is_like(step)) {
+            callees.back().merge(step);
+            ++callees.back().repeat;
+        } else {
+            segments.emplace_back();
+            callees.push_back(std::move(step));
+        }
+    }
+
+private:
+    bool is_like(const Node& other) const {
+        auto like_segments = [](const Segment& a, const Segment& b) { return a.tape.is_like(b.tape); };
+        auto like_callees = [](const Node& a, const Node& b) { return a.repeat == b.repeat && a.is_like(b); };
+        return name == other.name && is_loop == other.is_loop && callees.size() == other.callees.size() &&
+               arguments.is_like(other.arguments) && outputs.is_like(other.outputs) &&
+               std::equal(segments.begin(), segments.end(), other.segments.begin(), like_segments) &&
+               std::equal(callees.begin(), callees.end(), other.callees.begin(), like_callees);
+    }
+
+    void merge(const Node& other) {
+        arguments.merge(other.arguments);
+        outputs.merge(other.outputs);
+        for (std::size_t each = 0; each < segments.size(); ++each) segments[each].tape.merge(other.segments[each].tape);
+        for (std::size_t each = 0; each < callees.size(); ++each) callees[each].merge(other.callees[each]);
+    }
+};
+
+// It opens its file at once, so that a bad path shows before a long profile. An older tree stays until the new is whole.
+class TreeFile {
+public:
+    explicit TreeFile(const std::string& target) : path(target), temporary(target + ".partial") {
+        std::string name = path.substr(path.find_last_of("/\\") + 1);
+        if (std::size_t dot = name.rfind('.'); dot != name.npos && name.substr(dot) != ".json")
+            throw Error(path + ": a profile is JSON, so its name must end in .json");
+        if (!(file = std::fopen(temporary.c_str(), "wb"))) throw error();
+    }
+
+    TreeFile(const TreeFile&) = delete;
+
+    ~TreeFile() {
+        if (file) std::fclose(file);
+        std::remove(temporary.c_str());
+    }
+
+    void write(const Node& root) {
+        put(R"({"format": "ctr-tree/2", "units": {"memory": "B", "cost": "ns"}, "calls": [)");
+        put("\n{\"id\": " + json_string(root_id) + segments_of(root) + "}");
+        write_callees(root, "");
+        put("\n]}\n");
+        if (std::fclose(std::exchange(file, nullptr)) || std::rename(temporary.c_str(), path.c_str())) throw error();
+    }
+
+private:
+    std::string path, temporary;
+    std::FILE* file = nullptr;
+
+    Error error() const { return Error(path + ": " + std::strerror(errno)); }
+
+    void put(const std::string& text) {
+        if (std::fputs(text.c_str(), file) < 0) throw error();
+    }
+
+    static std::string segments_of(const Node& call) {
+        std::string tape, cost;
+        for (const Segment& segment : call.segments) {
+            tape += (tape.empty() ? "" : ", ") + std::to_string(segment.tape.most);
+            cost += (cost.empty() ? "" : ", ") + std::to_string(segment.time.median());
+        }
+        return ", \"tape\": [" + tape + "], \"cost\": [" + cost + "]";
+    }
+
+    void write_callees(const Node& caller, const std::string& caller_id) {
+        // A stretch puts the state at its end on the tape, and it may end at any later step.
+        std::vector<std::size_t> most_outputs(caller.callees.size() + 1);
+        for (std::size_t each = caller.callees.size(); each--;)
+            most_outputs[each] = std::max(most_outputs[each + 1], caller.callees[each].outputs.most);
+        Count place = 0;
+        for (std::size_t each = 0; each < caller.callees.size(); ++each) {
+            const Node& call = caller.callees[each];
+            std::string id = id_within(caller_id, call.name, place, call.repeat);
+            put(",\n{\"id\": " + json_string(id));
+            put(", \"parent\": " + json_string(caller_id.empty() ? root_id : caller_id));
+            put(", \"name\": " + json_string(caller.is_loop ? caller.name + " " + call.name : call.name));
+            put(segments_of(call) + ", \"checkpoint\": " + std::to_string(call.arguments.most + call.outputs.most));
+            if (caller.is_loop) put(", \"state\": " + std::to_string(call.arguments.most + most_outputs[each]));
+            put(call.repeat > 1 ? ", \"repeat\": " + std::to_string(call.repeat) + "}" : "}");
+            write_callees(call, id);
+            place += call.repeat;
+        }
+    }
+};
+
+}  // namespace ctr::detail

@@ -22,6 +22,7 @@ from ctr.solvers.stretch_dp.loop_grid import LoopGrid, Setting
 from ctr.solvers.stretch_dp.price_search import CLOSE, MOST_ENTRIES, MOST_LEVELS, PriceSearch
 from ctr.solvers.stretch_dp.reading import Cursor, Reader, cursor_at
 from ctr.solvers.stretch_dp.recovery import NoSuchLengthError, Recovery
+from ctr.solvers.stretch_dp.two_kinds import best_mix
 
 ROUGH_CELLS, OUTLINE_RATIO, OUTLINE_PRICES = 1024, 4, 12
 """Of the cuts that only outline the curve: their cells, the ratio of their anchors, and the prices that each tries."""
@@ -33,6 +34,9 @@ WORK_PER_CELL = 400
 """Levels x items. Where a loop has more, it gets fewer cells."""
 ROUNDING = 1e-10
 """Of price x steps: the most that the sums in the tables can be off, if each cell adds one rounding."""
+
+_Priced = tuple[LoopGrid, PriceSearch, float, bool]
+"""With the best price, and whether some scheme is long enough."""
 
 
 class LongLoop:
@@ -46,6 +50,8 @@ class LongLoop:
         self._fine: set[int] = set()
         self._schemes = 0
         self._price: float | None = None
+        self._last_free: int | None = None
+        self._last_found: _Priced | None = None
 
     def curve(self, low: int, high: int) -> Staircase:
         low = max(low, self.least)
@@ -92,22 +98,31 @@ class LongLoop:
         costs[-1] = max(costs[-1], counting_bound(self.setting, anchor) * (1 - ROUNDING))
         self._cuts[anchor] = ends, np.ceil(costs)
 
-    def scheme(self, reader: Reader, free: int, lead_in: Part | None) -> tuple[Part, Cursor]:
-        """Also gives the cursor after the loop. Where the calls that lead in have a curve, their part is given."""
+    def scheme(self, reader: Reader, free: int, lead_in: Part | None, spread: float) -> tuple[Part, Cursor]:
+        """Also gives the cursor after the loop. Where the calls that lead in have a curve, their part is given.
+
+        It mixes the schemes at two prices, which lie the share `spread` below and above the best.
+        """
         if taped := self._all_split(reader, free):
             return taped
         lead = self.setting.lead
         if lead and lead_in:
             self.setting = replace(self.setting, lead=lead._replace(way=lead.way._replace(part=lead_in)))
-        # Inside another loop, it is asked for a scheme in many amounts of memory.
-        self._schemes += 1
-        found = self._search(free, max(min(self.cells, INNER_CELLS), self.cells // self._schemes**2), is_bound=False)
+        if free != self._last_free:
+            # Inside another loop, it is asked for a scheme in many amounts of memory.
+            self._last_free, self._schemes = free, self._schemes + 1
+            cells = max(min(self.cells, INNER_CELLS), self.cells // self._schemes**2)
+            self._last_found = self._search(free, cells, is_bound=False)
+        found = self._last_found
         if found and (not lead or lead.way.peak + lead.state * self.setting.hold <= free):
             grid, search, price, is_long_enough = found
-            margin = CLOSE * (price + grid.loop.run)
+            margin = CLOSE * grid.loop.run + spread * price
+            mix, steps = best_mix(self.setting, free), self.setting.loop.times
+            if mix and mix.cost <= search.at(price).bound(steps, price) + margin * steps:
+                return mix.scheme(self.setting, reader)
             while is_long_enough and margin < price + grid.loop.run:
                 long = search.tables(price + margin)
-                if long.steps[search.table, 0, -1] >= self.setting.loop.times:
+                if long.steps[search.table, 0, -1] >= steps:
                     with suppress(NoSuchLengthError):
                         return Recovery(grid, reader, search.tables(price - margin, price + margin), long).scheme()
                     break
@@ -127,7 +142,7 @@ class LongLoop:
         is_harmless = reader.graph.value(after, free - kept) <= reader.graph.value(after, free)
         return (times(part, steps), cursor_at(after, free - kept)) if is_harmless else None
 
-    def _search(self, free: int, cells: int, is_bound: bool) -> tuple[LoopGrid, PriceSearch, float, bool] | None:
+    def _search(self, free: int, cells: int, is_bound: bool) -> _Priced | None:
         setting, (step, steps, gap) = self.setting, self.setting.loop
         has_stretches = step.state is not None or setting.lead is not None
         levels = self._levels(free) if has_stretches else 1

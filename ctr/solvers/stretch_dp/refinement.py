@@ -27,6 +27,12 @@ PRICED = (
     Resolution(4096, 2**19, 1024),
 )
 """The first round takes hundredths of a second, and the last half a minute for a step of 200 calls."""
+WORTH_THE_LAST = 0.2
+"""The share of the gap that the round before the last must close. What is left otherwise is not the grid's doing, but
+lies in whole steps, which prices cannot tell from fractions."""
+WIDER_SPREADS = 1e-5, 1e-3
+"""Of the two prices whose schemes are mixed. Right at the best price, what fills the last cells may decide between two
+kinds of step, and the mix then leaves memory unused. Further out each keeps to one kind, but loses about half that."""
 FIRST_WORK, NARROW_WORK = 30_000_000, 1_000_000_000
 """Options x pieces: of the first round, and of the last on a graph that lacks choices and so can prove nothing."""
 COARSEST, GROWTH = 128, 4
@@ -122,7 +128,11 @@ def _run_stage(search: Search, stage: Stage, scales: list[Scaled]) -> None:
     is_priced, needs_relaxing = stage.breadth.longest_loop < inf, scales[0].needs_relaxing(stage.breadth)
     wanted = [(scaled, False) for scaled in scales] + [(scales[0], True)] * (needs_relaxing and stage.has_every_choice)
     graphs: dict[tuple[Scaled, bool], Solving] = {}
+    gap_before = 1.0
     for resolution in stage.resolutions:
+        if resolution == PRICED[-1] and search.gap and _gap(search) > (1 - WORTH_THE_LAST) * gap_before:
+            return
+        gap_before = _gap(search)
         for scaled, relaxed in wanted:
             if search.over:
                 return
@@ -145,3 +155,10 @@ def _run_round(search: Search, solving: Solving, bound: int, pieces: int, proves
         search.infeasible = True
     if lower < inf and not solving.common.relaxed:
         search.offer(as_choice(problem.tree, solving.scheme(bound)))
+        for spread in WIDER_SPREADS if solving.long_loops else ():
+            if not search.over and _gap(search) > spread / 2:
+                search.offer(as_choice(problem.tree, solving.scheme(bound, spread)))
+
+
+def _gap(search: Search) -> float:
+    return 1.0 if search.proven_gap is None else float(search.proven_gap)

@@ -15,6 +15,7 @@ from ctr.model.routines import Routine, Segment
 from ctr.solvers.stretch_dp.graph import IMPOSSIBLE, NOTHING, Curve, Graph
 from ctr.solvers.stretch_dp.long_loop import ROUGH_CELLS, LongLoop
 from ctr.solvers.stretch_dp.loop_grid import LeadIn, Setting
+from ctr.solvers.stretch_dp.price_search import CLOSE
 from ctr.solvers.stretch_dp.reading import Cursor, Reader, cursor_at
 from ctr.solvers.stretch_dp.recurrence import Recurrence
 from ctr.solvers.stretch_dp.rows import LONG_LOOP_OPTIONS, Breadth, Row
@@ -53,6 +54,7 @@ class Solving:
         self.common, self.root, self.cells = common, root, cells
         self.graph = Graph(high, common.clock)
         self.long_loops: dict[int, LongLoop] = {}
+        self._spread = CLOSE
         self.recurrence = Recurrence(self.graph, common.lean.hold, common.breadth, self._long_loop, common.relaxed)
         self.reader = Reader(self.recurrence, self._read_long_loop)
         self.curve = self.recurrence.add(_callees_first(root)).own[root]
@@ -73,8 +75,9 @@ class Solving:
         value = self.graph.value(self.curve, bound)
         return value if value == inf else max(0, ceil(value - self.graph.error(value)))
 
-    def scheme(self, bound: int) -> Part:
-        """After evaluating, for a bound at which the curve is finite."""
+    def scheme(self, bound: int, spread: float = CLOSE) -> Part:
+        """After evaluating, for a bound at which the curve is finite. `spread` is that of the long loops' prices."""
+        self._spread = spread
         with self.reader.forgetting():
             return finish(self.reader.split(self.root, cursor_at(self.curve, bound)))[0]
 
@@ -91,7 +94,7 @@ class Solving:
 
     def _read_long_loop(self, cursor: Cursor, lead_in: Part | None) -> tuple[Part, Cursor]:
         node, free = cursor
-        return self.long_loops[node].scheme(self.reader, free, lead_in)
+        return self.long_loops[node].scheme(self.reader, free, lead_in, self._spread)
 
     def _long_loop(
         self, recurrence: Recurrence, row: Row, first: int, place: int, after: Curve, is_served: bool = False

@@ -184,6 +184,16 @@ def test_stretches_reach_from_other_calls_into_a_long_loop(hold, before):
     assert before > 1 or solution.extra_cost <= 1.001 * revolve_runs(10**5 + 2, 5)
 
 
+@pytest.mark.parametrize("bound", ["40%", "80%", "95%"])
+def test_a_roomy_loop_mixes_two_kinds_of_step_and_uses_its_memory(bound):
+    """The two halves of the step cost nearly the same, so at the best price what fills the last cells picks one."""
+    main, step = oracle.loop(6000, tape=0, state=3561)["calls"]
+    half = {"parent": step["id"], "tape": 49_152, "checkpoint": 3536}
+    halves = [half | {"id": "first", "cost": 2124}, half | {"id": "second", "cost": 2134}]
+    tree = ctr.Tree.from_dict({"calls": [main, step | {"tape": [13_056, 13_056, 9984], "cost": 2274}, *halves]})
+    assert ctr.solve(tree, bound, gap=0.002).status == "optimal"
+
+
 def test_equal_calls_of_a_flat_tree_are_solved_as_a_loop():
     tree = ctr.Tree.from_dict(oracle.loop(5000, tape=23, state=8))
     flat, _ = ctr.unroll(tree)

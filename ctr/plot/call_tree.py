@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from ctr._base import lettering
 from ctr.api import summary
+from ctr.model.choice import Choice
 from ctr.model.reversal import measure
-from ctr.model.scheme import Choice
 from ctr.model.tally import Tally, tally
 from ctr.model.tree import CallTree
 from ctr.model.views import WrittenOut

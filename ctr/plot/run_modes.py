@@ -10,8 +10,8 @@ from ctr._base import lettering
 from ctr._base.errors import InputError
 from ctr.api import summary
 from ctr.model.actions import unfolded_steps
+from ctr.model.choice import Choice
 from ctr.model.reversal import Kind, measure
-from ctr.model.scheme import Choice
 from ctr.model.tally import Copies, Fate, Tally, tally
 from ctr.model.tree import CallTree
 from ctr.model.views import WrittenOut

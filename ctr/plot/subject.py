@@ -8,7 +8,8 @@ from ctr._base.errors import InputError
 from ctr.api import summary
 from ctr.api.solution import Solution
 from ctr.api.tree import Tree, as_tree
-from ctr.model.scheme import Choice, Scheme
+from ctr.model.choice import Choice
+from ctr.model.scheme import Scheme
 from ctr.model.tally import count_choices
 from ctr.model.ties import group_calls
 from ctr.model.tree import CallTree

@@ -7,8 +7,8 @@ from typing import Any
 
 import pyomo.core as pyo
 
+from ctr.model.choice import Choice
 from ctr.model.problem import Problem
-from ctr.model.scheme import Choice
 from ctr.model.stretches import wrapped
 from ctr.model.ties import group_calls
 from ctr.solvers.blame import to_blame

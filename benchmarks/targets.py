@@ -161,7 +161,7 @@ def real():
 
 
 def loops():
-    header("tree", "room for snapshots", "`--gap`", "seconds", "GB", "proven gap", "against `revolve`")
+    header("tree", "room for snapshots", "`--gap`", "seconds", "GB", "proven gap", "saved against `revolve`")
     cases = [
         ("10^6 plain steps", make_loops.plain_loop(10**6), (10, 100, 1000), 0.001),
         ("10^9 plain steps", make_loops.plain_loop(10**9), (10, 100, 1000), 0.001),
@@ -178,9 +178,11 @@ def loops():
             tree = ctr.load(path)
             bounds = [ctr.least_memory(tree) + (room - 1) * make_loops.STATE for room in rooms]
             runs = [command(path, bound, "--gap", gap) for bound in bounds]
-        shares = [run["extra_cost"] / ctr.solve(tree, run["bound"], "revolve").extra_cost for run in runs]
+        by_revolve = [ctr.solve(tree, run["bound"], "revolve") for run in runs]
+        shares = [run["extra_cost"] / its.extra_cost for run, its in zip(runs, by_revolve, strict=True) if its.fits]
         figures = f"{worst(runs, 'wall'):.1f}", f"{worst(runs, 'gb'):.2f}", percent(worst(runs, "gap"))
-        row(name, f"{rooms[0]} to {rooms[-1]:,}", gap, *figures, f"{above(max(shares), 1)} to {above(min(shares), 1)}")
+        saved = f"{1 - max(shares):.0%} to {1 - min(shares):.0%}".replace("%", " %") if shares else "it does not fit"
+        row(name, f"{rooms[0]} to {rooms[-1]:,}", gap, *figures, saved)
 
 
 if __name__ == "__main__":

@@ -130,7 +130,8 @@ int main(int count, char** words) try {
                                               : by_differences(controls);
     std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
     std::printf("objective %.17g\npeak      %zu\nseconds   %.4f\n", result.value, result.peak, taken.count());
-    std::printf("runs      %ld %ld %ld %ld\ngradient ", runs.step, runs.stage, runs.convection, runs.diffusion);
+    std::printf("runs      time step %ld, stage %ld, convection %ld, diffusion %ld\ngradient ", runs.step, runs.stage,
+                runs.convection, runs.diffusion);
     for (double derivative : result.gradient) std::printf(" %.17g", derivative);
     std::puts("");
 } catch (const ctr::Error& error) {

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +15,10 @@ pytestmark = pytest.mark.slow
 
 def pip(*arguments):
     subprocess.run([sys.executable, "-m", "pip", *map(str, arguments), "--quiet", "--no-deps"], check=True)
+
+
+def _headers_in(folder):
+    return {path.relative_to(folder) for path in folder.rglob("*.hpp")}
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -30,6 +35,9 @@ def test_the_commands_run_outside_the_checkout(source, tmp_path):
     assert places.count(str(site)) == 3
     solution = output(site / "bin" / "ctr", "solve", "thesis", "--bound", "250", "--json", "--report", "a.html")
     assert json.loads(solution)["joint"] == ["h"]
+    include = Path(output(site / "bin" / "ctr", "include").strip())
+    assert include.is_relative_to(site)
+    assert _headers_in(include) == _headers_in(ROOT / "ctr" / "include") > {Path("ctr/codipack.hpp")}
     if source == "wheel":
         (folder := tmp_path / "empty").mkdir()
         script = "\n".join(as_python(language, code) for language, code, _ in examples(ROOT / "docs" / "paper.md"))

@@ -1,1 +1,1 @@
-"""Running a simulation's adjoint under a scheme: `steps` and `schedule` serve Python, and `include/` serves C++."""
+"""A schedule for a Python simulation's time loop. A C++ program has the header in `ctr/include` instead."""

@@ -24,6 +24,10 @@ public:
         std::size_t peak;             // The most bytes that the tape and the checkpoints took.
     };
 
+    // Branches make the tapes of most steps differ a little. A profile counts steps as equal, with the largest of their
+    // sizes, where those differ by at most this share.
+    static inline double tolerance = 0.005;
+
     // `function(arguments...)`, as a call that a scheme can make joint.
     template <class Function, class... Arguments>
     static auto call(std::string_view name, Function function, Arguments&&... arguments) {
@@ -93,7 +97,7 @@ private:
         check_program<Output, Parameters...>();
         detail::TreeFile file(path);
         Call<Output, Parameters...> taped(program, given...), timed(program, given...);
-        detail::Node root = detail::Sizing<Tape>().tree(taped);
+        detail::Node root = detail::Sizing<Tape>(tolerance).tree(taped);
         detail::Timing<Tape>().add_times(timed, root);
         if (taped.digest() != timed.digest()) throw detail::error_at("", detail::gives_other_values);
         file.write(root);

@@ -39,7 +39,7 @@ class Sizing final : public Session<Tape> {
     using typename Base::Real, typename Base::Span;
 
 public:
-    Sizing() : Base(true) {}
+    explicit Sizing(double share) : Base(true), tolerance(share) {}
 
     Node tree(Invocation<Tape>& program) {
         program.copy_inputs();
@@ -59,6 +59,7 @@ private:
         Identifiers own = {};
     };
 
+    const double tolerance;
     std::vector<Frame> frames;
     typename Tape::Position segment_start = Tape::position();
     Count identifier_before = Tape::last_identifier();
@@ -79,7 +80,7 @@ private:
     void measure_steps(Invocation<Tape>& loop) {
         for (Count step = 0; step < *loop.steps && loop.goes_on; ++step) {
             Node node = measure(step_name, loop, false, [&] { this->run(loop, step); });
-            frames.back().node.add_step(std::move(node));
+            frames.back().node.add_step(std::move(node), tolerance);
         }
     }
 

@@ -16,10 +16,8 @@ struct Size {
 
     Size(std::size_t bytes = 0) : least(bytes), most(bytes) {}
 
-    // Branches make the tapes of most steps differ a little. Half a percent is given up to let them count as equal.
-    bool is_like(const Size& other) const {
-        std::size_t low = std::min(least, other.least);
-        return std::max(most, other.most) - low <= low / 200;
+    std::size_t spread_with(const Size& other) const {
+        return std::max(most, other.most) - std::min(least, other.least);
     }
 
     void merge(const Size& other) {
@@ -64,8 +62,8 @@ struct Node {
     std::vector<Segment> segments = {};
     std::vector<Node> callees = {};
 
-    void add_step(Node step) {
-        if (!callees.empty() && callees.back().repeat < most_repeats && callees.back().is_like(step)) {
+    void add_step(Node step, double tolerance) {
+        if (!callees.empty() && callees.back().repeat < most_repeats && callees.back().is_like(step, tolerance)) {
             callees.back().merge(step);
             ++callees.back().repeat;
         } else {
@@ -75,13 +73,28 @@ struct Node {
     }
 
 private:
-    bool is_like(const Node& other) const {
-        auto like_segments = [](const Segment& a, const Segment& b) { return a.tape.is_like(b.tape); };
-        auto like_callees = [](const Node& a, const Node& b) { return a.repeat == b.repeat && a.is_like(b); };
-        return name == other.name && is_loop == other.is_loop && callees.size() == other.callees.size() &&
-               arguments.is_like(other.arguments) && outputs.is_like(other.outputs) &&
-               std::equal(segments.begin(), segments.end(), other.segments.begin(), like_segments) &&
-               std::equal(callees.begin(), callees.end(), other.callees.begin(), like_callees);
+    std::size_t checkpoint() const { return arguments.least + outputs.least; }
+
+    // The least that it leaves on the stack if it is split.
+    std::size_t least_kept() const {
+        std::size_t bytes = 0;
+        for (const Segment& segment : segments) bytes += segment.tape.least;
+        for (const Node& callee : callees) bytes += std::min(callee.least_kept(), callee.checkpoint());
+        return bytes;
+    }
+
+    // Segments only ever lie on the stack together, so a short one may differ by more than its own share.
+    bool is_like(const Node& other, double tolerance) const {
+        auto like = [&](const Node& a, const Node& b) { return a.repeat == b.repeat && a.is_like(b, tolerance); };
+        if (name != other.name || is_loop != other.is_loop ||
+            !std::equal(callees.begin(), callees.end(), other.callees.begin(), other.callees.end(), like))
+            return false;
+        std::size_t of_tape = 0;
+        for (std::size_t each = 0; each < segments.size(); ++each)
+            of_tape += segments[each].tape.spread_with(other.segments[each].tape);
+        std::size_t of_checkpoint = arguments.spread_with(other.arguments) + outputs.spread_with(other.outputs);
+        return double(of_checkpoint) <= tolerance * double(checkpoint()) &&
+               (!of_tape || double(of_tape) <= tolerance * double(least_kept()));
     }
 
     void merge(const Node& other) {

@@ -1,0 +1,219 @@
+// Small programs for the header's tests: `programs NAME VARIANT profile TREE | run SCHEME | tape`. It prints JSON.
+#ifdef SMALL_TOOL
+#include "small_tool.hpp"
+using Tool = SmallTool;
+std::size_t tape_in_use() { return Tool::bytes(); }
+#else
+#include <ctr/codipack.hpp>
+using Tool = ctr::CoDiPack<codi::RealReverse>;
+std::size_t tape_in_use() {
+    static const double empty = Tool::Real::getTape().getTapeValues().getUsedMemorySize();
+    return std::size_t(Tool::Real::getTape().getTapeValues().getUsedMemorySize() - empty);
+}
+#endif
+
+#include <cstdio>
+#include <map>
+
+// The tests' own account of the memory: the tool's figure for its tape, and all fields that are alive.
+std::size_t field_bytes = 0, most_bytes = 0;
+
+template <class T>
+struct Counting : std::allocator<T> {
+    template <class Other>
+    struct rebind {
+        using other = Counting<Other>;
+    };
+    T* allocate(std::size_t size) { return field_bytes += size * sizeof(T), std::allocator<T>::allocate(size); }
+    void deallocate(T* at, std::size_t size) { field_bytes -= size * sizeof(T), std::allocator<T>::deallocate(at, size); }
+};
+
+struct Metered : Tool {
+    static void evaluate(const Position& down_to) {
+        most_bytes = std::max(most_bytes, tape_in_use() + field_bytes);
+        Tool::evaluate(down_to);
+    }
+};
+
+using Real = Tool::Real;
+using Field = std::vector<Real, Counting<Real>>;
+using Adjoint = ctr::Adjoint<Metered>;
+
+constexpr std::size_t cells = 100;
+std::string variant;
+std::map<std::string, long> runs;
+
+void mix(Field& u, const Real& rate, int sweeps) {
+    ++runs["mix"];
+    for (int sweep = 0; sweep < sweeps; ++sweep)
+        for (std::size_t i = 0; i < cells; ++i) u[i] = u[i] * 0.9 + rate * sin(u[(i + 1) % cells] + u[i]);
+}
+
+Real misfit(const Field& u) {
+    ++runs["misfit"];
+    Real sum = 0;
+    for (const Real& value : u) sum = sum + value * value;
+    return sum;
+}
+
+// A loop inside a loop, between two calls.
+
+void iteration(int, Field& u, const Real& rate) {
+    ++runs["iterations step"];
+    Adjoint::call("mix", mix, u, rate, 1);
+}
+
+void time_step(int number, Field& u, const Real& rate) {
+    ++runs["time step"];
+    u[0] = u[0] + rate * double(number);
+    int iterations = variant == "more iterations" && number == 17 ? 7 : 6;
+    Adjoint::loop("iterations", iterations, iteration, u, rate);
+    if (variant == "no mixing" && number == 20) return;
+    Adjoint::call(variant == "renamed" && number == 9 ? "stir" : "mix", mix, u, rate, 2);
+    if (variant == "mixing twice" && number == 3) Adjoint::call("mix", mix, u, rate, 1);
+}
+
+Real nested(const Field& start, const Real& rate) {
+    Field u = start;
+    Adjoint::call("mix", mix, u, rate, 3);
+    Adjoint::loop("time", variant == "longer" ? 61 : variant == "shorter" ? 59 : 60, time_step, u, rate);
+    return Adjoint::call("misfit", misfit, u);
+}
+
+// Each step iterates until its residual is small, which takes from one to a dozen iterations.
+
+bool converging(int, Field& u, Real& residual, const Real& rate) {
+    ++runs["newton step"];
+    Adjoint::call("mix", mix, u, rate, 1);
+    residual = residual * 0.5;
+    return Tool::value(residual) > 1e-3;
+}
+
+void implicit_step(int number, Field& u, const Real& rate) {
+    ++runs["time step"];
+    Real residual = rate * (0.01 * (1 << (number * number / 3 % 12)));
+    Adjoint::loop("newton", 100, converging, u, residual, rate);
+    u[1] = u[1] + residual;
+}
+
+Real varying(const Field& start, const Real& rate) {
+    Field u = start;
+    Adjoint::loop("time", 14, implicit_step, u, rate);
+    return misfit(u);
+}
+
+// No two steps are equal, so the tree has no `repeat` and its schemes are plain lists.
+
+void growing_step(int number, Field& u, const Real& rate) {
+    ++runs["time step"];
+    Adjoint::call("mix", mix, u, rate, 1 + number % 5);
+}
+
+Real unequal(const Field& start, const Real& rate) {
+    Field u = start;
+    Adjoint::loop("time", variant == "shorter" ? 4 : 20, growing_step, u, rate);
+    return misfit(u);
+}
+
+// No loops, and every kind of argument: members, passive values that change, copies, results and constant data.
+
+struct Mesh {
+    double width;
+};
+
+struct Flow {
+    Field u;
+    std::array<Real, 2> ends;
+    int generation;
+    std::string label;
+
+    auto fields() { return std::tie(u, ends, generation, label); }
+};
+
+std::pair<Real, Field> refine(Field u, Real rate, const Mesh* mesh) {
+    ++runs["refine"];
+    rate = rate * mesh->width;
+    Adjoint::call("mix", mix, u, rate, 2);
+    return {Adjoint::call("misfit", misfit, u), u};
+}
+
+void advance(Flow& flow, const Real& rate, const Mesh* mesh) {
+    ++runs["advance"];
+    std::tie(flow.ends[0], flow.u) = Adjoint::call("refine", refine, flow.u, rate, mesh);
+    flow.ends[1] = flow.generation++ ? flow.ends[1] * flow.ends[0] : Real(2);
+    flow.label += "+";
+    flow.u[flow.label.size()] = sin(flow.ends[1]);
+}
+
+Real arguments(const Field& start, const Real& rate) {
+    static const Mesh mesh{0.7};
+    Flow flow{start, {}, 0, ""};
+    Adjoint::call("advance", advance, flow, rate, &mesh);
+    Adjoint::call("advance", advance, flow, rate, &mesh);
+    return misfit(flow.u) + flow.ends[1];
+}
+
+// Calls that cannot be run again from a checkpoint.
+
+Real global;
+
+void careless(Field& u, const Field& other) {
+    static int calls = 0;
+    if (variant == "reads a global") u[0] = u[0] * global;
+    if (variant == "writes a global") global = u[0] * u[1];
+    if (variant == "counts its calls") u[0] = u[0] * double(++calls);
+    if (variant == "throws") throw std::domain_error("diverged");
+    if (variant == "switches the tape on") Tool::set_recording(true);
+    u[1] = u[1] * other[2];
+}
+
+Real faulty(const Field& start, const Real& rate) {
+    Field u = start;
+    global = rate * rate;
+    try {
+        Adjoint::call("careless", careless, u, variant == "shares an argument" ? u : start);
+    } catch (const std::exception&) {
+    }
+    return misfit(u) * global;
+}
+
+Adjoint::Result on_one_tape(Real (*program)(const Field&, const Real&), Field start, Real rate) {
+    Tool::set_recording(true);
+    auto beginning = Tool::position();
+    for (Real& control : start) Tool::register_input(control);
+    Tool::register_input(rate);
+    Real value = program(start, rate);
+    Tool::adjoint(Tool::identifier(value)) = 1;
+    Tool::evaluate(beginning);
+    Adjoint::Result result{Tool::value(value), {}, 0};
+    for (const Real& control : start) result.gradient.push_back(Tool::adjoint(Tool::identifier(control)));
+    result.gradient.push_back(Tool::adjoint(Tool::identifier(rate)));
+    return result;
+}
+
+int main(int, char** words) try {
+    std::map<std::string, Real (*)(const Field&, const Real&)> programs = {
+        {"nested", nested}, {"varying", varying}, {"unequal", unequal}, {"arguments", arguments}, {"faulty", faulty}};
+    auto program = programs.at(words[1]);
+    std::string mode = words[3];
+    variant = words[2];
+    Field start(cells);
+    for (std::size_t i = 0; i < cells; ++i) start[i] = std::cos(double(i));
+    Real rate = 0.11;
+    tape_in_use();
+    if (variant == "tolerant") Adjoint::tolerance = 5;
+    if (mode == "profile") return Adjoint::profile(words[4], program, start, rate), 0;
+
+    // A second gradient must find the tape as the first did.
+    if (mode == "run" && variant.empty()) Adjoint::gradient(words[4], program, start, rate), runs.clear();
+    auto result = mode == "run" ? Adjoint::gradient(words[4], program, start, rate) : on_one_tape(program, start, rate);
+    std::printf(R"({"value": %.17g, "peak": %zu, "metered": %zu, "field": %zu, "runs": {"": 0)", result.value,
+                result.peak, most_bytes, cells * sizeof(Real));
+    for (const auto& [name, count] : runs) std::printf(R"(, "%s": %ld)", name.c_str(), count);
+    const char* before = R"(}, "gradient": [)";
+    for (double derivative : result.gradient) std::printf("%s%.17g", std::exchange(before, ", "), derivative);
+    std::puts("]}");
+} catch (const ctr::Error& error) {
+    std::fputs(error.what(), stderr);
+    return 1;
+}

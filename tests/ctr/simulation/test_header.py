@@ -1,0 +1,229 @@
+"""The C++ header on small programs, with CoDiPack and with a tool of the tests' own."""
+
+import json
+import subprocess
+from itertools import combinations
+from pathlib import Path
+
+import pytest
+
+import ctr
+from tests.ctr.simulation.native import build, codipack, compile_with, predicted_runs
+
+pytestmark = pytest.mark.slow
+HERE = Path(__file__).parent
+FIELDS_AT_WORK = 4
+"""The controls, their copy, and the arguments of the checkpoint that is being reversed. No bound counts those."""
+
+
+class Programs:
+    def __init__(self, binary):
+        self.binary, self.folder = binary, binary.parent
+
+    def start(self, name, *arguments, variant=""):
+        return subprocess.run([self.binary, name, variant, *arguments], capture_output=True, text=True, timeout=60)
+
+    def output(self, name, *arguments):
+        finished = self.start(name, *arguments)
+        assert finished.returncode == 0, finished.stderr
+        return json.loads(finished.stdout or "null")
+
+    def error(self, name, *arguments, variant=""):
+        finished = self.start(name, *arguments, variant=variant)
+        assert (finished.returncode, finished.stdout) == (1, "")
+        return finished.stderr
+
+    def tree(self, name):
+        self.output(name, "profile", self.folder / "tree.json")
+        return ctr.load(self.folder / "tree.json")
+
+    def saved(self, scheme):
+        ctr.save_scheme(scheme, self.folder / "scheme.json")
+        return self.folder / "scheme.json"
+
+    def assert_obeys(self, name, tree, scheme):
+        found, taped = self.output(name, "run", self.saved(scheme)), self.output(name, "tape")
+        assert found["value"] == taped["value"]
+        assert found["gradient"] == pytest.approx(taped["gradient"], rel=1e-9, abs=0)
+        assert all(taped["gradient"][-3:])
+        peak = ctr.replay(tree, scheme).peak
+        assert 0.99 * peak <= found["peak"] <= peak
+        assert 0.8 * peak <= found["metered"] <= peak + FIELDS_AT_WORK * found["field"]
+        predicted, at_least_once = predicted_runs(tree, scheme), predicted_runs(tree, ctr.Scheme())
+        for routine, count in taped["runs"].items():  # Some routines are also called without a mark.
+            assert found["runs"][routine] - count == predicted[routine] - at_least_once[routine], routine
+
+
+@pytest.fixture(scope="module", params=["CoDiPack", "small tool"])
+def programs(request, tmp_path_factory):
+    options = codipack() if request.param == "CoDiPack" else ["-DSMALL_TOOL", "-fsanitize=address,undefined"]
+    binary = tmp_path_factory.mktemp("header") / "programs"
+    return Programs(build(HERE / "programs.cpp", binary, "-fno-sanitize-recover=all", *options))
+
+
+def schemes_of(tree):
+    """From each solver whose schemes have a form of their own."""
+    for bound in ["min", *(ctr.bound_at(tree, tightness) for tightness in (0.997, 0.98, 0.9, 0.4, 0))]:
+        for settings in {}, {"solver": "revolve"}, {"solver": "lmi"}:
+            if (solution := ctr.solve(tree, bound, gap=0.2, time_limit=2, **settings)).fits:
+                yield solution.scheme
+
+
+@pytest.mark.parametrize("name", ["nested", "varying", "unequal"])
+def test_loops_give_the_taped_gradient_with_the_predicted_peak_and_runs(programs, name):
+    tree = programs.tree(name)
+    schemes = list(schemes_of(tree))
+    assert len(schemes) >= 10
+    for scheme in schemes:
+        programs.assert_obeys(name, tree, scheme)
+
+
+def test_every_scheme_of_calls_with_all_kinds_of_argument(programs):
+    tree = programs.tree("arguments")
+    calls = [call["id"] for call in tree.to_dict()["calls"][1:]]
+    assert len(calls) == 8
+    for joint in [*combinations(calls, 1), *combinations(calls, 2), *combinations(calls, 7), calls]:
+        programs.assert_obeys("arguments", tree, ctr.Scheme(joint))
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        [{"binomial": 0, "times": 60, "snapshots": 1}],
+        [{"binomial": 0, "times": 60, "snapshots": 4}],
+        [{"repeat": 0, "times": 4}, {"binomial": 1, "times": 15, "snapshots": 2}],
+        [{"repeat": 0, "times": 3}, {"restarts": 1, "times": 19, "after": 1}],
+        [{"repeat": 0, "times": 20}, {"stretch": 1}, {"repeat": 2, "times": 3}],
+    ],
+    ids=str,
+)
+def test_each_kind_of_part(programs, loop):
+    """Its entries count from the step."""
+    step = "time@1/step@0-59"
+    inner = f"{step}/iterations@0/step@0-5"
+    parts = [
+        *({"call": call} for call in ("mix@0", "misfit@2", f"{step}/mix@1", f"{inner}/mix@0")),
+        {"call": inner, "inside": 3},
+        {"binomial": 4, "times": 6, "snapshots": 2},
+        {"call": f"{step}/iterations@0", "inside": 5},
+        {"series": [6, 2]},
+        {"call": step, "inside": 7},
+    ]
+    parts += [{key: value + 8 * (key not in ("times", "snapshots")) for key, value in part.items()} for part in loop]
+    last = len(parts)
+    parts += [{"call": "time@1", "inside": last - 1}, {"series": [0, last, 1]}, {"call": "program", "inside": last + 1}]
+    (path := programs.folder / "typed.json").write_text(json.dumps({"format": "ctr-scheme/2", "parts": parts}))
+    programs.assert_obeys("nested", programs.tree("nested"), ctr.load_scheme(path))
+
+
+def test_equal_steps_become_one_call_and_unequal_ones_stay_apart(programs):
+    repeats = {call["id"]: call["repeat"] for call in programs.tree("nested").to_dict()["calls"] if "repeat" in call}
+    assert repeats == {"time@1/step@0-59": 60, "time@1/step@0-59/iterations@0/step@0-5": 6}
+    varying = programs.tree("varying")
+    assert predicted_runs(varying, ctr.Scheme())["newton step"] == programs.output("varying", "tape")["runs"]["mix"]
+    assert len({call.get("repeat") for call in varying.to_dict()["calls"]}) > 4
+
+
+def test_a_wide_tolerance_makes_unequal_steps_one_loop_that_keeps_its_bound(programs):
+    assert programs.start("unequal", "profile", programs.folder / "wide.json", variant="tolerant").returncode == 0
+    tree = ctr.load(programs.folder / "wide.json")
+    assert [call.get("repeat") for call in tree.to_dict()["calls"]] == [None, None, 20, None]
+    solution = ctr.solve(tree, "20%", gap=0.1)
+    found = programs.output("unequal", "run", programs.saved(solution.scheme))
+    assert found["peak"] <= solution.peak
+    assert found["gradient"] == pytest.approx(programs.output("unequal", "tape")["gradient"], rel=1e-9)
+
+
+@pytest.mark.parametrize("bound", ["min", "3%", "100%"])
+@pytest.mark.parametrize(
+    ("variant", "message"),
+    [
+        ("longer", "call 'time@1/step@60': the program makes it, but the scheme has no call here"),
+        ("shorter", "call 'time@1': it ends after 59 "),
+        ("more iterations", "call 'time@1/step@17/iterations@0/step@6': the program makes it, but"),
+        ("renamed", "call 'time@1/step@9/stir@1': the program makes it where the scheme has 'time@1/step@0-59/mix@1'"),
+        ("mixing twice", "call 'time@1/step@3/mix@2': the program makes it, but"),
+        ("no mixing", "call 'time@1/step@20': it ends after 1 call(s), but the scheme goes on to"),
+    ],
+)
+def test_a_program_that_differs_from_the_profiled_one_is_refused(programs, variant, message, bound):
+    scheme = programs.saved(ctr.solve(programs.tree("nested"), bound, gap=0.5).scheme)
+    assert programs.error("nested", "run", scheme, variant=variant).startswith(message)
+
+
+def test_a_scheme_of_plain_lists_is_refused_by_another_program(programs):
+    scheme = programs.saved(ctr.solve(programs.tree("unequal"), "15%").scheme)
+    assert "stretches" in json.loads(scheme.read_text())
+    assert "call 'time@0': it ends after 4 " in programs.error("unequal", "run", scheme, variant="shorter")
+    assert "call 'advance@0': the program makes it where" in programs.error("arguments", "run", scheme)
+
+
+@pytest.mark.parametrize(
+    ("variant", "by_profile", "by_run"),
+    [
+        ("reads a global", "call 'careless@0': it uses an active value that is neither", None),
+        ("writes a global", "call 'program': it uses an active value that is neither", None),
+        ("counts its calls", "call 'program': it gave other values", "call 'careless@0': it gave other values"),
+        ("shares an argument", *["call 'careless@0': an argument that it may change shares values"] * 2),
+        ("switches the tape on", *["call 'careless@0': it switches the tape on"] * 2),
+        ("throws", "call 'careless@0': an exception left", "an exception left a marked call"),
+    ],
+)
+def test_a_call_that_cannot_be_run_again_is_refused(programs, variant, by_profile, by_run):
+    (tree := programs.folder / "older.json").write_text("older")
+    assert by_profile in programs.error("faulty", "profile", tree, variant=variant)
+    assert [path.read_text() for path in programs.folder.glob("older*")] == ["older"]
+    if by_run:
+        assert by_run in programs.error("faulty", "run", programs.saved(ctr.Scheme(["careless@0"])), variant=variant)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "it ends too early"),
+        (b'{"joint": ["advance@0"', "it ends too early"),
+        ('{"joint": []}'.encode("utf-16"), "it is not JSON in UTF-8, at byte 0"),
+        (b"[" * 100_000, "it is nested too deeply"),
+        (b'{"format": "ctr-tree/2", "calls": []}', "its format is 'ctr-tree/2'"),
+        (b'{"status": "infeasible", "joint": []}', "a solution that is 'infeasible' holds no scheme"),
+        (b'{"joint": [], "stretch": []}', "unknown field 'stretch'"),
+        (b'{"joint": ["h"]}', "call 'h': no profile has such an id"),
+        (b'{"joint": [], "results": ["advance@0"]}', "call 'advance@0': the scheme stores its result"),
+        (b'{"parts": [{"series": [0]}]}', "part 0: field 'series': it must be the place of an earlier part"),
+        (b'{"stretches": [["a@0", "a@2"], ["a@1", "a@3"]]}', "call 'a@1': its stretch crosses another"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_scheme_is_refused_with_its_cause(programs, content, message):
+    (path := programs.folder / "bad.json").write_bytes(content)
+    assert programs.error("arguments", "run", path).startswith(f"{path}: {message}")
+
+
+def test_a_solution_s_json_as_an_editor_saves_it_is_a_scheme(programs):
+    solution = ctr.solve(programs.tree("nested"), "5%", gap=0.5)
+    text = json.dumps(solution.to_dict(), indent=2).replace("@", "\\u0040").replace("\n", "\r\n")
+    (path := programs.folder / "solution.json").write_bytes(text.encode("utf-8-sig"))
+    assert programs.output("nested", "run", path) == programs.output("nested", "run", programs.saved(solution.scheme))
+
+
+def test_files_that_cannot_be_opened_are_named(programs):
+    missing = programs.folder / "nowhere" / "file.json"
+    for mode in "profile", "run":
+        assert programs.error("nested", mode, missing) == f"{missing}: No such file or directory"
+    assert "must end in .json" in programs.error("nested", "profile", programs.folder / "tree.csv")
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ('Adjoint::call("f", [&](Real& y) { y = x; }, x)', "it cannot capture anything"),
+        ('Adjoint::call("f", [](Real* y) { *y = 1; }, &x)', "cannot save what a pointer leads to"),
+        ('struct S { Real y; } s; Adjoint::call("f", [](S&) {}, s)', "give this type a member `auto fields()"),
+    ],
+)
+def test_what_a_checkpoint_could_not_save_does_not_compile(tmp_path, call, message):
+    preamble = '#include "small_tool.hpp"\nusing Real = SmallTool::Real;\nusing Adjoint = ctr::Adjoint<SmallTool>;\n'
+    (source := tmp_path / "source.cpp").write_text(f"{preamble}int main() {{ Real x; {call}; }}\n")
+    compiled = compile_with("-fsyntax-only", f"-I{HERE}", source)
+    assert compiled.returncode
+    assert message in compiled.stderr

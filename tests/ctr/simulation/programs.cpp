@@ -204,8 +204,10 @@ int main(int, char** words) try {
     if (variant == "tolerant") Adjoint::tolerance = 5;
     if (mode == "profile") return Adjoint::profile(words[4], program, start, rate), 0;
 
-    // A second gradient must find the tape as the first did.
-    if (mode == "run" && variant.empty()) Adjoint::gradient(words[4], program, start, rate), runs.clear();
+    // A gradient must find the tape as a profile or an earlier gradient did.
+    if (mode == "run" && variant == "after a profile") Adjoint::profile(words[5], program, start, rate);
+    if (mode == "run" && variant.empty()) Adjoint::gradient(words[4], program, start, rate);
+    runs.clear();
     auto result = mode == "run" ? Adjoint::gradient(words[4], program, start, rate) : on_one_tape(program, start, rate);
     std::printf(R"({"value": %.17g, "peak": %zu, "metered": %zu, "field": %zu, "runs": {"": 0)", result.value,
                 result.peak, most_bytes, cells * sizeof(Real));

@@ -124,6 +124,12 @@ def test_equal_steps_become_one_call_and_unequal_ones_stay_apart(programs):
     assert len({call.get("repeat") for call in varying.to_dict()["calls"]}) > 4
 
 
+def test_a_profile_leaves_the_tape_ready_for_a_gradient(programs):
+    scheme = programs.saved(ctr.solve(programs.tree("varying"), "20%", gap=0.1).scheme)
+    after = programs.start("varying", "run", scheme, programs.folder / "again.json", variant="after a profile")
+    assert json.loads(after.stdout) == programs.output("varying", "run", scheme)
+
+
 def test_a_wide_tolerance_makes_unequal_steps_one_loop_that_keeps_its_bound(programs):
     assert programs.start("unequal", "profile", programs.folder / "wide.json", variant="tolerant").returncode == 0
     tree = ctr.load(programs.folder / "wide.json")

@@ -176,7 +176,7 @@ def test_imports_and_compilation_are_not_timed(database, in_workers):
 @pytest.mark.slow
 @pytest.mark.usefixtures("warm_workers")
 def test_ties_reach_the_solver(database):
-    settings = {"generator": "timestepping", "matrix": {"steps": 2}, "tightness": [0.5, 1], "solvers": "ip"}
+    settings = {"generator": "timestepping", "matrix": {"steps": 2}, "tightness": [0.5, 1], "solvers": "ip-stretches"}
     run(database, **settings)
     assert run(database, tie="name", **settings).ran == 2
     names = dict(FAMILIES["timestepping"](steps=2).nodes(data="name"))

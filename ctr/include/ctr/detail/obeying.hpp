@@ -5,6 +5,8 @@
 // That is a loop over one stack, however deeply stretches nest.
 #pragma once
 
+#include <deque>
+
 #include "session.hpp"
 
 namespace ctr::detail {
@@ -48,7 +50,7 @@ private:
     const std::size_t bytes_before = Tape::bytes();
     std::vector<Expected> expected;
     std::vector<Piece> pending;
-    std::vector<Checkpoint<Tape>> checkpoints;
+    std::deque<Checkpoint<Tape>> checkpoints;
     std::size_t checkpoint_bytes = 0;
     Parts own_parts;
     const Part* any_call = own_parts.call("", "", nullptr, true);

@@ -79,6 +79,16 @@ def routines_of(tree: CallTree, stretches: bool, size_unit: int = 1, round_up: b
     return list(distinct.values())
 
 
+def callees_first(root: Routine) -> list[Routine]:
+    """A routine is named after its last call, which comes before that of any routine that it calls."""
+    found, pending = {root}, [root]
+    while pending:
+        new = {loop.step for loop in pending.pop().loops} - found
+        found |= new
+        pending += new
+    return sorted(found, key=lambda routine: -routine.call)
+
+
 class AllSplit(NamedTuple):
     """A routine in which every call is split, as far as `fixed` allows."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -97,11 +97,14 @@ def spelt_out(flat: CallTree, root: Part) -> Choice:
 
 
 @paused_gc()
-def relabelled(tree: CallTree, root: Part) -> Part:
-    """Parts that go by place, as in `spelt_out`, with the calls that stand in those places of a tree with loops."""
+def relabelled(tree: CallTree, root: Part, fitted: Callable[[Call, Call, int], Call] | None = None) -> Part:
+    """Parts that go by place, as in `spelt_out`, with the calls that stand in those places of a tree with loops.
+
+    `fitted` may put another part in place of a call's. It is also given the caller's, and the place in that.
+    """
     done: dict[object, Part] = {}
 
-    def moved(part: Part, caller: int, place: int) -> Nested[Part]:
+    def moved(part: Part, caller: int, within: Call, place: int) -> Nested[Part]:
         (callee, copy), (last, _) = tree.callee_at(caller, place), tree.callee_at(caller, place + part.length - 1)
         key = part, callee, None if last == callee else copy
         if key in done:
@@ -110,23 +113,24 @@ def relabelled(tree: CallTree, root: Part) -> Part:
         if isinstance(part, Restarts):
             is_in_one_loop = last == tree.callee_at(caller, place + part.after.length)[0]
         if isinstance(part, Call):
-            new: Part = replace(part, call=callee, inside=part.inside and (yield moved(part.inside, callee, 0)))
+            call = fitted(part, within, place) if fitted else part
+            new: Part = replace(call, call=callee, inside=call.inside and (yield moved(call.inside, callee, call, 0)))
         elif isinstance(part, Stretch):
-            new = Stretch((yield moved(part.inside, caller, place)))
+            new = Stretch((yield moved(part.inside, caller, within, place)))
         elif isinstance(part, Restarts) and is_in_one_loop:
-            after = yield moved(part.after, caller, place)
-            new = Restarts(after, (yield moved(part.unit, caller, place + after.length)), part.times)
+            after = yield moved(part.after, caller, within, place)
+            new = Restarts(after, (yield moved(part.unit, caller, within, place + after.length)), part.times)
         elif isinstance(part, Times | Binomial) and is_in_one_loop:
-            new = replace(part, unit=(yield moved(part.unit, caller, place)))
+            new = replace(part, unit=(yield moved(part.unit, caller, within, place)))
         else:
             parts = []
             for piece, start in placed(part, place):
-                parts.append((yield moved(piece, caller, start)))
+                parts.append((yield moved(piece, caller, within, start)))
             new = series(parts)
         return done.setdefault(key, new)
 
     assert isinstance(root, Call)
-    return replace(root, inside=root.inside and finish(moved(root.inside, 0, 0)))
+    return replace(root, inside=root.inside and finish(moved(root.inside, 0, root, 0)))
 
 
 @paused_gc()

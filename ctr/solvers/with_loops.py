@@ -47,6 +47,7 @@ def run(search: Search, solver: str) -> None:
 
 
 def _by_dp(search: Search, solver: str) -> None:
+    from ctr.solvers.stretch_dp.evening import even_out
     from ctr.solvers.stretch_dp.refinement import solve_in_stages
 
     def plainly() -> None:
@@ -56,6 +57,9 @@ def _by_dp(search: Search, solver: str) -> None:
 
     with search.clock.share(BASELINE_SHARE):
         baselines.REVOLVE.run(search)
+    if not search.over:
+        with search.clock.share(0.5):
+            even_out(search)
     if not search.over:
         solve_in_stages(search, plainly)
 

@@ -5,25 +5,42 @@ It does not look inside a step. All other calls are split or, as by Tapenade's d
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Iterator
-from itertools import groupby
+from contextlib import suppress
+from dataclasses import replace
+from itertools import accumulate, groupby
+from typing import NamedTuple
 
+from ctr._base.clock import Clock, OutOfTimeError
 from ctr._base.nested import Nested, finish
 from ctr.model.binomial import first_stretch, least_reruns
 from ctr.model.choice import Choice
-from ctr.model.parts import Call, Part, binomial, checkpointed, series, times
+from ctr.model.parts import Call, Part, Restarts, binomial, checkpointed, series, times
 from ctr.model.routines import Routine, as_choice
 from ctr.solvers.search import Search
 
-MOST_UNEQUAL_STEPS = 200_000
-"""Of a row that is written out step by step. In a longer one, each loop of equal steps goes by itself."""
+MOST_JOINT_STEPS = 200_000
+"""Of a loop whose step is fixed as joint, and which is therefore written out. A longer one gets no stretches."""
+
+
+class _Steps(NamedTuple):
+    """A row's loops: each one's step, and the place after its last."""
+
+    parts: list[Call]
+    ends: list[int]
+    clock: Clock
 
 
 def revolve(search: Search) -> None:
+    if not search.clock.expired:
+        search.running = "revolve"
+        with suppress(OutOfTimeError):
+            _try_snapshots(search)
+
+
+def _try_snapshots(search: Search) -> None:
     problem = search.problem
-    if search.clock.expired:
-        return
-    search.running = "revolve"
     if search.offer(problem.groups.all_split()) or not problem.stretches:
         return
     rows = _longest_rows(problem.routines)
@@ -62,15 +79,19 @@ def _longest_rows(routines: list[Routine]) -> dict[Routine, list[range]]:
 
 
 def _rows(routine: Routine) -> Iterator[range]:
-    """Consecutive loops whose steps give a state. A loop that has most of the steps is the time loop."""
+    """Consecutive loops whose steps give a state. A lone loop among fewer single calls is the time loop."""
     loops = routine.loops
-    for has_state, group in groupby(range(len(loops)), lambda number: loops[number].step.state is not None):
+
+    def is_step(number: int) -> bool:
+        step, count, _ = loops[number]
+        return step.state is not None and (not step.fixed or count <= MOST_JOINT_STEPS)
+
+    for are_steps, group in groupby(range(len(loops)), is_step):
         row = list(group)
-        steps = sum(loops[number].times for number in row)
-        if has_state and (steps > MOST_UNEQUAL_STEPS or 2 * max(loops[number].times for number in row) > steps + 1):
-            alone = (n for n in row if loops[n].times <= MOST_UNEQUAL_STEPS or not loops[n].step.fixed)
-            yield from (range(n, n + 1) for n in alone if loops[n].times * len(row) >= steps)
-        elif has_state and steps > 1:
+        steps, longest = sum(loops[number].times for number in row), max(row, key=lambda number: loops[number].times)
+        if are_steps and loops[longest].times > len(row) == steps - loops[longest].times + 1:
+            yield range(longest, longest + 1)
+        elif are_steps and steps > 1:
             yield range(row[0], row[-1] + 1)
 
 
@@ -88,24 +109,38 @@ def _scheme(search: Search, rows: dict[Routine, list[range]], snapshots: int, ot
         inner[routine] = Call(routine.call, series(parts) if parts else None)
         parts = [times(in_mode(step, outer[step]), count) for step, count, _ in loops]
         for row in reversed(rows.get(routine, ())):
-            steps = [
-                (checkpointed(inner[step]) if step.fixed else inner[step], count)
-                for step, count, _ in loops[row.start : row.stop]
-            ]
-            if len(steps) == 1 and not loops[row.start].step.fixed:
-                whole = binomial(*steps[0], snapshots)
-            else:
-                each = [step for step, count in steps for _ in range(count)]
-                whole = finish(_binomial(each, 0, len(each), snapshots))
-            parts[row.start : row.stop] = [whole]
+            own = loops[row.start : row.stop]
+            calls = [replace(inner[step], joint=True) if step.fixed else inner[step] for step, _, _ in own]
+            steps = _Steps(calls, list(accumulate(loop.times for loop in own)), search.clock)
+            parts[row.start : row.stop] = [finish(_binomial(steps, 0, steps.ends[-1], snapshots))]
         outer[routine] = Call(routine.call, series(parts) if parts else None)
     return as_choice(search.problem.tree, outer[search.problem.routines[-1]])
 
 
-def _binomial(steps: list[Part], start: int, stop: int, snapshots: int) -> Nested[Part]:
-    parts = []
-    while stop - start > 1:
-        length = first_stretch(stop - start, snapshots, least_reruns(stop - start, snapshots))
-        parts.append(checkpointed((yield _binomial(steps, start, start + length, snapshots))))
-        start, snapshots = start + length, snapshots - 1
-    return series([*parts, steps[start]])
+def _binomial(steps: _Steps, start: int, stop: int, snapshots: int) -> Nested[Part]:
+    """Stretches are only written out where they hold steps of several loops."""
+    parts: list[Part] = []
+    while True:
+        steps.clock.check()
+        loop, count = bisect(steps.ends, start), stop - start
+        if count == 1 or (stop <= steps.ends[loop] and not steps.parts[loop].joint):
+            return series([*parts, binomial(steps.parts[loop], count, snapshots)])
+        if snapshots == 1 and count > 2:
+            return series([*parts, _from_one_snapshot(steps, start, stop)])
+        if count <= snapshots + 1:
+            length = min(stop - 1, steps.ends[loop]) - start
+            parts.append(times(checkpointed(steps.parts[loop]), length))
+            start, snapshots = start + length, snapshots - length
+        else:
+            length = first_stretch(count, snapshots, least_reruns(count, snapshots))
+            parts.append(checkpointed((yield _binomial(steps, start, start + length, snapshots))))
+            start, snapshots = start + length, snapshots - 1
+
+
+def _from_one_snapshot(steps: _Steps, start: int, stop: int) -> Part:
+    first, second = (steps.parts[bisect(steps.ends, place)] for place in (start, start + 1))
+    whole = series([checkpointed(first), second])
+    while (place := start + whole.length) < stop:
+        loop = bisect(steps.ends, place)
+        whole = Restarts(whole, steps.parts[loop], min(stop, steps.ends[loop]) - place)
+    return whole

@@ -53,17 +53,18 @@ class Stage(NamedTuple):
 class Scaled:
     """A problem's routines, with sizes in a unit in which memory up to `high` ticks is exact as a float."""
 
-    def __init__(self, problem: Problem, high: int, round_up: bool = False) -> None:
+    def __init__(self, problem: Problem, high: int, round_up: bool = False, other: list[Routine] | None = None) -> None:
+        """The `other` routines, in that unit already, stand in for the problem's."""
         self.problem, self.round_up = problem, round_up
         self.unit = problem.size_step * max(1, -(-high // (problem.size_step * LARGEST_SIZE)))
         self.is_exact, self.high = self.unit == problem.size_step, high // self.unit
-        self.routines = (
+        self.routines = other or (
             problem.routines if self.unit == 1 else routines_of(problem.tree, problem.stretches, self.unit, round_up)
         )
 
     @cached_property
     def lean(self) -> LeanWays:
-        if self.unit == 1:
+        if self.unit == 1 and self.routines is self.problem.routines:
             return self.problem.lean_ways
         return LeanWays(self.problem.tree.hold_checkpoints, self.problem.is_late).add(self.routines)
 
@@ -146,18 +147,23 @@ def _run_stage(search: Search, stage: Stage, scales: list[Scaled]) -> None:
 
 def _run_round(search: Search, solving: Solving, bound: int, pieces: int, proves: bool) -> None:
     search.running, problem = "dp", search.problem
-    # The ceiling is just above the best, so that a scheme as good is still found, and credited to its proof.
-    best = search.best.extra if search.best else inf
-    lower = solving.lower_bound(bound, pieces, best * (1 + 1e-9) + 1)
-    if proves and min(lower, best) < inf:
-        search.prove(int(min(best, -(-min(lower, best) // problem.cost_step) * problem.cost_step)))
-    elif proves:
-        search.infeasible = True
-    if lower < inf and not solving.common.relaxed:
+    if bound_from(search, solving, bound, pieces, proves) < inf and not solving.common.relaxed:
         search.offer(as_choice(problem.tree, solving.scheme(bound)))
         for spread in WIDER_SPREADS if solving.long_loops else ():
             if not search.over and _gap(search) > spread / 2:
                 search.offer(as_choice(problem.tree, solving.scheme(bound, spread)))
+
+
+def bound_from(search: Search, solving: Solving, bound: int, pieces: int, proves: bool = True) -> float:
+    """Gives the graph's lower bound. With `proves`, that holds for the problem."""
+    # The ceiling is just above the best, so that a scheme as good is still found, and credited to its proof.
+    best, step = search.best.extra if search.best else inf, search.problem.cost_step
+    lower = solving.lower_bound(bound, pieces, best * (1 + 1e-9) + 1)
+    if proves and min(lower, best) < inf:
+        search.prove(int(min(best, -(-min(lower, best) // step) * step)))
+    elif proves:
+        search.infeasible = True
+    return lower
 
 
 def _gap(search: Search) -> float:

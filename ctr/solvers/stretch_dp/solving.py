@@ -11,7 +11,7 @@ from ctr._base.clock import Clock
 from ctr._base.nested import finish
 from ctr.model.least_stretched import LeanWays, Way
 from ctr.model.parts import Part
-from ctr.model.routines import Routine, Segment
+from ctr.model.routines import Routine, Segment, callees_first
 from ctr.solvers.stretch_dp.graph import IMPOSSIBLE, NOTHING, Curve, Graph
 from ctr.solvers.stretch_dp.long_loop import ROUGH_CELLS, LongLoop
 from ctr.solvers.stretch_dp.loop_grid import LeadIn, Setting
@@ -57,7 +57,7 @@ class Solving:
         self._spread = CLOSE
         self.recurrence = Recurrence(self.graph, common.lean.hold, common.breadth, self._long_loop, common.relaxed)
         self.reader = Reader(self.recurrence, self._read_long_loop)
-        self.curve = self.recurrence.add(_callees_first(root)).own[root]
+        self.curve = self.recurrence.add(callees_first(root)).own[root]
 
     @property
     def is_exact(self) -> bool:
@@ -142,13 +142,3 @@ class Solving:
             pieces = min(common.resolution.pieces, 4 * detail)
             common.step_costs[step] = StepCosts(own.reader, step, common.high, pieces, detail)
         return common.step_costs[step]
-
-
-def _callees_first(root: Routine) -> list[Routine]:
-    """A routine is named after its last call, which comes before that of any routine that it calls."""
-    found, pending = {root}, [root]
-    while pending:
-        new = {loop.step for loop in pending.pop().loops} - found
-        found |= new
-        pending += new
-    return sorted(found, key=lambda routine: -routine.call)

@@ -58,8 +58,7 @@ def _by_dp(search: Search, solver: str) -> None:
     with search.clock.share(BASELINE_SHARE):
         baselines.REVOLVE.run(search)
     if not search.over:
-        with search.clock.share(0.5):
-            even_out(search)
+        even_out(search)
     if not search.over:
         solve_in_stages(search, plainly)
 

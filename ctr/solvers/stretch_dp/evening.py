@@ -23,20 +23,22 @@ MOST_BOUNDS = 4
 """Each makes up for what the last scheme took too much or too little. Mostly the second settles it."""
 
 
-def even_out(search: Search) -> None:
+def even_out(search: Search) -> bool:
+    """Returns whether the tree has such a loop."""
     problem = search.problem
     real = Scaled(problem, search.bound)
     if not real.is_exact or count_options(problem.routines, Breadth(), WORTH_EVENING) <= WORTH_EVENING:
-        return
+        return False
     loop = UnevenLoop.find(real.routines, problem.tree.hold_checkpoints)
     if not loop or count_options(largest := loop.largest(), BREADTH, QUICK) > QUICK:
-        return
+        return False
     search.running = "dp"
     with suppress(OutOfTimeError, MemoryError):
         smallest = Scaled(problem, search.bound, other=loop.smallest())
         solving = smallest.solving(BREADTH, RESOLUTION, smallest.needs_relaxing(BREADTH), search.clock)
         bound_from(search, solving, smallest.high, RESOLUTION.pieces)
         _offer_schemes(search, loop, largest, real)
+    return True
 
 
 def _offer_schemes(search: Search, loop: UnevenLoop, largest: list[Routine], real: Scaled) -> None:

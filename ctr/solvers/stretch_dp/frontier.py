@@ -11,6 +11,8 @@ import numpy as np
 from ctr._base.pareto import undominated
 from ctr.model.routines import as_choice
 from ctr.solvers.dp.frontier import MOST_REPLAYED, FrontierSearch, Points
+from ctr.solvers.search import Search
+from ctr.solvers.stretch_dp.evening import even_out
 from ctr.solvers.stretch_dp.refinement import Scaled, Stage, stages
 from ctr.solvers.stretch_dp.solving import Resolution, Solving
 from ctr.solvers.tape_bound import bound_by_tape
@@ -29,6 +31,7 @@ class StretchFrontierSearch(FrontierSearch):
         planned = stages(self.problem.routines)
         if not planned or not planned[0].has_every_choice:
             self._raise_lower([(bound, bound_by_tape(self.problem, bound, False)) for bound in self._samples(1)])
+            self._even_out()
         for stage in planned:
             is_priced = stage.breadth.longest_loop < inf
             with suppress(MemoryError):
@@ -39,6 +42,14 @@ class StretchFrontierSearch(FrontierSearch):
                     if is_last:
                         break
         self.stopped = "size"
+
+    def _even_out(self) -> None:
+        for bound in self._samples(1):
+            if not even_out(search := Search(self.problem, bound, self.clock)):
+                return
+            self._add([(search.best.peak, search.best.extra)] if search.best else [])
+            self._raise_lower([(bound, search.lower or 0)])
+            self.clock.check()
 
     def _samples(self, unit: int) -> list[int]:
         """Half are even and half by ratio, as the cost is steep near the least memory. Coarse ones come first."""

@@ -2,10 +2,11 @@
 
 import random
 
+import numpy as np
 import pytest
 
 import ctr
-from ctr.solvers.stretch_dp import evening, refinement
+from ctr.solvers.stretch_dp import evening, frontier, refinement
 from tests import stretch_oracle as oracle
 from tests.ctr.solvers.test_stretches import revolve_runs
 from tests.oracle import exact
@@ -80,3 +81,15 @@ def test_a_million_steps_in_many_phases_are_solved_nearly_as_well_as_equal_ones(
     solution = ctr.solve(tree, 20_000, gap=0.02)
     assert solution.status == "optimal"
     assert solution.extra_cost < ctr.solve(tree, 20_000, "revolve").extra_cost
+
+
+@pytest.mark.slow
+def test_the_frontier_of_many_phases_has_schemes_between_its_ends(monkeypatch):
+    monkeypatch.setattr(frontier, "SAMPLES", 8)
+    tree = phases(40, 25_000)
+    found = ctr.frontier(tree)
+    assert len(found.points) > 6
+    for peak, cost in found.points[1::3]:
+        solution = ctr.solve(tree, peak, gap=0.05)
+        assert np.interp(peak, *zip(*found.lower, strict=True)) <= solution.cost
+        assert solution.lower_bound <= cost <= 1.1 * solution.cost

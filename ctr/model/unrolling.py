@@ -15,7 +15,7 @@ from ctr._base.nested import Nested, finish
 from ctr.model.arrays import Sizes, costs_of, shape_of, sizes_of
 from ctr.model.choice import Choice
 from ctr.model.labels import LabelFinder
-from ctr.model.parts import Binomial, Call, Part, Restarts, Stretch, Times, placed, series, times
+from ctr.model.parts import Binomial, Call, Part, Restarts, Stretch, Times, checkpointed, placed, series, times
 from ctr.model.stretches import outer_first, wrapped
 from ctr.model.terms import MAX_UNROLLED
 from ctr.model.tree import CallTree
@@ -105,7 +105,8 @@ def relabelled(tree: CallTree, root: Part, fitted: Callable[[Call, Call, int], C
     done: dict[object, Part] = {}
 
     def moved(part: Part, caller: int, within: Call, place: int) -> Nested[Part]:
-        (callee, copy), (last, _) = tree.callee_at(caller, place), tree.callee_at(caller, place + part.length - 1)
+        callee, copy = tree.callee_at(caller, place)
+        last, last_copy = tree.callee_at(caller, place + part.length - 1)
         key = part, callee, None if last == callee else copy
         if key in done:
             return done[key]
@@ -122,6 +123,8 @@ def relabelled(tree: CallTree, root: Part, fitted: Callable[[Call, Call, int], C
             new = Restarts(after, (yield moved(part.unit, caller, within, place + after.length)), part.times)
         elif isinstance(part, Times | Binomial) and is_in_one_loop:
             new = replace(part, unit=(yield moved(part.unit, caller, within, place)))
+        elif regrouped := _as_restarts(part, last_copy + 1):
+            new = yield moved(regrouped, caller, within, place)
         else:
             parts = []
             for piece, start in placed(part, place):
@@ -131,6 +134,15 @@ def relabelled(tree: CallTree, root: Part, fitted: Callable[[Call, Call, int], C
 
     assert isinstance(root, Call)
     return replace(root, inside=root.inside and finish(moved(root.inside, 0, root, 0)))
+
+
+def _as_restarts(part: Part, in_last_loop: int) -> Restarts | None:
+    """Steps from one snapshot, grouped by the last loop that they cover. `pieces` would take them one at a time."""
+    if isinstance(part, Binomial) and part.snapshots == 1 and part.times > 2:
+        return Restarts(series([checkpointed(part.unit), part.unit]), part.unit, part.times - 2)
+    if isinstance(part, Restarts) and 0 < (later := in_last_loop // part.unit.length) < part.times:
+        return Restarts(Restarts(part.after, part.unit, part.times - later), part.unit, later)
+    return None
 
 
 @paused_gc()

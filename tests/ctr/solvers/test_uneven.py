@@ -93,3 +93,10 @@ def test_the_frontier_of_many_phases_has_schemes_between_its_ends(monkeypatch):
         solution = ctr.solve(tree, peak, gap=0.05)
         assert np.interp(peak, *zip(*found.lower, strict=True)) <= solution.cost
         assert solution.lower_bound <= cost <= 1.1 * solution.cost
+
+
+@pytest.mark.parametrize("snapshots", [1, 3])
+def test_no_phase_is_written_out_near_the_least_memory(snapshots):
+    solution = ctr.solve(phases(40, 10**7), 1039 + 100 * snapshots, gap=0.3)
+    assert solution.extra_cost <= revolve_runs(4 * 10**8, snapshots)
+    assert len(solution.parts) < 100_000

@@ -59,23 +59,25 @@ def saved_tensor_hooks() -> tuple[Callable[[Tensor], Any], Callable[[Any], Tenso
     return _top_hooks(True)
 
 
+_push_hooks = _function("torch._C._autograd._push_saved_tensors_default_hooks")
+_pop_hooks = _function("torch._C._autograd._pop_saved_tensors_default_hooks")
+
+
 @contextmanager
 def underneath_later_hooks(pack: Callable[[Tensor], Any], unpack: Callable[[Any], Tensor]) -> Iterator[None]:
     """Set saved-tensor hooks that can be taken out while others, which were set after them, stay."""
-    push = _find("torch._C._autograd._push_saved_tensors_default_hooks")
-    pop = _find("torch._C._autograd._pop_saved_tensors_default_hooks")
-    push(pack, unpack)
+    _push_hooks(pack, unpack)
     try:
         yield
     finally:
         later = []
         while (hooks := saved_tensor_hooks()) is not None:
-            pop()
+            _pop_hooks()
             if hooks[0] is pack:
                 break
             later.append(hooks)
         for hooks in reversed(later):
-            push(*hooks)
+            _push_hooks(*hooks)
 
 
 def can_intercept() -> bool:
@@ -193,6 +195,8 @@ def set_version(tensor: Tensor, version: int) -> None:
 without_modes = _function("torch._C._DisableTorchDispatch")
 without_autocast = _function("torch._C._DisableAutocast")
 mode_depth = _function("torch._C._len_torch_dispatch_stack")
+_push_mode = _function("torch._C._push_on_torch_dispatch_stack")
+_pop_mode = _function("torch._C._pop_torch_dispatch_stack")
 _MODES_ALLOW_COMPILING = hasattr(TorchDispatchMode, "ignore_compile_internals")
 
 
@@ -222,12 +226,11 @@ def outermost_mode() -> Any:
 @contextmanager
 def underneath_modes(mode: Mode) -> Iterator[None]:
     """Make this the outermost mode, so that all others can end before it does, or after."""
-    push, pop = _find("torch._C._push_on_torch_dispatch_stack"), _find("torch._C._pop_torch_dispatch_stack")
 
     def restack(*outermost: Mode) -> None:
-        others = [pop(None) for _ in range(mode_depth())]
+        others = [_pop_mode(None) for _ in range(mode_depth())]
         for each in (*outermost, *(other for other in reversed(others) if other is not mode)):
-            push(each)
+            _push_mode(each)
 
     restack(mode)
     try:

@@ -30,17 +30,18 @@ from ctr.torch.measure.residents import resident_footprint, with_allocations
 from ctr.torch.measure.trace import ROOT, ROOT_CALL, Trace
 from ctr.torch.measure.tracing import Tracer
 from ctr.torch.measure.watching import Watcher
-from ctr.torch.runtime.kv_cache import caches_by_default
+from ctr.torch.runtime.folding import can_fold
+from ctr.torch.runtime.kv_cache import ForgottenError, caches_by_default
 from ctr.torch.runtime.schedule import Schedule, path_of
 from ctr.torch.runtime.stand_ins import modules_by_path
 
 _SHORTEST_LOOP = 4
 """So many calls that the step itself makes in a row are logged as one, with the code between them."""
-_OPERATOR_BYTES = 1500
-"""With its share of the values and saved tensors, by tracemalloc on cells and transformers."""
+_FEWEST_FOLDED, _LARGEST_FOLDED = 16, 2**20
+"""In calls of a module, and in the bytes that one of its operators allocates."""
+_ENTRY_BYTES = 500
+"""For an operation, a saved tensor or a call, by tracemalloc on cells and transformers."""
 _GENERATOR_BYTES = 5500
-_CACHE_ROUNDING = 1e-4
-"""Keys and values that pass through a cache have other strides, so kernels may round them differently."""
 
 
 class Gradients(Enum):
@@ -131,13 +132,9 @@ def survey_step(rehearsal: Rehearsal, step: Step, wishes: Wishes) -> Survey:
     if cached:
         try:
             return _survey(rehearsal, step, Schedule(without_cache=tuple(cached)), wishes)
-        except (_CacheIsUsedError, AttributeError, TypeError):  # The latter two are what reading a None raises.
+        except (ForgottenError, TypeError):  # The latter is what arithmetic on a stand-in for keys raises.
             pass
     return _survey(rehearsal, step, Schedule(), wishes)
-
-
-class _CacheIsUsedError(Exception):
-    pass
 
 
 def _trace(rehearsal: Rehearsal, step: Step, schedule: Schedule, meter: Meter) -> tuple[Tracer, Outcome]:
@@ -161,8 +158,6 @@ def _watch(rehearsal: Rehearsal, step: Step, schedule: Schedule) -> tuple[Watche
         raise InputError("the step never calls the model, or one of its modules, with gradients enabled")
     if not tracer.trace.passes():
         raise InputError("the step never calls backward(); it must run the forward and the backward pass")
-    if tracer.passes_cache_on:
-        raise _CacheIsUsedError
     return watcher, tracer
 
 
@@ -198,13 +193,6 @@ def _survey(rehearsal: Rehearsal, step: Step, schedule: Schedule, wishes: Wishes
     with meter.recording():
         renewed = rehearsal.allocate_leftovers(with_gradients=gradients is Gradients.KEPT)
         tracer, repeat = _trace(rehearsal, step, schedule, meter)
-    if schedule.without_cache and reference.difference(repeat, reference, watcher.epsilon):
-        # Either the step is noisy, or the cache matters to it. One more run tells which.
-        rehearsal.reset("trying it without the key-value cache")
-        _, again = _trace(rehearsal, step, schedule, Meter(rehearsal.device))
-        if repeat.difference(reference, again, watcher.epsilon) and repeat.noise(reference) > _CACHE_ROUNDING:
-            raise _CacheIsUsedError
-        reference = again
 
     trace, heap = tracer.trace, meter.heap
     if not trace.passes():
@@ -221,6 +209,7 @@ def _survey(rehearsal: Rehearsal, step: Step, schedule: Schedule, wishes: Wishes
     # A graph is of one pass that lets go of what it has used, and of saved tensors that are the operators' own.
     has_graph = len(passes) == 1 and len(passes[0].ids) == len(trace.calls)
     has_graph &= not (passes[0].lingering or tracer.has_own_hooks or wishes.unrounded)
+    folded = _small_and_repeated(trace)
     unsafe = watched.unsafe | tracer.unsafe
     graph = partial(graph_of, seconds=costs.seconds, flops=costs.flops, step_flops=costs.pass_flops[0])
     return Survey(
@@ -228,7 +217,7 @@ def _survey(rehearsal: Rehearsal, step: Step, schedule: Schedule, wishes: Wishes
         passes=passes,
         unsafe={call: reason for call, reason in unsafe.items() if call != ROOT},
         alone={call.id: unsafe[ROOT] for call in trace.calls if call.parent == ROOT_CALL and ROOT in unsafe},
-        schedule=replace(schedule, calls=_calls_in_a_round(trace), planned_in_eval=in_eval),
+        schedule=replace(schedule, calls=_calls_in_a_round(trace), planned_in_eval=in_eval, folded=folded),
         gradients=gradients,
         footprint=footprint,
         plain_peak=footprint.resident + lifetimes.plain_peak(),
@@ -238,16 +227,36 @@ def _survey(rehearsal: Rehearsal, step: Step, schedule: Schedule, wishes: Wishes
         epsilon=watcher.epsilon,
         has_own_hooks=tracer.has_own_hooks,
         checkpoints_itself=tracer.checkpoints_itself,
-        log_bytes=_log_bytes(trace, rehearsal.device),
+        log_bytes=_log_bytes(trace, folded, rehearsal.device),
         graph=graph(lifetimes) if has_graph else None,
         graph_accumulating=graph(accumulating) if has_graph and may_accumulate else None,
     )
 
 
-def _log_bytes(trace: Trace, device: torch.device) -> int:
+def _log_bytes(trace: Trace, folded: tuple[str, ...], device: torch.device) -> int:
     """The Python objects of the full log of a step."""
     random = sum(operator.operation.random is not None for operator in trace.operators) * (device.type == "cpu")
-    return _OPERATOR_BYTES * len(trace.operators) + _GENERATOR_BYTES * random
+    entries, folded_until = len(trace.operators) + len(trace.saves), 0
+    for call in trace.calls[1:]:
+        if call.first_mark >= folded_until:
+            entries += 1
+            if path_of(call.id) in folded:
+                entries, folded_until = entries - (call.stop_operator - call.first_operator - 1), call.last_mark
+    return _ENTRY_BYTES * entries + _GENERATOR_BYTES * random
+
+
+def _small_and_repeated(trace: Trace) -> tuple[str, ...]:
+    """The modules that a loop calls, and whose log is not small beside their tensors."""
+    calls = defaultdict(list)
+    for call in trace.calls[1:]:
+        calls[path_of(call.id)].append(call)
+    paths = []
+    for path, (first, *later) in calls.items():
+        operations = [operator.operation for operator in trace.operators[first.first_operator : first.stop_operator]]
+        is_small = all(can_fold(operation) and operation.size <= _LARGEST_FOLDED for operation in operations)
+        if len(later) >= _FEWEST_FOLDED and len(operations) > 1 and is_small:
+            paths.append(path)
+    return tuple(paths)
 
 
 def _continued(trace: Trace) -> tuple[str, ...]:

@@ -18,11 +18,11 @@ from ctr.torch.measure.allocator import Meter
 from ctr.torch.measure.flops import flops
 from ctr.torch.measure.trace import ROOT, ROOT_CALL, Birth, Event, Mark, Trace, TracedCall, TracedOperator
 from ctr.torch.runtime.calls import Call
-from ctr.torch.runtime.frames import OVERWRITTEN, needed_for
+from ctr.torch.runtime.frames import OVERWRITTEN
 from ctr.torch.runtime.functions import FunctionOperation
-from ctr.torch.runtime.kv_cache import CACHE_ARGUMENTS
 from ctr.torch.runtime.log import Log
 from ctr.torch.runtime.objects import address, flat_tensors, tensors_in
+from ctr.torch.runtime.rerun import needed_for
 from ctr.torch.runtime.routing import Router
 from ctr.torch.runtime.schedule import Schedule
 from ctr.torch.runtime.spill import Spilled, SpillFile
@@ -60,7 +60,7 @@ class _TimedLog(Log):
         if isinstance(operation, FunctionOperation):
             work = sum(inner.flops for inner in operators[first:]) + sum(tensor.numel() for tensor in tensors)
         else:
-            work = flops(operation.function, args, kwargs, result, tensors)
+            work = flops(operation.form.function, args, kwargs, result, tensors)
         self.numbers[operation] = len(operators)
         operators.append(TracedOperator(operation, self.tracer.current, began, ended, work, pause, self.meter.pauses))
         return result
@@ -136,7 +136,6 @@ class Tracer(Router):
         """The modules that the step itself calls, and whether they were always in training mode."""
         self.unsafe: dict[str, str] = {}
         self.uncached: set[str] = set()
-        self.passes_cache_on = False
         self.has_own_hooks = self.checkpoints_itself = False
         self.began_with_gradients: bool | None = None
         self._resident = {address(tensor) for tensor in (*model.parameters(), *model.buffers())}
@@ -196,10 +195,10 @@ class Tracer(Router):
     def is_training(self, outermost: StandIn) -> bool:
         return True
 
-    def turn_cache_off(self, path: str, kwargs: dict[str, Any]) -> dict[str, Any]:
-        self.passes_cache_on |= path in self.uncached and any(name in kwargs for name in CACHE_ARGUMENTS)
-        self.uncached.add(path)
-        return super().turn_cache_off(path, kwargs)
+    def forgets_cache(self, stand_in: StandIn, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        if forgets := super().forgets_cache(stand_in, args, kwargs):
+            self.uncached.add(stand_in.path)
+        return forgets
 
     def run(self, call: Call, stand_in: StandIn, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         trace, number, module, tape = self.trace, len(self.trace.calls), stand_in.module, self.tape

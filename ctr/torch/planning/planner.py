@@ -190,7 +190,7 @@ def _notes(survey: Survey, schedule: Schedule, has_optimizer: bool, accumulates:
         "a step that accumulates gradients follows a second scheme, also confirmed": accumulating != fresh,
         "the peak, the slowdown and the proof are that second scheme's": accumulating != fresh and accumulates,
         _OWN_CHECKPOINTS: survey.checkpoints_itself,
-        "use_cache defaults to False while training": survey.schedule.without_cache,
+        "the key-value cache is never read, so it keeps nothing while training": survey.schedule.without_cache,
         "the model was in eval mode; plan in training mode if it is to train in that": survey.schedule.planned_in_eval,
         "the step's results differ from run to run, so mainly the recomputed values were compared": (
             survey.reference.noise(survey.repeat) > _UNREPEATABLE

@@ -10,29 +10,33 @@ from typing import Any
 class Call:
     """Calls are numbered in call order, so a subtree is a range of numbers, as are its operations and segments."""
 
-    # Defaults stand on the class, since a long loop makes many calls.
-    is_joint = False
-    hides_callees = False
-    """Whether some of its callees count as its own code: those that are compiled, or taken on trust."""
-    saved = allocated = 0
-    """Bytes, without callees."""
-    weight = 0
-    """The bytes that it saved, with callees, each storage once."""
-    missed_forward = missed_backward = 0
-    """What the estimates of its own operators are expected to miss, such as kernels' workspaces."""
-    callees = blocks = 0
-    is_stack = False
-    """Whether it is a series of blocks, which are cheaper to recompute one by one than all at once."""
-    level = 0
-    """For a stretch, how deeply stretches of the same caller's callees nest in it, counting itself."""
-    frames: Sequence[weakref.ref[Any]] = ()
-    """Each gives its `Frame` as long as a saved tensor needs that."""
+    __slots__ = (  # A long loop makes many calls.
+        *("allocated", "blocks", "callees", "caller", "end", "first_segment", "frames", "hides_callees", "id"),
+        *("is_joint", "is_stack", "last_segment", "level", "missed_backward", "missed_forward", "number", "path"),
+        *("saved", "start", "stop", "weight"),
+    )
 
     def __init__(self, call_id: str, path: str, caller: Call | None, number: int, start: int, segment: int) -> None:
         self.id, self.path, self.caller = call_id, path, caller
         self.number = self.end = number
         self.start = self.stop = start
         self.first_segment = self.last_segment = segment
+        self.is_joint = False
+        self.hides_callees = False
+        """Whether some of its callees count as its own code: those that are compiled, or taken on trust."""
+        self.saved = self.allocated = 0
+        """Bytes, without callees."""
+        self.weight = 0
+        """The bytes that it saved, with callees, each storage once."""
+        self.missed_forward = self.missed_backward = 0
+        """What the estimates of its own operators are expected to miss, such as kernels' workspaces."""
+        self.callees = self.blocks = 0
+        self.is_stack = False
+        """Whether it is a series of blocks, which are cheaper to recompute one by one than all at once."""
+        self.level = 0
+        """For a stretch, how deeply stretches of the same caller's callees nest in it, counting itself."""
+        self.frames: Sequence[weakref.ref[Any]] = ()
+        """Each gives its `Frame` as long as a saved tensor needs that."""
 
     @staticmethod
     def around(parts: Sequence[Call]) -> Call:

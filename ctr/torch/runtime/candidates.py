@@ -93,7 +93,8 @@ def _take(queue: _Queue, in_use: Tape | None, position: int) -> Iterator[tuple[T
     try:
         while queue:
             reference, call = entry = queue.popleft()
-            if (tape := reference()) is None or _is_dropped(around for around in call.outwards() if around.level):
+            tape, stretches = reference(), (around for around in call.outwards() if around.level)
+            if tape is None or call.stop == call.start or _is_dropped(stretches):
                 continue
             if tape is in_use and call.start <= position < call.stop:
                 skipped.append(entry)

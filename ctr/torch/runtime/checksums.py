@@ -1,6 +1,7 @@
 """A few numbers that tell whether a storage was made again as it first was."""
 
-from array import array
+import struct
+from collections.abc import Callable
 from math import gcd
 from typing import Any
 
@@ -26,7 +27,15 @@ def _binned(storage: UntypedStorage, dtype: torch.dtype) -> Any:
         rows = torch.empty(0, dtype=dtype, device=device).set_(storage, 0, (count // width, width), (width, 1))
         bins = rows.sum(0, dtype=dtype)
         # On CPU the bins leave PyTorch's allocator, and so the budget. On an accelerator that would wait for it.
-        return array("d", bins.tolist()) if device.type == "cpu" else bins
+        return struct.pack(f"{width}{_code(dtype)}", *bins.tolist()) if device.type == "cpu" else bins
+
+
+def _code(dtype: torch.dtype) -> str:
+    return "i" if not _is_inexact(dtype) else "d" if dtype.to_real() is torch.float64 else "f"
+
+
+def _numbers(bins: Any, dtype: torch.dtype) -> list[float]:
+    return (memoryview(bins).cast(_code(dtype)) if isinstance(bins, bytes) else bins).tolist()
 
 
 def _is_inexact(dtype: torch.dtype) -> bool:
@@ -34,7 +43,7 @@ def _is_inexact(dtype: torch.dtype) -> bool:
 
 
 def exact_checksum(storage: UntypedStorage) -> list[float]:
-    return _binned(storage, torch.uint8 if storage.nbytes() % 4 else torch.int32).tolist()
+    return _numbers(_binned(storage, torch.uint8 if storage.nbytes() % 4 else torch.int32), torch.int32)
 
 
 def checksum(storage: UntypedStorage, dtype: torch.dtype) -> Any:
@@ -46,9 +55,9 @@ def checksum(storage: UntypedStorage, dtype: torch.dtype) -> Any:
     return _binned(storage, torch.uint8 if storage.nbytes() % 4 else torch.int32)
 
 
-def agree(first: Any, second: Any, dtype: torch.dtype, tolerance: float) -> bool:
-    """Whether two checksums are of the same numbers, up to a relative difference."""
-    first, second = first.tolist(), second.tolist()
+def agree(first: Any, second: Any, dtype: torch.dtype, tolerance: Callable[[], float]) -> bool:
+    """Whether two checksums are of the same numbers, up to a relative difference that is seldom asked for."""
+    first, second = _numbers(first, dtype), _numbers(second, dtype)
     if first == second or not _is_inexact(dtype):
         return first == second
     a, b = np.array([first, second])
@@ -56,4 +65,4 @@ def agree(first: Any, second: Any, dtype: torch.dtype, tolerance: float) -> bool
     if dtype is not torch.float16 and (np.isfinite(a) != np.isfinite(b)).any():  # Sums of halves overflow by chance.
         return False
     scale = max(np.abs(a[finite]).max(initial=0), np.finfo(float).tiny)  # Squares of masked scores would overflow.
-    return bool(np.linalg.norm((a[finite] - b[finite]) / scale) <= tolerance * np.linalg.norm(a[finite] / scale))
+    return bool(np.linalg.norm((a[finite] - b[finite]) / scale) <= tolerance() * np.linalg.norm(a[finite] / scale))

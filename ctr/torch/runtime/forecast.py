@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from ctr.torch import compat
-from ctr.torch.runtime.functions import FunctionOperation
+from ctr.torch.runtime.forms import View
 from ctr.torch.runtime.objects import bytes_of, flat_tensors
 from ctr.torch.runtime.operators import Traits, traits_of
 from ctr.torch.runtime.values import Operation, Value
@@ -123,7 +123,7 @@ class BackwardForecast:
         first_reader: dict[Value, int] = {}
         for operation in reversed(operations):
             if operation.is_differentiable:
-                values = [view.value for view in operation.inputs if view.requires_grad and view.value is not None]
+                values = [value for _, value in _differentiated(operation)]
                 last_reader |= {value: count for value in values if id(value.data()) in begun}
                 self._add_temporaries(operation, last_reader)
                 for value in values:
@@ -148,14 +148,12 @@ class BackwardForecast:
         self.first_saving = min(saving, default=-1)
 
     def _add_temporaries(self, operation: Operation, later_readers: Collection[Value]) -> None:
-        traits = None if isinstance(operation, FunctionOperation) else traits_of(operation.function)
+        traits = traits_of(operation.form.function) if operation.is_operator else None
         name, is_pointwise = (traits.name, traits.is_pointwise) if traits else ("", False)
-        views = [view for view in operation.inputs if view.requires_grad and view.value is not None]
-        largest = max(operation.size, *(view.size for view in operation.inputs))
+        largest = max(operation.size, *(view.size for view in operation.form.views))
         extra, possible = _TEMPORARIES.get(name, 0) * largest, 0
-        for view in views:
-            assert view.value is not None
-            whole, has_gradient = view.value.size, view.value in later_readers
+        for view, value in _differentiated(operation):
+            whole, has_gradient = value.size, value in later_readers
             if view.size < whole:
                 # The gradient of a slice is soon copied into one for the whole storage, but that of a chunk waits for
                 # the other chunks'. Either way, that comes after this operation has let go of what it saved.
@@ -169,7 +167,7 @@ class BackwardForecast:
                 extra += view.size  # It is added to the others, or summed over what was expanded.
         self._own[operation.number] = extra
         self._margin[operation.number] = possible + workspace(operation) + (0 if is_pointwise else largest)
-        self._operands[operation.number] = operation.size + sum(view.size for view in operation.inputs)
+        self._operands[operation.number] = operation.size + sum(view.size for view in operation.form.views)
 
     def need(self, position: int) -> Need:
         """From this operation's turn until that of the next one that saved a tensor."""
@@ -185,11 +183,17 @@ class BackwardForecast:
         return int(self._waiting[min(position, len(self._waiting) - 1)])
 
 
+def _differentiated(operation: Operation) -> list[tuple[View, Value]]:
+    return [
+        (view, value) for view, value in zip(operation.form.views, operation.reads, strict=True) if view.requires_grad
+    ]
+
+
 def workspace(operation: Operation) -> int:
     """What the kernel of an operation that has run may allocate for itself."""
-    largest = max([operation.size, *(view.size for view in operation.inputs)])
-    if operation.function is torch.ops.aten.convolution.default:
-        return 2 * largest + _unfolded(operation.size, operation.inputs[1].geometry.shape)
+    largest = max([operation.size, *(view.size for view in operation.form.views)])
+    if operation.form.function is torch.ops.aten.convolution.default:
+        return 2 * largest + _unfolded(operation.size, operation.form.views[1].shape)
     return 2 * largest
 
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import weakref
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 from itertools import accumulate, groupby
 
 import torch
@@ -13,11 +15,10 @@ from torch import Tensor, UntypedStorage
 from ctr.torch import compat
 from ctr.torch.runtime import checksums
 from ctr.torch.runtime.calls import Call
-from ctr.torch.runtime.functions import FunctionOperation
 from ctr.torch.runtime.keeping import Keeper
 from ctr.torch.runtime.ledger import Ledger
-from ctr.torch.runtime.objects import flat_tensors
-from ctr.torch.runtime.values import Data, Hold, Operation, Value, filled, gone
+from ctr.torch.runtime.rerun import Rerun, needed_for, number_of, storage_of
+from ctr.torch.runtime.values import Data, Hold, Operation, Value, gone
 
 OVERWRITTEN = "an input of it is overwritten before the backward pass"
 DIFFERENT = "recomputing it gives other values"
@@ -32,21 +33,6 @@ class ReplayError(RuntimeError):
 
     def __str__(self) -> str:
         return f"{self.call} cannot be recomputed: {self.reason}. Plan again with this step, or remove the plan."
-
-
-def needed_for(values: Iterable[Value], is_made: Callable[[Value], bool]) -> tuple[list[Operation], list[Value]]:
-    """The operations that make the values, in order, and the values that those start from."""
-    operations: set[Operation] = set()
-    inputs: dict[Value, None] = {}
-    pending = list(values)
-    while pending:
-        value = pending.pop()
-        if value.maker is None or not is_made(value):
-            inputs[value] = None
-        elif value.maker not in operations:
-            operations.add(value.maker)
-            pending += value.maker.reads
-    return sorted(operations, key=lambda operation: operation.number), list(inputs)
 
 
 def drop(
@@ -69,7 +55,7 @@ def drop(
     repeatable: set[Operation] = set()
 
     def remaker(value: Value) -> Frame | None:
-        return next((frame for frame in outer if value.maker in frame.operations and value not in frame.inputs), None)
+        return next((frame for frame in outer if frame.makes(value)), None)
 
     def is_made(value: Value) -> bool:
         return value.maker in repeatable and (value.born >= call.start or value.data() is None) and value not in staying
@@ -78,8 +64,12 @@ def drop(
         return (value.data() is not None and value.is_intact()) or remaker(value) is not None
 
     for operation in operations[call.start : call.stop]:
-        if operation.is_repeatable and all(is_made(value) or is_at_hand(value) for value in operation.reads):
-            repeatable.add(operation)
+        if operation.is_repeatable:
+            for value in operation.reads:
+                if not (is_made(value) or is_at_hand(value)):
+                    break
+            else:
+                repeatable.add(operation)
 
     inner = [hold for hold in holds if hold.frame is not None and not hold.frame.call.encloses(call)]
     targets = {
@@ -98,11 +88,11 @@ def drop(
         return []
 
     frames = _pieces(call, targets, is_made, keeper) if keeper else [Frame(call, needed, inputs, targets)]
-    for frame in frames:
+    for frame in frames if outer else ():
         for value, hold in frame.inputs.items():
             if hold.frame is None and (source := remaker(value)) is not None:
                 source.adopt(hold)
-    call.frames = [weakref.ref(frame) for frame in frames]
+    call.frames = tuple(map(weakref.ref, frames))
     passed_on = set() if checks_all else {value for operation in needed for value in operation.reads}
     for hold, value in targets.items():
         is_checked = value.maker is not None and value.maker.is_checked(value.slot, value in passed_on)
@@ -111,6 +101,9 @@ def drop(
         hold.release()
     for hold in holds:
         hold.spare = ()
+    for operation in needed:
+        for value in operation.reads:
+            value.is_freed()
     return frames
 
 
@@ -145,7 +138,7 @@ def _pieces(call: Call, targets: dict[Hold, Value], is_made: Callable[[Value], b
 
 
 def _due(hold: Hold) -> int:
-    return hold.due if hold.position is None else hold.position
+    return hold.position or 0
 
 
 def _unheld_bytes(values: Iterable[Value]) -> int:
@@ -155,26 +148,32 @@ def _unheld_bytes(values: Iterable[Value]) -> int:
 class Frame:
     """A joint call's checkpoint. It lives as long as one of the holds that it stands in for."""
 
+    __slots__ = ("__weakref__", "_targets", "call", "inputs", "is_piece", "operations")
+
     def __init__(
         self,
         call: Call,
-        operations: Iterable[Operation],
+        operations: Sequence[Operation],
         inputs: Iterable[Value],
         targets: Collection[Hold],
         is_piece: bool = False,
     ) -> None:
-        self.call, self.operations, self.is_piece = call, set(operations), is_piece
-        self.inputs = {value: Hold(value, compat.claimed(value.data())) for value in inputs}
+        self.call, self.operations, self.is_piece = call, tuple(operations), is_piece
         due = max(map(_due, targets))
-        for hold in self.inputs.values():
-            hold.due = due
-        self._targets: list[weakref.ref[Hold]] = []
+        self.inputs = {value: _input(value, due) for value in inputs}
+        self._targets = tuple(map(weakref.ref, targets))
         for hold in targets:
-            self.adopt(hold)
+            hold.frame = self
+
+    def makes(self, value: Value) -> bool:
+        if value.maker is None or value in self.inputs:
+            return False
+        place = bisect_left(self.operations, value.maker.number, key=number_of)
+        return value.maker in self.operations[place : place + 1]
 
     def adopt(self, hold: Hold) -> None:
         hold.frame = self
-        self._targets.append(weakref.ref(hold))
+        self._targets += (weakref.ref(hold),)
 
     def targets(self) -> list[Hold]:
         return [hold for reference in self._targets if (hold := reference()) is not None and hold.frame is self]
@@ -182,6 +181,17 @@ class Frame:
     def release(self) -> None:
         for hold in self.targets():
             hold.release()
+
+
+def _input(value: Value, due: int) -> Hold:
+    """No frame makes a parameter, so all share one hold on it."""
+    if value.is_parameter and value.maker is None:
+        for hold in value.live_holds():
+            if hold.tensor is None and hold.data is not None:
+                return hold
+    hold = Hold(value, compat.claimed(value.data()))
+    hold.position = due
+    return hold
 
 
 class Replay:
@@ -195,54 +205,35 @@ class Replay:
         for hold in dict.fromkeys((*wanted, *later)):
             if hold.value is not None and not hold.refill():
                 self.targets[hold.value].append(hold)
-        self.operations, inputs = needed_for(self.targets, lambda value: value not in frame.inputs)
-        self.inputs = [frame.inputs[value] for value in inputs]
-        self._uses = Counter(value for operation in self.operations for value in operation.reads)
-        self._results: dict[Operation | None, list[Value]] = defaultdict(list)
-        for value in self._uses.keys() | self.targets.keys():
-            if value not in frame.inputs:
-                self._results[value.maker].append(value)
+        self.rerun = Rerun(self.targets, frame.inputs)
+        self.operations = self.rerun.operations
+        self.inputs = [frame.inputs[value] for value in self.rerun.inputs]
 
     def missing_inputs(self) -> list[Hold]:
         """Those that an enclosing frame has to make first."""
         return [hold for hold in self.inputs if hold.data is None]
 
-    def peak(self, workspace: Callable[[Operation], int]) -> int:
-        """The most bytes that the replay has in use."""
-        uses, live, peak = self._uses.copy(), 0, 0
-        for operation in self.operations:
-            peak = max(peak, live + operation.size + workspace(operation))
-            live += sum(value.size for value in self._results[operation])
-            for value in operation.reads:
-                uses[value] -= 1
-                if not uses[value] and value not in self.targets and value not in self.frame.inputs:
-                    live -= value.size
-            peak = max(peak, live)
-        return peak
-
     def remaining(self) -> list[tuple[int, int]]:
         """For each operation whose saved tensors the replay makes: its number, and the bytes still held at its turn."""
         released: Counter[int] = Counter()
         for value, holds in self.targets.items():
-            positions = [value.born if hold.position is None else hold.position for hold in holds]
+            positions = [value.born if hold.tensor is None else _due(hold) for hold in holds]
             released.update(dict.fromkeys(positions, 0) | {min(positions): value.size})
         order = sorted(released)
         return list(zip(order, accumulate(released[position] for position in order), strict=True))
 
     def run(self, ledger: Ledger) -> None:
-        made = {hold.value: self._checked_input(hold) for hold in self.inputs}
+        made = dict(zip(self.rerun.inputs, map(self._checked_input, self.inputs), strict=True))
         with compat.without_autocast(), torch.no_grad():
-            for operation in self.operations:
-                try:
-                    self._repeat(operation, made)
-                except (torch.OutOfMemoryError, MemoryError, ReplayError):
-                    raise
-                except Exception as error:  # A Function's own code may fail in any way.
-                    raise ReplayError(self.frame.call.id, f"recomputing it raises {error!r}") from error
-        tolerance = self._tolerance(ledger.device)
+            try:
+                self.rerun.run(made)
+            except (torch.OutOfMemoryError, MemoryError, ReplayError):
+                raise
+            except Exception as error:  # A Function's own code may fail in any way.
+                raise ReplayError(self.frame.call.id, f"recomputing it raises {error!r}") from error
         for value, holds in self.targets.items():
-            data = _storage(made[value])
-            if data.nbytes() != value.size or not _is_as_first_made(value, data, tolerance):
+            data = storage_of(made[value])
+            if data.nbytes() != value.size or not self._is_as_first_made(value, data):
                 raise ReplayError(self.frame.call.id, DIFFERENT)
             ledger.add(data)
             value.data, value.witness, value.resizable = weakref.ref(data), None, data.resizable()
@@ -253,7 +244,7 @@ class Replay:
                 hold.frame = self.frame if hold.data is None else None
         elif compat.backward_pass() >= 0:
             # A pass that keeps the graph, or covers only part of it, would leave the rest behind.
-            compat.after_backward(_releasing(weakref.ref(self.frame)))
+            compat.after_backward(partial(_release, weakref.ref(self.frame)))
 
     def _checked_input(self, hold: Hold) -> Data:
         value, data = hold.value, hold.take()
@@ -264,56 +255,23 @@ class Replay:
             raise ReplayError(self.frame.call.id, "the memory of a parameter or an input of it has been taken away")
         return data
 
-    def _repeat(self, operation: Operation, made: dict[Value | None, Data]) -> None:
-        found: dict[Value | None, Data] = {}
-        for value in operation.reads:
-            found[value] = made[value]
-            self._uses[value] -= 1
-            if not self._uses[value] and value not in self.targets:
-                del made[value]
-        for view in operation.written:
-            if view.value is None:
-                found[None] = UntypedStorage(view.size, device=view.geometry.device)
-            elif view.value in made or view.value in self.frame.inputs:
-                found[view.value] = _storage(found[view.value]).clone()
-        if torch.is_grad_enabled() != operation.grad_enabled:  # Some kernels keep more for a backward pass.
-            torch.set_grad_enabled(operation.grad_enabled)
-        args = filled(operation.args, found, operation.tensor)
-        kwargs = filled(operation.kwargs, found, operation.tensor) if operation.kwargs else {}
-        if operation.random is None:
-            returned = flat_tensors(operation.repeat(args, kwargs))
-        else:
-            with operation.random.rewound():
-                returned = flat_tensors(operation.repeat(args, kwargs))
-        results = [found[view.value] for view in operation.written] + returned
-        for value in self._results[operation]:
-            if value.slot >= len(results):
-                raise ReplayError(self.frame.call.id, DIFFERENT)
-            made[value] = results[value.slot]
+    def _is_as_first_made(self, value: Value, data: UntypedStorage) -> bool:
+        if value.checksum is None:
+            return True
+        return checksums.agree(value.checksum, checksums.checksum(data, value.dtype), value.dtype, self._tolerance)
 
-    def _tolerance(self, device: torch.device) -> float:
+    def _tolerance(self) -> float:
         """PyTorch's kernels on CPU repeat themselves. Others may round differently, in the coarsest type in use."""
-        if device.type == "cpu" and not any(isinstance(entry, FunctionOperation) for entry in self.operations):
-            adds_in_threads = any("index_put" in entry.function.name() for entry in self.operations)
+        operations = list(self.rerun.unfolded())
+        views = [view for operation in operations for view in operation.form.views]
+        if all(view.device.type == "cpu" for view in views) and all(entry.is_operator for entry in operations):
+            adds_in_threads = any("index_put" in entry.form.function.name() for entry in operations)
             return checksums.ROUNDING * adds_in_threads
-        types = {value.dtype for value in (*self._uses, *self.targets)}
+        types = {item.dtype for item in views} | {value.dtype for value in self.targets}
         halves = [torch.finfo(dtype).eps for dtype in types if dtype.is_floating_point and dtype.itemsize == 2]
         return max([checksums.ROUNDING, *halves])
 
 
-def _storage(made: Tensor | UntypedStorage) -> UntypedStorage:
-    return made.untyped_storage() if isinstance(made, Tensor) else made
-
-
-def _is_as_first_made(value: Value, data: UntypedStorage, tolerance: float) -> bool:
-    if value.checksum is None:
-        return True
-    return checksums.agree(value.checksum, checksums.checksum(data, value.dtype), value.dtype, tolerance)
-
-
-def _releasing(reference: Callable[[], Frame | None]) -> Callable[[], None]:
-    def release() -> None:
-        if (frame := reference()) is not None:
-            frame.release()
-
-    return release
+def _release(reference: Callable[[], Frame | None]) -> None:
+    if (frame := reference()) is not None:
+        frame.release()

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -19,11 +19,12 @@ from torch.autograd.graph import saved_tensors_hooks
 
 from ctr.torch import compat
 from ctr.torch.runtime.checksums import exact_checksum
+from ctr.torch.runtime.forms import Form, View, Whole
 from ctr.torch.runtime.log import Log
 from ctr.torch.runtime.objects import flat_tensors
 from ctr.torch.runtime.operators import Traits
 from ctr.torch.runtime.randomness import GENERATORS, GLOBAL_SOURCES, RandomState, device_source, source_of
-from ctr.torch.runtime.values import Data, Operation, Value, View, Whole
+from ctr.torch.runtime.values import Data, Operation, Value
 
 
 @dataclass
@@ -44,8 +45,10 @@ _lock = threading.Lock()
 class FunctionOperation(Operation):
     """Its results are the storages that it wrote, then the tensors that it returned, then those that it saved."""
 
-    def __init__(self, function: type, forward: Callable[..., Any], device: torch.device) -> None:
-        super().__init__(function)
+    is_operator = False
+
+    def __init__(self, form: Form, forward: Callable[..., Any], device: torch.device) -> None:
+        super().__init__(form, is_repeatable=True)
         self.forward: Callable[..., Any] | None = forward
         kinds = filter(torch.amp.is_autocast_available, {"cpu", device.type})
         self.autocast = [(kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)) for kind in kinds]
@@ -58,13 +61,16 @@ class FunctionOperation(Operation):
         assert forward is not None
         return forward(*args, **kwargs)
 
-    def tensor(self, view: View, data: Data) -> Tensor:
+    def operands(self, found: Sequence[Data]) -> list[Tensor]:
+        return list(map(self._operand, self.form.views, self.reads, found))
+
+    def _operand(self, view: View, value: Value, data: Data) -> Tensor:
         is_view = isinstance(data, Tensor) and not isinstance(view, Whole)  # Autograd restricts writes to a view.
-        tensor, value = view.on(data.untyped_storage() if is_view else data), view.value
-        original = value.witness() if value and value.is_parameter and value.witness else None
+        tensor = view.on(data.untyped_storage() if is_view else data)
+        original = value.witness() if value.is_parameter and value.witness else None
         if original is not None and compat.is_plain(original) and original.is_set_to(tensor):
             return original  # Libraries keep attributes on their parameters.
-        if view.requires_grad and any(written.value is value for written in self.written):
+        if view.requires_grad and any(self.reads[place] is value for place in self.written):
             return _NoLeaf.apply(torch.empty(0, requires_grad=True), [tensor])
         return tensor.requires_grad_() if view.requires_grad else tensor
 
@@ -75,7 +81,7 @@ class FunctionOperation(Operation):
             for kind, dtype, enabled in self.autocast:
                 stack.enter_context(torch.autocast(kind, dtype, enabled, cache_enabled=False))
             stack.enter_context(saved_tensors_hooks(lambda tensor: saved.append(tensor.detach()), lambda none: none))
-            results = flat_tensors(compat.apply_function(self.function, args, kwargs))
+            results = flat_tensors(compat.apply_function(self.form.function, args, kwargs))
         results = [tensor.detach() for tensor in results] + saved
         saved.clear()  # The graph refers to this list, and may outlive the replay.
         return results
@@ -91,7 +97,6 @@ class _NoLeaf(torch.autograd.Function):
 
 class _Argument(NamedTuple):
     position: int
-    view: View
     value: Value
     data: Data
     tensor: Tensor
@@ -101,7 +106,7 @@ class Application:
     """Watches one Function as it runs, and then tells the log what it did."""
 
     def __init__(self, log: Log, operation: FunctionOperation, args: Any, kwargs: dict[str, Any]) -> None:
-        self.log, self.operation, function = log, operation, operation.function
+        self.log, self.operation, function = log, operation, operation.form.function
         self.is_first = function not in _habits
         self.habits = _habits.get(function) or _Habits()
         self.is_foreign = self.habits.is_foreign
@@ -111,15 +116,15 @@ class Application:
         """Storages that are no arguments, and that the log did not see allocated."""
         self._copies: dict[Value, Data] = {}
 
-        operation.args, operation.kwargs = log.refer(args, operation), log.refer(kwargs, operation)
+        log.read(operation, operands := flat_tensors((args, kwargs)))
         log.append(operation)
         self._pins = log.pins[-1][1] if log.pins else {}
         self._pins_before = len(self._pins)
         self._arguments: dict[int, _Argument] = {}
-        for position, (view, tensor) in enumerate(zip(operation.inputs, flat_tensors((args, kwargs)), strict=True)):
-            if view.value is not None and compat.is_plain(tensor):
+        for position, (value, tensor) in enumerate(zip(operation.reads, operands, strict=True)):
+            if compat.is_plain(tensor):
                 data = tensor.untyped_storage()
-                self._arguments.setdefault(id(data), _Argument(position, view, view.value, data, tensor))
+                self._arguments.setdefault(id(data), _Argument(position, value, data, tensor))
         given = [source_of(item) for item in (*args, *kwargs.values()) if isinstance(item, GENERATORS)]
         self._random = RandomState(filter(None, [*GLOBAL_SOURCES, device_source(log.ledger.device), *given]))
         self._inner_random: list[RandomState] = []
@@ -163,7 +168,7 @@ class Application:
         for argument in self._arguments.values():
             if (value := self._version_after(argument, dirty)) is not argument.value:
                 made[value] = len(operation.written)
-                operation.written = [*operation.written, argument.view]
+                operation.written += (argument.position,)
         for slot, tensor in enumerate(flat_tensors(result) + saved, len(operation.written)):
             if compat.is_plain(tensor) and id(data := tensor.untyped_storage()) not in self._arguments:
                 value = log.value_of(tensor, data)
@@ -173,13 +178,13 @@ class Application:
                 value.born, value.resizable, value.witness = operation.number, data.resizable(), None
                 operation.size += 0 if value in made else value.size
                 made.setdefault(value, slot)
-        _habits.setdefault(operation.function, self.habits).is_foreign = self.is_foreign
+        _habits.setdefault(operation.form.function, self.habits).is_foreign = self.is_foreign
         operation.is_repeatable &= self.is_foreign
         if self.is_foreign:
             self._replace_inner_operations(made)
-            log.note_results(operation, operation.function.__name__, list(made))
+            log.note_results(operation, operation.form.function.__name__, list(made))
         if not operation.is_repeatable:
-            operation.args = operation.kwargs = ()  # They may hold anything.
+            operation.form.args = operation.form.kwargs = ()  # They may hold anything.
 
     def _version_after(self, argument: _Argument, dirty: list[Tensor]) -> Value:
         """The value that an argument's storage has now."""
@@ -211,14 +216,14 @@ def _run(function: type, forward: Callable[..., Any], context: Any, args: Any, k
     if not logs or logs[-1].is_paused or compat.is_transforming() or torch.compiler.is_compiling():
         return forward(*args, **kwargs)
     log = logs[-1]
-    operation = FunctionOperation(function, forward, log.ledger.device)
-    operation.grad_enabled = not log.observers and (context is None or any(context.needs_input_grad))
+    grad_enabled = not log.observers and (context is None or any(context.needs_input_grad))
+    operation = FunctionOperation(Form(function, args, kwargs, grad_enabled), forward, log.ledger.device)
     with log.paused():
         application = Application(log, operation, args, kwargs)
     log.observers.append(application)
     try:
         result = log.run(operation, args, kwargs)
-        is_saving = context is not None and operation.grad_enabled
+        is_saving = context is not None and grad_enabled
         saved, dirty = is_saving and context.to_save, context is not None and context.dirty_tensors
         with log.paused():
             application.finish(result, flat_tensors(saved), flat_tensors(dirty))

@@ -207,7 +207,7 @@ class Guard:
         if not self.watches(tape) or position is None:
             return True
         forecast, in_flight = self.forecast(tape)
-        peak = replay.peak(lambda operation: tape.call_at(operation.number).missed_forward)
+        peak = replay.rerun.peak(lambda operation: tape.call_at(operation.number).missed_forward)
         likely = in_flight + forecast.waiting(position) + peak
         during = likely + max(map(workspace, replay.operations), default=0)
         upper = max([during, *(held + sum(self.backward_need(tape, turn)) for turn, held in replay.remaining())])

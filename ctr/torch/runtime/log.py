@@ -11,14 +11,13 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from ctr.torch import compat
-from ctr.torch.runtime.keeping import Keeper
+from ctr.torch.runtime.forms import Blank, Whole, blank_like, form_of
 from ctr.torch.runtime.ledger import Ledger
 from ctr.torch.runtime.objects import flat_tensors
 from ctr.torch.runtime.operators import Traits, argument, traits_of, updated_statistics
 from ctr.torch.runtime.randomness import RandomState, device_source, source_of
-from ctr.torch.runtime.values import Data, Operation, Value, View, Whole, detached, empty, gone, is_weight
+from ctr.torch.runtime.values import BLANK, Data, Operation, Value, detached, empty, gone, is_weight, shared
 
-_NUMBERS = {int, float, bool, type(None)}
 _META = torch.device("meta")
 
 
@@ -31,11 +30,19 @@ class Observer(Protocol):
     def note_operation(self, operation: Operation, traits: Traits, made: list[Value]) -> None: ...
 
 
+class Follower(Protocol):
+    """Follows the log through one call."""
+
+    def note(self, operation: Operation, name: str, made: Iterable[Value]) -> None: ...
+
+
 class Log(compat.Mode):
     def __init__(self, ledger: Ledger) -> None:
         super().__init__()
         self.ledger = ledger
         self.operations: list[Operation] = []
+        self.last_node = -1
+        """The autograd node on whose behalf the last of them ran."""
         self.allocated = 0
         self.is_paused = False
         self.fills_ledger = True
@@ -43,7 +50,7 @@ class Log(compat.Mode):
         """False once a shape has depended on data, or a later write has reached what a finished call relies on."""
         self.pins: list[tuple[int, dict[Value, Data]]] = []
         """For each open call that may become joint: its first operation, and what it read and cannot make."""
-        self.keepers: list[Keeper] = []
+        self.followers: list[Follower] = []
         self.observers: list[Observer] = []
         self.before_operator: Callable[[Any, Traits, Sequence[Any], dict[str, Any]], None] | None = None
         self._values: dict[int, Value] = {}
@@ -99,34 +106,25 @@ class Log(compat.Mode):
         if not tensor.is_inference():
             value.witness = weakref.ref(compat.base_of(tensor))
 
-    def refer(self, item: Any, operation: Operation) -> Any:
-        """An argument with a view in place of each tensor, which becomes an input of the operation."""
-        if isinstance(item, Tensor):
-            return self._view(item, operation)
-        if type(item) in (list, tuple):
-            return type(item)([part if type(part) in _NUMBERS else self.refer(part, operation) for part in item])
-        if type(item) is dict:
-            return {key: self.refer(member, operation) for key, member in item.items()}
-        return item
-
-    def _view(self, tensor: Tensor, operation: Operation) -> View:
-        if compat.is_plain(tensor):
-            data: Data = tensor.untyped_storage()
-            value = self.value_of(tensor, data)
-            view = View(value, tensor)
-        else:
-            # Holding one that has a graph could close a cycle that no collector sees.
-            operation.is_repeatable &= tensor.is_leaf
-            data, value = tensor, self.value_of(tensor, tensor)
-            view = Whole(value, tensor)
-        operation.inputs += (view,)
-        operation.reads += (value,)
-        if self.pins and operation.is_repeatable and not value.is_parameter:
+    def read(self, operation: Operation, operands: Sequence[Tensor]) -> None:
+        """Find the values that it reads, and let the innermost open call hold those that it cannot make."""
+        reads, found = [], []
+        for view, tensor in zip(operation.form.views, operands, strict=True):
+            if type(view) is Whole:
+                # Holding one that has a graph could close a cycle that no collector sees.
+                operation.is_repeatable &= tensor.is_leaf
+                data: Data = tensor
+            else:
+                data = tensor.untyped_storage()
+            reads.append(self.value_of(tensor, data))
+            found.append(data)
+        operation.reads = tuple(reads)
+        is_replaced = self.observers and any(observer.is_foreign for observer in self.observers)
+        if self.pins and operation.is_repeatable and not is_replaced:
             first, pins = self.pins[-1]
-            is_replaced = self.observers and any(observer.is_foreign for observer in self.observers)
-            if (value.maker is None or value.born < first) and not is_replaced:
-                pins[value] = data
-        return view
+            for value, data in zip(reads, found, strict=True):
+                if (value.born < first or value.maker is None) and not value.is_parameter:
+                    pins[value] = data
 
     def pass_on(self, pins: dict[Value, Data]) -> None:
         """Of what a finished call read, let the call around it hold what that cannot make either."""
@@ -165,7 +163,7 @@ class Log(compat.Mode):
         return new
 
     def append(self, operation: Operation) -> None:
-        operation.number = len(self.operations)
+        operation.number, self.last_node = len(self.operations), compat.next_node_number()
         self.operations.append(operation)
 
     @compat.never_compiled
@@ -180,15 +178,15 @@ class Log(compat.Mode):
     def _record(self, func: Any, traits: Traits, args: Any, kwargs: dict[str, Any]) -> Any:
         if self.before_operator is not None:
             self.before_operator(func, traits, args, kwargs)
-        operation = Operation(func)
-        operation.is_repeatable = traits.is_repeatable and not (
+        is_repeatable = traits.is_repeatable and not (
             (traits.is_atomic and not args[0].is_cpu) or (traits.dropout and argument(traits.dropout, args, kwargs))
         )
-        made: list[Value] = []
         if traits.written or traits.statistics or traits.reads_shape_only:
-            made = self._note_effects(operation, traits, args, kwargs)
+            operation, made = self._with_effects(func, traits, args, kwargs, is_repeatable)
         else:
-            operation.args, operation.kwargs = self.refer(args, operation), self.refer(kwargs or None, operation)
+            form, operands = form_of(func, args, kwargs)
+            operation, made = Operation(form, is_repeatable), []
+            self.read(operation, operands)
         if traits.is_random:
             self._keep_generator(operation, args, kwargs)
         self.is_steady &= not traits.has_dynamic_shape
@@ -196,63 +194,67 @@ class Log(compat.Mode):
         result = self.run(operation, args, kwargs)
 
         self.append(operation)
+        size = 0
         for slot, value in enumerate(made):
             value.slot = slot
             if (data := value.data()) is not None and not isinstance(data, Tensor):
-                value.size = data.nbytes()  # An `out` argument is resized.
-                operation.size += self.ledger.add(data)
+                value.size = shared(data.nbytes())  # An `out` argument is resized.
+                size += self.ledger.add(data) if self.fills_ledger else 0
         returned = (result,) if type(result) is Tensor else flat_tensors(result)
         for slot, tensor in enumerate(returned, len(operation.written)):
             if compat.is_plain(tensor) and self.known(data := tensor.untyped_storage()) is None:
                 value = self._values[id(data)] = Value(data, tensor.dtype, operation.number)
                 value.slot = slot
                 made.append(value)
-                operation.size += self.ledger.add(data) if self.fills_ledger else value.size
+                size += self.ledger.add(data) if self.fills_ledger else value.size
         if operation.is_repeatable:
             for value in made:
                 value.maker = None if value.is_current else operation
-        self.allocated += operation.size
+        operation.size = shared(size)
+        self.allocated += size
         for observer in self.observers:
             observer.note_operation(operation, traits, made)
         self.note_results(operation, traits.name, made)
         return result
 
     def note_results(self, operation: Operation, name: str, made: list[Value]) -> None:
-        for keeper in self.keepers:
-            keeper.note(operation, name, made)
+        for follower in self.followers:
+            follower.note(operation, name, made)
 
     def run(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
         return operation.first_call(args, kwargs)
 
-    def _note_effects(self, operation: Operation, traits: Traits, args: Any, kwargs: dict[str, Any]) -> list[Value]:
-        """Log the arguments of an operator that writes to some, or ignores their contents. Return the new versions."""
-        logged, keywords = list(args), dict(kwargs)
-        written = [tensor for place in traits.written for tensor in flat_tensors(argument(place, args, kwargs))]
-        statistics = []
+    def _with_effects(
+        self, func: Any, traits: Traits, args: Any, kwargs: dict[str, Any], is_repeatable: bool
+    ) -> tuple[Operation, list[Value]]:
+        """For an operator that writes to some arguments, or ignores their contents. The values are the new versions."""
+        logged, keywords, statistics = list(args), kwargs, []
         for position, _ in updated_statistics(traits, args, kwargs):
             if args[position] is not None:  # A replay updates scratch memory. With none, it would round differently.
                 statistics.append(args[position])
-                logged[position] = View(None, args[position])
+                logged[position] = blank_like(args[position])
         if traits.reads_shape_only and compat.is_plain(args[0]):
-            logged[0], keywords["device"] = View(None, args[0]), kwargs.get("device") or args[0].device
-            logged[0].geometry = logged[0].geometry._replace(device=_META)
+            logged[0], keywords = (
+                blank_like(args[0], _META),
+                kwargs | {"device": kwargs.get("device") or args[0].device},
+            )
         if traits.overwrites and _fills_its_storage(args[0]):
-            logged[0] = View(None, args[0])
-        operation.is_repeatable &= all(map(compat.is_plain, written))
-        operation.args, operation.kwargs = self.refer(tuple(logged), operation), self.refer(keywords or None, operation)
+            logged[0] = blank_like(args[0])
+        written = [tensor for place in traits.written for tensor in flat_tensors(argument(place, args, kwargs))]
+        form, operands = form_of(func, logged, keywords)
+        operation = Operation(form, is_repeatable and all(map(compat.is_plain, written)))
+        self.read(operation, operands)
 
-        made, views = {}, list[View]()
+        made, places = {}, list[int]()
         for number, tensor in enumerate(written + statistics):
             data = tensor.untyped_storage() if compat.has_storage(tensor) else tensor
             if id(data) not in made:
-                old = self.value_of(tensor, data)
-                made[id(data)] = self.overwrite(old, data)
+                made[id(data)] = self.overwrite(self.value_of(tensor, data), data)
                 if number < len(written):
-                    is_blank = traits.overwrites and isinstance(logged[0], View)
-                    view = View if compat.is_plain(tensor) else Whole
-                    views.append(logged[0] if is_blank else view(old, tensor))
-        operation.written = tuple(views)
-        return list(made.values())[: len(views)]
+                    is_blank = traits.overwrites and type(logged[0]) is Blank
+                    places.append(BLANK if is_blank else list(map(id, operands)).index(id(tensor)))
+        operation.written = shared(tuple(places))
+        return operation, list(made.values())[: len(places)]
 
     @staticmethod
     def _keep_generator(operation: Operation, args: Any, kwargs: dict[str, Any]) -> None:

@@ -4,7 +4,6 @@ A call that is given the same shapes as an earlier one, which stayed within the 
 is logged only where it is joint. If it saves more than its precedent all the same, no call is trusted again.
 """
 
-from array import array
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
@@ -41,7 +40,7 @@ class Precedents:
         if self._are_trusted and tape.log.is_steady and _reads_all_parameters(tape, module):
             if self._figures > _MOST_FIGURES:
                 self._totals, self._figures = {}, 0
-            self._totals[key] = array("q", tape.totals)
+            self._totals[key] = tape.totals[:]
             self._figures += len(tape.totals) + 64  # A key takes about as much as that many.
 
     def distrust(self) -> None:

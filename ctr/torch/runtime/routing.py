@@ -15,11 +15,12 @@ from torch import Tensor, UntypedStorage, nn
 from ctr.torch import compat
 from ctr.torch.runtime import bridge, stand_ins
 from ctr.torch.runtime.calls import Call
+from ctr.torch.runtime.folding import Folder, Routines
 from ctr.torch.runtime.functions import is_logging_here
 from ctr.torch.runtime.guard import BudgetWarning, Guard
 from ctr.torch.runtime.inventory import Inventory
 from ctr.torch.runtime.keeping import Keeper, numbered
-from ctr.torch.runtime.kv_cache import leaves_cache_to_default
+from ctr.torch.runtime.kv_cache import forgetting, leaves_cache_to_default
 from ctr.torch.runtime.ledger import Ledger
 from ctr.torch.runtime.lookout import Lookout
 from ctr.torch.runtime.objects import bytes_of, tensors_in
@@ -29,6 +30,7 @@ from ctr.torch.runtime.stand_ins import StandIn
 from ctr.torch.runtime.stretches import Opening, parts_of
 from ctr.torch.runtime.tape import Tape
 
+_NOTHING = nullcontext()
 _SHARDED = (
     "This model is sharded by FSDP. Its plan's calls are recomputed, but the budget is that of the whole model in one "
     "process, so no shard is held to it: measure what each one needs."
@@ -76,6 +78,7 @@ class Router:
         self._thread = 0
         self._open: list[StandIn] = []
         self.precedents = Precedents()
+        self._routines: Routines = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: vars(self)[name] for name in ("modules", "schedule", "limits", "is_applied")}
@@ -132,8 +135,9 @@ class Router:
     def new_tape(self) -> Tape:
         return Tape(self.ledger, self.guard)
 
-    def _note_backward(self, gradients: object) -> None:
-        if not torch.is_grad_enabled():  # With create_graph=True, differentiating is part of the forward pass.
+    def _note_backward(self, gradients: object = None) -> None:
+        # With create_graph=True, differentiating is part of the forward pass.
+        if not torch.is_grad_enabled() and compat.backward_pass() >= 0:
             self.round_is_over = True
 
     def _next_id(self, path: str) -> str:
@@ -181,11 +185,13 @@ class Router:
             raise
         self.tape = None
         goes_on = tape.calls[number].id in self._continued and tape.is_alone() and not self._sharded
-        if not goes_on:
+        if goes_on:
+            tape.on_use = self._note_backward  # A hook on each call's results would take more room than its log.
+        else:
             self.finish(tape, returned)
-        for tensor in returned:
-            if tensor.grad_fn is not None:
-                tensor.grad_fn.register_prehook(self._note_backward)
+            for tensor in returned:
+                if tensor.grad_fn is not None:
+                    tensor.grad_fn.register_prehook(self._note_backward)
         if guard is not None:
             self._check_trust(tape)
             self._show(returned, self.ledger.add)
@@ -215,8 +221,7 @@ class Router:
 
     def _call(self, tape: Tape, stand_in: StandIn, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         guard, path, log = self.guard, stand_in.path, tape.log
-        if path in self.schedule.without_cache and self._may_skip_cache(stand_in, args, kwargs):
-            kwargs = self.turn_cache_off(path, kwargs)
+        forgets = path in self.schedule.without_cache and self.forgets_cache(stand_in, args, kwargs)
         call = tape.enter(self._next_id(path), path)
         call.hides_callees = path in self._compiled or tape.expected is not None
         call.is_joint = self._is_joint(tape, call)
@@ -234,14 +239,17 @@ class Router:
         keeps_inputs = call.is_joint or is_alert
         if keeps_inputs:
             log.pins.append((call.start, {}))
-        keeper = None
+        keeper = folder = None
         if call.is_joint and call.id in self._lookup.selections and path not in self._compiled:
-            log.keepers.append(keeper := Keeper(self._lookup.selections[call.id]))
+            log.followers.append(keeper := Keeper(self._lookup.selections[call.id]))
+        elif path in self.schedule.folded and tape.is_logging and not log.followers:
+            tape.folder = folder = Folder(call.start)
+            log.followers.append(folder)
         self._open.append(stand_in)
         result = None
         try:
             try:
-                with tape.hooks() or nullcontext():
+                with tape.hooks() or _NOTHING, forgetting() if forgets else _NOTHING:
                     result = self.run(call, stand_in, args, kwargs)
                 self._end_stretches(tape, call)
             finally:
@@ -249,10 +257,14 @@ class Router:
                 self._forget_stretches(tape, call)
                 tape.leave(call)
                 pins = log.pins.pop()[1] if keeps_inputs else {}
-                if keeper is not None:
-                    log.keepers.pop()
+                if keeper or folder:
+                    log.followers.pop()
+                if folder is not None:
+                    tape.folder = None
+            if folder is not None:
+                tape.fold(call, folder, self._routines)
             self._settle(tape, call, pins, keeper)
-            keeper = None
+            keeper = folder = None
             self._end_stretches(tape, call.caller, call)
             if guard is not None:
                 guard.note_exit(tape, call)
@@ -333,15 +345,12 @@ class Router:
         for parameter in filter(compat.is_plain, unit.parameters()):
             tape.log.value_of(parameter, parameter.untyped_storage()).is_current = True
 
-    def _may_skip_cache(self, stand_in: StandIn, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    def forgets_cache(self, stand_in: StandIn, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         is_training = self.is_training(self._open[0] if self._open else stand_in)
         return is_training and leaves_cache_to_default(stand_in.module.forward, args, kwargs)
 
     def is_training(self, outermost: StandIn) -> bool:
         return outermost.module.training or outermost.path in self.schedule.planned_in_eval
-
-    def turn_cache_off(self, path: str, kwargs: dict[str, Any]) -> dict[str, Any]:
-        return kwargs | {"use_cache": False}
 
 
 def follow(model: nn.Module, router: Router) -> None:

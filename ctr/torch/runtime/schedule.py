@@ -93,6 +93,7 @@ class Schedule:
     joint_accumulating: tuple[str, ...] | None = ()
     """Used instead of `joint` in a round that begins with gradients allocated; None if none was found to fit then."""
     without_cache: tuple[str, ...] = ()
+    """The modules whose key-value cache nothing reads."""
     planned_in_eval: tuple[str, ...] = ()
     baseline: Baseline | None = None
     baseline_accumulating: Baseline | None = None
@@ -102,6 +103,8 @@ class Schedule:
     selections_accumulating: dict[str, Selection] = field(default_factory=dict)
     continued: tuple[str, ...] = ()
     """The calls in the step's own loop, but for the last. The log runs on from each of them to the next."""
+    folded: tuple[str, ...] = ()
+    """The small modules of loops, each of whose calls becomes one operation of the log."""
 
     @property
     def schemes(self) -> tuple[Scheme, Scheme]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from bisect import bisect_right
+from array import array
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -16,6 +17,7 @@ from ctr._base.errors import InputError
 from ctr.torch import compat
 from ctr.torch.runtime import frames
 from ctr.torch.runtime.calls import Call
+from ctr.torch.runtime.folding import Folder, Routines
 from ctr.torch.runtime.functions import watching_functions
 from ctr.torch.runtime.keeping import Keeper
 from ctr.torch.runtime.ledger import Ledger
@@ -23,7 +25,7 @@ from ctr.torch.runtime.log import Log
 from ctr.torch.runtime.packing import closed, opened
 from ctr.torch.runtime.spill import ParkedStorage, SpillFile
 from ctr.torch.runtime.stretches import Opening
-from ctr.torch.runtime.values import Data, Hold, Value, detached, is_weight
+from ctr.torch.runtime.values import Data, Hold, Value, detached, is_weight, shared
 
 _MOST_CALLEES_OF_A_BLOCK = 12
 
@@ -49,7 +51,7 @@ class _Packed(NamedTuple):
 class _UnloggedHold(Hold):
     """Quicker to make, which is all that a step pays for each saved tensor while nothing is recomputed."""
 
-    value = view = version = frame = parked = position = None
+    value = view = version = frame = position = None
 
     def __init__(self, alias: Tensor) -> None:
         self.data = self.tensor = alias
@@ -65,12 +67,15 @@ class Tape:
         self.current: Call | None = None
         self.stacks: list[Call] = []
         self.openings: list[Opening] = []
-        self.totals = [0]
+        self.folder: Folder | None = None
+        self.totals = array("q", [0])
         """The elements saved so far, after each tensor."""
         self.expected: Sequence[int] | None = None
         """The totals of an earlier call that was like this one, as long as this one stays below them."""
-        self.saving: set[int] = set()
+        self.saving = array("q")
         """The operations that saved a tensor."""
+        self.on_use: Callable[[], object] | None = None
+        """Called at least once in each backward pass that uses a saved tensor."""
         self.is_logging = False
         self.has_own_hooks = self.checkpoints_itself = False
         """Whether the step has saved-tensor hooks, and whether those are a checkpoint's."""
@@ -80,8 +85,11 @@ class Tape:
         self._recomputed = self._shown = 0
         self._calm_pass: int | None = None
         """A backward pass that the guard does not watch."""
-        self._turns: list[tuple[int, Call]] = []
-        self._segments: list[list[weakref.ref[Hold]]] = [[]]
+        self._turns, self._turned_to = array("q"), list[Call]()
+        """The operations from which on a call's own code runs, and those calls."""
+        self._saved: list[weakref.ref[Hold]] = []
+        """Since the last beginning or end of a call."""
+        self._segments: list[Sequence[weakref.ref[Hold]]] = [self._saved]
         """What was saved from each beginning or end of a call until the next. A call's first has its frames' inputs."""
         self._unlogged: list[weakref.ref[Hold]] = []
 
@@ -125,13 +133,18 @@ class Tape:
         if self.current is not None:
             self.current.allocated += self.log.allocated
         self.current, self.log.allocated = call, 0
-        self._segments.append([])
+        self._segments[-1:] = tuple(self._saved), self._saved
+        self._saved.clear()
+        self._note_turn(call, len(self.log.operations))
+
+    def _note_turn(self, call: Call | None, position: int) -> None:
         if call is not None:
-            self._turns.append((len(self.log.operations), call))
+            self._turns.append(position)
+            self._turned_to.append(call)
 
     def call_at(self, position: int) -> Call:
         """The call whose own code ran an operation."""
-        return self._turns[bisect_right(self._turns, position, key=lambda turn: turn[0]) - 1][1]
+        return self._turned_to[bisect_right(self._turns, position) - 1]
 
     def inside(self, call: Call) -> Sequence[Call]:
         return self.calls[call.number + (not call.level) : call.end]
@@ -145,15 +158,43 @@ class Tape:
         return [hold for segment in segments for reference in segment if (hold := reference()) is not None]
 
     def add_hold(self, hold: Hold) -> None:
-        self._segments[-1].append(weakref.ref(hold))
+        self._saved.append(weakref.ref(hold))
 
     def drop(self, call: Call, only_for_gain: bool = False, keeper: Keeper | None = None) -> bool:
         with self.log.paused():
             holds, checks_all = self.holds_of(call), self.expected is None
             made = frames.drop(call, holds, self.log.operations, keeper, only_for_gain, checks_all)
         inputs = (hold for frame in made for value, hold in frame.inputs.items() if not value.is_parameter)
-        self._segments[call.first_segment] += map(weakref.ref, inputs)
+        self._segments[call.first_segment] = (*self._segments[call.first_segment], *map(weakref.ref, inputs))
         return bool(made)
+
+    def fold(self, call: Call, folder: Folder, routines: Routines) -> None:
+        """Make one operation of the call that has just ended, and forget its callees."""
+        operations, callees = self.log.operations, self.calls[call.number + 1 :]
+        if len(folder.operations) != len(operations) - call.start or self.has_own_hooks:
+            return
+        holds = self.holds_of(call)
+        if any(hold.frame is not None or hold.tensor is None for hold in holds):
+            return
+        if (operation := folder.fold({hold.value for hold in holds if hold.value}, routines)) is None:
+            return
+        operation.number, operations[call.start :] = call.start, [operation]
+        call.stop, call.end, call.last_segment = call.start + 1, call.number + 1, call.first_segment
+        call.saved, call.allocated, call.weight = map(shared, (call.saved, call.allocated, call.weight))
+        for hold in folder.holds:
+            hold.position, hold.spare = call.start, ()
+        for callee in callees:
+            callee.stop = callee.start  # The guard may still have it as a candidate.
+        call.is_stack = False
+        while self.stacks and self.stacks[-1].number >= call.number:
+            self.stacks.pop()
+        del self.calls[call.end :]
+        self._segments[call.first_segment :] = tuple(map(weakref.ref, holds)), self._saved
+        self.saving[bisect_left(self.saving, call.start) :] = array("q", [call.start])
+        turn = bisect_left(self._turns, call.start)
+        del self._turns[turn:], self._turned_to[turn:]
+        self._note_turn(call, call.start)
+        self._note_turn(call.caller, call.stop)
 
     def keep_inputs(self, call: Call, pins: dict[Value, Data]) -> None:
         """Let a split call stay able to become joint, if that takes little beside what it would free."""
@@ -162,7 +203,7 @@ class Tape:
             hold.spare = ()
         unheld = {value: data for value, data in pins.items() if not value.live_holds()}
         if holds and 2 * sum(value.size for value in unheld) <= call.weight:
-            first = min(holds, key=lambda hold: hold.position or 0)
+            first = min(holds, key=lambda hold: hold.tensor is not None and (hold.position or 0))
             first.spare = [Hold(value, data) for value, data in unheld.items()]
 
     def _unlogged_holds(self) -> list[Hold]:
@@ -270,6 +311,8 @@ class Tape:
                 call.weight += storage.nbytes() * is_first
             self.add_hold(hold)
         hold.position = self._position()
+        if self.folder is not None:
+            self.folder.holds.append(hold)
         return hold
 
     def _new_bytes(self, storage: Data) -> int:
@@ -283,8 +326,10 @@ class Tape:
         if not self.is_logging:
             return None
         operations = self.log.operations
-        position = len(operations) - (bool(operations) and operations[-1].node == compat.next_node_number())
-        self.saving.add(position)
+        is_after = operations and self.log.last_node == compat.next_node_number()
+        position = operations[-1].number if is_after else len(operations)
+        if position not in self.saving[-1:]:
+            self.saving.append(position)
         return position
 
     @compat.never_compiled
@@ -295,8 +340,10 @@ class Tape:
                 "one of the variables needed for gradient computation has been modified by an inplace operation: "
                 f"a tensor of {hold.tensor.dtype} is at version {version}; expected version {hold.version} instead"
             )
-        if hold.data is not None and (self.guard is None or self._calm_pass == compat.backward_pass()):
+        if hold.data is not None and self._calm_pass == compat.backward_pass():
             return hold.tensor if hold.view is None else hold.view.on(hold.take())
+        if self.on_use is not None:
+            self.on_use()
         return self.take(hold)
 
     @compat.never_compiled

@@ -1,23 +1,24 @@
 """What the log is made of.
 
 A *value* is one version of one storage, and an *operation* makes values from others. Views are not logged: a tensor
-is a value seen through a geometry. Neither keeps any memory alive; only a *hold* does. No reference leads from an
+is a value seen through a `View`. Neither keeps any memory alive; only a *hold* does. No reference leads from an
 operation to what it made, so the log has no cycle and goes when the last saved tensor does.
 
-All have slots, and views share their geometries, since the log of a long loop can outweigh its tensors.
+All have slots, and share what they can, since the log of a long loop can outweigh its tensors.
 """
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, UntypedStorage, nn
 
 from ctr.torch import compat
+from ctr.torch.runtime.forms import Form, View, view_of
 
 if TYPE_CHECKING:
     from ctr.torch.runtime.randomness import RandomState
@@ -27,6 +28,14 @@ Data = Any
 """A storage; or the tensor itself, where that is more than plain bytes, as a sparse one is."""
 
 OUTSIDE = -1
+BLANK = -1
+"""Among what an operation has `written`: its first argument, which it did not read."""
+
+
+@lru_cache(maxsize=4096)
+def shared(item: Any) -> Any:
+    """One object for equal sizes or tuples of places."""
+    return item
 
 
 class Value:
@@ -41,11 +50,14 @@ class Value:
         self.dtype = dtype
         self.born = born
         """The number of the operation that allocated the storage."""
-        self.size, self.resizable = (data.nbytes(), data.resizable()) if type(data) is UntypedStorage else (0, False)
+        is_storage = type(data) is UntypedStorage
+        self.size: int = shared(data.nbytes()) if is_storage else 0
+        self.resizable: bool = is_storage and data.resizable()
         self.maker: Operation | None = None
         """The operation that can make the value again, as its result number `slot`."""
         self.slot = 0
-        self.holds: tuple[weakref.ref[Hold], ...] | list[weakref.ref[Hold]] = ()
+        self.holds: weakref.ref[Hold] | list[weakref.ref[Hold]] | None = None
+        """Most values have one, or none."""
         self.is_parameter = False
         self.is_current = False
         """Whether writes only put back what was there, as FSDP's do when it gathers a parameter."""
@@ -55,13 +67,24 @@ class Value:
         self.checksum: Any = None
 
     def add(self, hold: Hold) -> None:
-        if isinstance(self.holds, list):
+        if self.holds is None:
+            self.holds = weakref.ref(hold)
+        elif isinstance(self.holds, list):
             self.holds.append(weakref.ref(hold))
         else:
-            self.holds = [weakref.ref(hold)]
+            self.holds = [self.holds, weakref.ref(hold)]
 
     def live_holds(self) -> list[Hold]:
-        return [hold for reference in self.holds if (hold := reference()) is not None and hold.value is self]
+        references = self.holds if isinstance(self.holds, list) else [self.holds] if self.holds else []
+        return [hold for reference in references if (hold := reference()) is not None and hold.value is self]
+
+    def is_freed(self) -> bool:
+        """Whether the storage is gone, in which case the reference to it goes too."""
+        if self.data() is not None:
+            return False
+        if self.data is not gone:
+            self.data = _freed
+        return True
 
     def is_intact(self) -> bool:
         witness = self.witness and self.witness()
@@ -72,111 +95,44 @@ def gone() -> None:
     """The `data` of a value that was overwritten."""
 
 
-class Geometry(NamedTuple):
-    dtype: torch.dtype
-    device: torch.device
-    requires_grad: bool
-    shape: torch.Size
-    stride: tuple[int, ...]
-
-
-_geometry = lru_cache(maxsize=4096)(Geometry)
-
-
-class View:
-    """A tensor as an operation saw it. Without a value, it stands for fresh memory of that geometry."""
-
-    __slots__ = ("geometry", "offset", "value")
-
-    def __init__(self, value: Value | None, tensor: Tensor) -> None:
-        self.value, self.offset = value, tensor.storage_offset()
-        self.geometry = _geometry(tensor.dtype, tensor.device, tensor.requires_grad, tensor.shape, tensor.stride())
-
-    @property
-    def requires_grad(self) -> bool:
-        return self.geometry.requires_grad
-
-    @property
-    def size(self) -> int:
-        return self.geometry.shape.numel() * self.geometry.dtype.itemsize
-
-    def on(self, data: UntypedStorage | Tensor | None) -> Tensor:
-        """A tensor stands for its storage, and is quicker to make a view of."""
-        dtype, device, _, shape, stride = self.geometry
-        if data is None:
-            return torch.empty_strided(shape, stride, dtype=dtype, device=device)
-        if isinstance(data, Tensor):
-            if data.dtype is dtype:
-                return data.as_strided(shape, stride, self.offset)
-            data = data.untyped_storage()
-        return torch.empty(0, dtype=dtype, device=device).set_(data, self.offset, shape, stride)
-
-
-class Whole(View):
-    """A tensor that is more than plain bytes, and is passed on as it is."""
-
-    __slots__ = ()
-
-    def __init__(self, value: Value, tensor: Tensor) -> None:
-        self.value, self.geometry = value, Geometry(tensor.dtype, tensor.device, False, torch.Size(), ())
-
-    def on(self, data: Any) -> Tensor:
-        return data
-
-
-_NESTED = {View, Whole, list, tuple, dict}
-
-
-def filled(template: Any, found: Mapping[Any, Data], make: Callable[[View, Data], Tensor]) -> Any:
-    """Arguments as they were logged, with a tensor in place of each view."""
-    if isinstance(template, View):
-        return make(template, found.get(template.value))
-    if type(template) in (list, tuple):
-        return type(template)([filled(item, found, make) if type(item) in _NESTED else item for item in template])
-    if type(template) is dict:
-        return {key: filled(item, found, make) for key, item in template.items()}
-    return template
+def _freed() -> None:
+    """The `data` of a value whose storage is gone."""
 
 
 class Operation:
     """One call of an ATen operator. Its results are the storages that it wrote, and then all that it returned."""
 
-    __slots__ = (
-        *("args", "function", "grad_enabled", "inputs", "is_repeatable", "kwargs"),
-        *("node", "number", "random", "reads", "size", "written"),
-    )
+    __slots__ = ("form", "is_repeatable", "number", "random", "reads", "size", "written")
+    is_operator = True
+    """Whether it is a single one of PyTorch's."""
 
-    def __init__(self, function: Any) -> None:
-        self.function, self.number, self.is_repeatable = function, 0, True
-        self.args: Any = ()
-        self.kwargs: Any = None
-        self.inputs: tuple[View, ...] = ()
+    def __init__(self, form: Form, is_repeatable: bool) -> None:
+        self.form, self.number, self.is_repeatable = form, 0, is_repeatable
         self.reads: tuple[Value, ...] = ()
-        """The values of those."""
-        self.written: Sequence[View] = ()
+        """The value of each of the form's views."""
+        self.written: tuple[int, ...] = ()
+        """Places among those."""
         self.size = 0
         """The bytes that it allocated for its results."""
         self.random: RandomState | None = None
-        self.grad_enabled = torch.is_grad_enabled()
-        self.node = compat.next_node_number()
-        """The same for all that happens on behalf of one node of the autograd graph."""
 
     @property
     def is_differentiable(self) -> bool:
-        return self.grad_enabled and any(view.requires_grad for view in self.inputs)
+        return self.form.grad_enabled and any(view.requires_grad for view in self.form.views)
 
     def is_checked(self, slot: int, is_passed_on: bool) -> bool:
         """An operator's later results are by-products, parts of which may never be written."""
         return slot <= len(self.written) and not is_passed_on
 
-    def tensor(self, view: View, data: Data) -> Tensor:
-        return view.on(data)
+    def operands(self, found: Sequence[Data]) -> list[Tensor]:
+        """For a replay, from the data of what it reads."""
+        return [view.on(data) for view, data in zip(self.form.views, found, strict=True)]
 
     def first_call(self, args: Any, kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
+        return self.form.function(*args, **kwargs)
 
     def repeat(self, args: Any, kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
+        return self.form.function(*args, **kwargs)
 
 
 class Hold:
@@ -186,9 +142,11 @@ class Hold:
     """
 
     __slots__ = (
-        *("__weakref__", "data", "due", "frame", "parked", "position"),
-        *("spare", "taken_in", "tensor", "value", "version", "view"),
+        *("__weakref__", "data", "frame", "position", "spare"),
+        *("taken_in", "tensor", "value", "version", "view"),
     )
+    parked: ParkedStorage | None = None
+    """Where the data waits instead, if it was never logged."""
 
     def __init__(self, value: Value | None, data: Data, tensor: Tensor | None = None) -> None:
         self.value, self.data = value, data
@@ -198,12 +156,8 @@ class Hold:
         self.version: int | None = None
         self.frame: Any = None
         """A `Frame`, or None."""
-        self.parked: ParkedStorage | None = None
-        """Where the data waits instead, if it was never logged."""
         self.position: int | None = None
-        """The number of the operation that saved it."""
-        self.due = 0
-        """For a frame's input, the latest `position` among the tensors that wait for it."""
+        """The number of the operation that saved it; for a frame's input, the latest of those that wait for it."""
         self.taken_in: int | None = None
         """The backward pass that last used it."""
         self.spare: Sequence[Hold] = ()
@@ -213,9 +167,13 @@ class Hold:
 
     def release(self) -> None:
         if self.tensor is not None and self.view is None:
-            self.view = View(None, self.tensor)
+            self.view = view_of(self.tensor)
             empty(self.tensor)
         self.data = None
+        if self.version is not None and self.value is not None and self.value.is_freed():
+            assert self.tensor is not None
+            if compat.version_of(self.tensor) == self.version:  # Nothing is left that could be written to.
+                self.tensor, self.version = _nothing(self.tensor.dtype, self.tensor.device), None
 
     def refill(self) -> bool:
         """A saved tensor whose storage something else has kept alive needs no replay."""

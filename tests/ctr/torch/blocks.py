@@ -69,8 +69,8 @@ def stack(kind=Wide, call=positionally, depth=3, batch=256):
     return model, lambda: model(x).square().mean().backward()
 
 
-def follow(model, joint=(), calls=None, budget=None, stretches=(), selections=None, continued=()):
+def follow(model, joint=(), calls=None, budget=None, stretches=(), selections=None, continued=(), folded=()):
     """Impose a scheme that no solver would choose. With a budget, the guard adds to it."""
     scheme = Scheme(tuple(joint), tuple(stretches), selections or {})
-    schedule = Schedule(calls or {}, continued=tuple(continued)).following(scheme, scheme)
+    schedule = Schedule(calls or {}, continued=tuple(continued), folded=tuple(folded)).following(scheme, scheme)
     routing.follow(model, routing.Router(model, schedule, None if budget is None else Limits(budget)))

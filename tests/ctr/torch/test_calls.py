@@ -150,17 +150,35 @@ def test_single_calls_of_a_module_called_many_times():
         assert replays == [2]  # They are `up` and tanh. Nothing that is saved needs `down`.
 
 
-def test_the_default_cache_is_off_in_training_only():
+def test_the_default_cache_keeps_nothing_in_training_only():
     model, step = build("gpt2")
     plan = ctr.torch.plan(model, step, "min")
     plan.apply(model)
     assert not plan.unsafe
     tokens = torch.ones(1, 4, dtype=torch.long)
-    assert model.config.use_cache
-    assert list(model(tokens)) == ["logits"]
+    name, cache = list(model(tokens).items())[-1]
+    assert cache.get_seq_length() == 4
+    for read in (lambda: cache.layers[0].keys.sum(), lambda: model(tokens, **{name: cache})):
+        with pytest.raises(RuntimeError, match="Pass use_cache=True"):
+            read()
     with torch.no_grad():
-        assert len(model(tokens)) == 2
-    assert len(model.eval()(tokens)) == 2
+        assert model(tokens)[name].layers[0].keys.any()
+    assert model.eval()(tokens)[name].layers[0].keys.any()
+
+
+@pytest.mark.parametrize(("name", "packed"), [("t5", False), ("gpt2", False), ("llama", True)])
+def test_the_default_cache_has_its_effect_on_rounding_and_masks(name, packed):
+    """With a cache, attention sees other strides, and does not keep the texts of a packed row apart."""
+    (model, step), (reference, _) = build(name, length=16), build(name, length=16)
+    ctr.torch.plan(model, step, "min", costs="analytic").apply(model)
+    for length in (2, 7, 16):
+        tokens = torch.randint(3, 128, (1, length))
+        positions = {"position_ids": torch.arange(length)[None] % 4} if packed else {}
+        for each in (model, reference):
+            seed(1)
+            each.zero_grad()
+            each(input_ids=tokens, labels=tokens, **positions).loss.backward()
+        assert_same_state(model, reference)
 
 
 @pytest.mark.parametrize("use", ["asked for", "read", "passed on"])

@@ -67,7 +67,6 @@ class Training:
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_fifty_varied_steps_stay_within_what_checkpointing_every_block_needs(name):
     plain, by_hand = Training(name), Training(name)
-    plain.model.config.use_cache = False
     plain.run()
     by_hand.model.gradient_checkpointing_enable()
     least = long_peak_of(by_hand.model, by_hand.run)

@@ -170,6 +170,7 @@ def random_plan(choices):
             stretches=[(calls[first], choices.choice(calls[first:][:20])) for first in 2 * firsts],
             selections={call: Selection(some(OPERATORS, 0.4), some(OPERATORS, 0.3)) for call in some(joint, 0.5)},
             continued=some(calls, choices.choice([0, 1])),
+            folded=some(calls[::3], choices.choice([0, 0.3, 1])),
         )
 
     return prepare

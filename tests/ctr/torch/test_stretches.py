@@ -193,16 +193,49 @@ def test_an_error_within_a_stretch_leaves_nothing_behind():
     assert_same_state(loop.model, reference.model)
 
 
+def objects_of(loop, step):
+    """The peak of Python's own heap."""
+    step()
+    loop.model.zero_grad()
+    tracemalloc.start()
+    step()
+    taken = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return taken
+
+
+def test_the_log_of_a_cell_takes_about_as_much_as_the_books_of_chunks_by_hand():
+    by_hand, loop = (loops.build(loops.gru, length=64, batch=8, width=8) for _ in range(2))
+    ctr.torch.plan(loop.model, loop.step, "30%", costs="analytic").apply(loop.model)
+    assert objects_of(loop, loop.step) < 1.25 * objects_of(by_hand, lambda: by_hand.step_in_chunks(2))
+
+
+def test_calls_of_a_cell_that_differ_in_a_number_or_a_branch_share_no_operations():
+    class Varying(nn.Linear):
+        def forward(self, x, number):
+            x = super().forward(x).mul_([1, 1.0, True, 0.5][number % 4]).tanh()
+            return (x.sin() if number % 3 else x.cos()).copysign(-0.0 if number % 5 else 0.0).add(x, alpha=number)
+
+    def step(model):
+        y = torch.ones(64, 8)
+        for number in range(60):
+            y = model(y, number) / 60
+        y.sum().backward()
+
+    model, reference = ((torch.manual_seed(0), Varying(8, 8))[1] for _ in range(2))
+    plan = ctr.torch.plan(model, lambda: step(model), "30%", costs="analytic")
+    assert plan.schedule.folded == ("model",)
+    plan.apply(model)
+    step(model)
+    step(reference)
+    assert_same_state(model, reference)
+
+
 def test_a_plan_tells_what_its_log_takes_where_that_matters():
     loop = loops.build(loops.gru, length=64, batch=8, width=8)
     plan = ctr.torch.plan(loop.model, loop.step, "30%")
     plan.apply(loop.model)
-    loop.step()
-    tracemalloc.start()
-    loop.step()
-    taken = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert plan.log_bytes == pytest.approx(taken, rel=0.3)
+    assert plan.log_bytes == pytest.approx(objects_of(loop, loop.step), rel=0.3)
     assert "Python objects" in str(plan)
 
     model, x = nn.Linear(256, 256), torch.randn(4096, 256)

@@ -88,7 +88,7 @@ def counting_replays():
     counts, run = [], Replay.run
 
     def counted(replay, ledger):
-        counts.append(len(replay.operations))
+        counts.append(len(list(replay.rerun.unfolded())))
         run(replay, ledger)
 
     with mock.patch.object(Replay, "run", counted):

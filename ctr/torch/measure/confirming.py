@@ -110,7 +110,7 @@ def confirm(
         return Refutation(f"recomputing it changes {changed}")
     at = meter.clock.seconds()
     extra = sum(at[ended] - at[began] for began, ended in router.extra)
-    baseline = router.recorder.as_baseline(survey.footprint.resident)
+    baseline = replace(router.recorder.as_baseline(survey.footprint.resident), idle_state=rehearsal.idle_state())
     memory = break_down(rehearsal, router.recorder, survey.footprint)
     return Confirmation(baseline, float(at[-1] / (at[-1] - extra)), memory)
 

@@ -127,6 +127,17 @@ class Rehearsal:
             vars(module)[name] = vars(module)[name].detach().clone()
         return bytes_of([vars(module)[name] for module, name in self.renewed])
 
+    def idle_state(self) -> dict[str, int]:
+        """What the optimizers will hold for the trained parameters that have had no gradient yet, going by the others."""
+        idle = {}
+        for optimizer in self.snapshot.optimizers:
+            sizes = _state_bytes(optimizer)
+            share = sum(sizes.values()) / max(bytes_of(list(sizes)), 1)
+            for parameter in (parameter for group in optimizer.param_groups for parameter in group["params"]):
+                if parameter.requires_grad and parameter not in sizes and parameter in self._names:
+                    idle[self._names[parameter]] = int(share * bytes_of([parameter]))
+        return idle
+
     def look_up_gradient(self, leaf: Tensor, meter: Meter, addresses: list[int]) -> None:
         """In the pause that has these `addresses`."""
         if leaf.grad is not None:

@@ -59,6 +59,8 @@ class Guard:
         self.made_outside = Ledger(ledger.device)
         self._surplus = 0
         """How much larger the older ones are than planned, in this round or else in the last."""
+        self._later_state: dict[str, int] = {}
+        """What the optimizer holds for the parameters that the planned step left out, and a later one has trained."""
         self._has_warned = self._has_warned_of_surplus = False
         self._candidates = Candidates(limits)
         self._tapes: weakref.WeakKeyDictionary[Tape, None] = weakref.WeakKeyDictionary()
@@ -85,7 +87,7 @@ class Guard:
         self._surplus = self._outside_surplus()
         self.read_outside, self.made_outside = Ledger(self.ledger.device), Ledger(self.ledger.device)
         if baseline is not None:
-            grown_state = int(limits.optimizer_state * (self.drift.weights - 1))
+            grown_state = int(limits.optimizer_state * (self.drift.weights - 1)) + sum(self._later_state.values())
             self.unseen = baseline.unseen + self._buckets + self._surplus + grown_state
 
     def note_tape(self, tape: Tape, given: int) -> None:
@@ -235,9 +237,19 @@ class Guard:
         if self.is_alert:  # Graphs that are still there will be differentiated, beginning with the step's own code.
             self.inventory.show_gradients(self.ledger)
             self._free(Need(0, sum(self._outside_need())), None, -1)
-            afterwards = int(self.drift.weights * self.baseline.afterwards) if self.baseline else 0
-            self.needed = max(self.needed, self.unseen + self.inventory.size + afterwards)
+        if self.baseline is not None:
+            self._note_optimizer(self.baseline)
         self._warn()
+
+    def _note_optimizer(self, baseline: Baseline) -> None:
+        """Its step comes next, in which nothing can be recomputed."""
+        gradients = {name: size for name in baseline.idle_state if (size := self.inventory.gradient_bytes(name))}
+        for name in gradients.keys() - self._later_state.keys():
+            self._later_state[name] = baseline.idle_state[name]
+            self.unseen += baseline.idle_state[name]
+        if self.is_alert or gradients:
+            afterwards = int(self.drift.weights * baseline.afterwards) + sum(gradients.values())
+            self.needed = max(self.needed, self.unseen + self.inventory.size + afterwards)
 
     def forecast(self, tape: Tape) -> tuple[BackwardForecast, int]:
         """That of one tape in this backward pass, and the gradients from other tapes that wait to be added up."""

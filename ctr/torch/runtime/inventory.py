@@ -1,6 +1,6 @@
 """A model's parameters, buffers and gradients as they are now."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
@@ -11,8 +11,9 @@ from ctr.torch.runtime.objects import bytes_of
 
 
 class Inventory:
-    def __init__(self, modules: Iterable[nn.Module]) -> None:
-        found = {id(t): t for module in modules for t in compat.own_tensors(module) if t is not None}
+    def __init__(self, modules: Mapping[str, nn.Module]) -> None:
+        self._modules = modules
+        found = {id(t): t for module in modules.values() for t in compat.own_tensors(module) if t is not None}
         self.tensors = list(found.values())
         self.trained = [tensor for tensor in self.tensors if tensor.requires_grad and tensor.is_leaf]
         self.trainable = bytes_of(self.trained)
@@ -22,6 +23,12 @@ class Inventory:
 
     def has_gradients(self) -> bool:
         return any(tensor.grad is not None for tensor in self.trained)
+
+    def gradient_bytes(self, name: str) -> int:
+        """Of a parameter, by its module's path and its own name."""
+        path, _, own = name.rpartition(".")
+        parameter = getattr(self._modules.get(path), own, None)
+        return 0 if parameter is None or parameter.grad is None else bytes_of([parameter])
 
     def show(self, ledger: Ledger) -> None:
         for tensor in self.tensors:

@@ -114,7 +114,7 @@ class Router:
         if self.round_is_over:
             self.ledger.give_back()
         self.counts, self.round_is_over = {}, False
-        self.inventory = Inventory(self.modules.values())
+        self.inventory = Inventory(self.modules)
         if self.inventory.device != self.ledger.device:
             self.ledger, self.guard = Ledger(self.inventory.device), None
         self._sharded = {path for path, module in self.modules.items() if compat.is_sharded(module)}

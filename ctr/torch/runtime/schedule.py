@@ -55,6 +55,8 @@ class Baseline:
     """The part of `unseen` that the step's own code read before its backward pass, such as a loss's targets."""
     made_outside: int | None = None
     """The most that it held of its own results by then."""
+    idle_state: dict[str, int] = field(default_factory=dict)
+    """For each trained parameter that this step left out, the state that its optimizer has yet to make."""
 
     @cached_property
     def lasting(self) -> int:

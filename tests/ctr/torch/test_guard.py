@@ -3,6 +3,7 @@
 import random
 import re
 import warnings
+from contextlib import nullcontext
 
 import pytest
 
@@ -201,22 +202,40 @@ def test_a_late_expert_gets_a_larger_load_after_many_steps_like_the_planned_one(
         assert step_peak(model, step, x) <= plan.budget
 
 
+class Sometimes(nn.Sequential):
+    skips = 1
+
+    def forward(self, x):
+        for layer in list(self)[: len(self) - self.skips]:
+            x = layer(x)
+        return x
+
+
 def test_a_layer_that_was_skipped_while_planning():
-    class Sometimes(nn.Sequential):
-        skips = True
-
-        def forward(self, x):
-            for layer in list(self)[: len(self) - self.skips]:
-                x = layer(x)
-            return x
-
     model, x = Sometimes(*(Wide() for _ in range(6))), torch.randn(512, WIDTH)
     step = step_on(model, x)
     plan = ctr.torch.plan(model, step, "100%")
     plan.apply(model)
-    for model.skips in (True, True, False):
+    for model.skips in (1, 1, 0):
         model.zero_grad()
         assert step_peak(model, step, x) <= plan.budget
+
+
+@pytest.mark.parametrize(("rows", "fits"), [(256, True), (2, False)])
+def test_the_optimizers_state_for_layers_that_were_skipped_while_planning_is_counted(rows, fits):
+    model, x = Sometimes(*(Wide() for _ in range(8))), torch.randn(rows, WIDTH)
+    model.skips, step, optimizer = 3, step_on(model, x), torch.optim.AdamW(model.parameters())
+    plan = ctr.torch.plan(model, step, "100%", optimizer=optimizer)
+    plan.apply(model)
+
+    def run():
+        for model.skips in (3, 3, 0, 3, 3, 0):
+            step()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    with nullcontext() if fits else pytest.warns(ctr.torch.BudgetWarning, match="This step needs"):
+        assert (x.nbytes + peak_of(model, run) <= plan.budget) == fits
 
 
 def test_the_recomputation_grows_with_the_need():

@@ -152,8 +152,9 @@ def ask(worker, **request):
 def time_ratio(benchmark, workers, name, sizes, theirs):
     """A plan's step over another at the same peak. They take turns, so that a slow spell falls on both."""
     released, present = workers
-    budget = ask(released, name=name, sizes=sizes, **theirs)["budget"]
-    ask(present, name=name, sizes=sizes, budget="100%" if theirs.get("budget") == "100%" else budget)
+    case = {"name": name, "sizes": sizes, "caches": "one_block_in" not in theirs}  # Checkpoints need the cache off.
+    budget = ask(released, **case, **theirs)["budget"]
+    ask(present, **case, budget="100%" if theirs.get("budget") == "100%" else budget)
 
     def turns():
         return [[ask(worker)["seconds"] for worker in workers] for _ in range(ROUNDS)]
@@ -169,6 +170,11 @@ def time_ratio(benchmark, workers, name, sizes, theirs):
 @each_transformer
 def test_time_against_checkpointing_one_block_in(benchmark, workers, name, shape, k):
     assert time_ratio(benchmark, workers, name, SHAPES[shape], {"one_block_in": k}) <= 1
+
+
+@each_transformer
+def test_time_with_nothing_recomputed_against_no_plan(benchmark, workers, name, shape):
+    assert time_ratio(benchmark, workers, name, SHAPES[shape], {"plain": True, "budget": "100%"}) <= 1.05
 
 
 @pytest.mark.parametrize(("budget", "most"), [("100%", 1.05), ("every block", 1.1), ("min", 0.9)])

@@ -15,7 +15,6 @@ from tests.ctr.torch.training import peak_of
 
 def checkpoint_by_hand(model, step, one_block_in):
     """Return the peak."""
-    model.config.use_cache = False
     for block in (model.transformer.h if hasattr(model, "transformer") else model.model.layers)[::one_block_in]:
         block.forward = partial(checkpoint, block.forward, use_reentrant=False)
     return step.batch_bytes + peak_of(model, step)
@@ -25,7 +24,11 @@ torch.set_num_threads(1)
 for line in sys.stdin:
     if request := json.loads(line):
         model, step = build(request["name"], **request["sizes"])
-        if "one_block_in" in request:
+        if not request["caches"]:
+            model.config.use_cache = False
+        if "plain" in request:
+            budget = step.batch_bytes + peak_of(model, step)
+        elif "one_block_in" in request:
             budget = checkpoint_by_hand(model, step, request["one_block_in"])
         else:
             plan = ctr.torch.plan(model, step, request["budget"])

@@ -128,13 +128,14 @@ class Rehearsal:
         return bytes_of([vars(module)[name] for module, name in self.renewed])
 
     def idle_state(self) -> dict[str, int]:
-        """What the optimizers will hold for the trained parameters that have had no gradient yet, going by the others."""
+        """What the optimizers will hold for the parameters that have had no gradient yet, going by the others."""
         idle = {}
         for optimizer in self.snapshot.optimizers:
             sizes = _state_bytes(optimizer)
             share = sum(sizes.values()) / max(bytes_of(list(sizes)), 1)
             for parameter in (parameter for group in optimizer.param_groups for parameter in group["params"]):
-                if parameter.requires_grad and parameter not in sizes and parameter in self._names:
+                is_idle = parameter.requires_grad and parameter not in sizes and parameter not in self.trained
+                if share and is_idle and parameter in self._names:
                     idle[self._names[parameter]] = int(share * bytes_of([parameter]))
         return idle
 

@@ -15,6 +15,8 @@ _TIME_NOISE = 0.04
 _MOST_EXTRA_WORK = 1.0
 """Stretches may double a step's FLOPs. The very least memory would run a loop of n steps n / 2 times over."""
 _GAP = 1e-3
+_LOOP_GAP = 1e-2
+"""On a long loop the last part of the proof takes many times as long as the scheme."""
 _LEAST_TOLERANCE = 0.02
 """Of the least memory, and of the FLOPs there. Each solve near it can take seconds."""
 _LEAST_GAIN = 0.02
@@ -108,7 +110,7 @@ class Chooser:
                     solver="dp",
                     stretches=with_stretches,
                     time_limit=self.solver_seconds,
-                    gap=gap,
+                    gap=max(gap, _LOOP_GAP) if tree.has_long_loop else gap,
                 )
                 if solution.stopped == "interrupt":
                     raise KeyboardInterrupt

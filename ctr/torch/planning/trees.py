@@ -13,6 +13,7 @@ from ctr.torch.planning.costs import Costs
 from ctr.torch.runtime.schedule import Scheme, path_of
 
 _FEWEST_ITERATIONS = 8
+_LONG_LOOP = 100
 _MOST_CALLS_OF_AN_ITERATION = 16
 
 
@@ -59,6 +60,7 @@ class StepTree:
             _fold(node)
         self._nodes = {node.fields["id"]: node for node in self._root.subtree()}
         iterations = [node for node in self._nodes.values() if node.is_iteration]
+        self.has_long_loop = len(iterations) >= _LONG_LOOP
         self._iteration_of = {call.fields["id"]: node for node in iterations for call in node.callees}
         callers = (node for node in nodes[1:] if _is_all_in_callees(node, costs.per_checkpoint))
         self._whole = {

@@ -1,6 +1,7 @@
 """A few numbers that tell whether a storage was made again as it first was."""
 
 import struct
+from array import array
 from collections.abc import Callable
 from math import gcd
 from typing import Any
@@ -35,7 +36,7 @@ def _code(dtype: torch.dtype) -> str:
 
 
 def _numbers(bins: Any, dtype: torch.dtype) -> list[float]:
-    return (memoryview(bins).cast(_code(dtype)) if isinstance(bins, bytes) else bins).tolist()
+    return (array(_code(dtype), bins) if isinstance(bins, bytes) else bins).tolist()
 
 
 def _is_inexact(dtype: torch.dtype) -> bool:

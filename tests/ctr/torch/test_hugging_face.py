@@ -17,7 +17,7 @@ import ctr
 import ctr.torch
 from ctr.torch.planning import budget as budgets
 from tests.ctr.torch.gauge import Gauge
-from tests.ctr.torch.models import gpt2
+from tests.ctr.torch.models import gpt2, t5
 from tests.ctr.torch.training import assert_same_state
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::ctr.torch.BudgetWarning")]
@@ -66,9 +66,9 @@ class Watching(hf.TrainerCallback):
         self.events.append({name: value for name, value in logs.items() if "second" not in name and "time" not in name})
 
 
-def trainer_for(folder, data, budget=None, lora=False, kind=hf.Trainer, **arguments):
+def trainer_for(folder, data, budget=None, lora=False, kind=hf.Trainer, build=gpt2, **arguments):
     torch.manual_seed(0)
-    model, watching = gpt2(layers=2, width=32)[0], Watching()
+    model, watching = build(layers=2, width=32)[0], Watching()
     if lora:
         model = peft.get_peft_model(
             model, peft.LoraConfig(task_type="CAUSAL_LM", lora_dropout=0.1, fan_in_fan_out=True)
@@ -112,6 +112,12 @@ def test_padding_accumulation_evaluation_and_resuming(options, tmp_path, capfd):
     assert len(resumed.peaks) == 2
     assert max(resumed.peaks) <= budget
     assert not any("forward" in vars(module) for module in run.model.transformer.modules())
+
+
+def test_a_decoder_whose_cache_the_trainer_leaves_on_trains_as_without(tmp_path):
+    plain, run = (train(tmp_path, texts([40, 30, 21, 33]), budget, build=t5) for budget in (None, "70%"))
+    assert run.attached.plan.schedule.without_cache
+    assert_alike(run, plain)
 
 
 def test_a_stream_is_not_consumed_and_only_much_longer_batches_are_planned_for(tmp_path):

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 pytest.importorskip("torch")
+pytest.importorskip("transformers")
 
 import torch
 from torch import nn
@@ -15,6 +16,7 @@ from torch._dynamo import lookup_backend
 import ctr.torch
 from tests.ctr.torch.blocks import WIDTH, Normalised, seed, stack
 from tests.ctr.torch.kinds import inside
+from tests.ctr.torch.models import build
 from tests.ctr.torch.training import assert_same_state, peak_of
 
 pytestmark = pytest.mark.slow
@@ -76,6 +78,24 @@ def test_compiled_blocks_stay_compiled_and_are_recomputed(backend):
     assert_same_state(model, reference)
     assert share <= 1 < plain_share
     assert 0 < graphs <= 2 * plain_graphs  # Torch 2.8 compiles once with the log and once without.
+
+
+def test_compiled_blocks_that_write_to_the_default_cache_keep_the_budget():
+    def train(planned):
+        torch.compiler.reset()
+        model, step = build("llama", layers=3)
+        plan = ctr.torch.plan(model, step, "70%", costs="analytic")
+        if planned:
+            plan.apply(model)
+        for block in model.model.layers:
+            block.compile(backend="aot_eager", fullgraph=True)
+        step()
+        model.zero_grad()
+        return model, peak_of(model, step) / plan.budget
+
+    (reference, plain_share), (model, share) = train(False), train(True)
+    assert_same_state(model, reference)
+    assert share <= 1 < plain_share
 
 
 @pytest.mark.parametrize("compiled", ["the model", "the model in place", "each block", "each block, wrapped"])

@@ -11,7 +11,7 @@ from ctr.torch.runtime.rerun import Routine, RoutineCall, needed_for
 from ctr.torch.runtime.values import Hold, Operation, Value, gone
 
 _MOST_ROUTINES = 64
-"""A cell that is given another slice of its input at each call has no two equal calls."""
+"""Each length of a padded batch can have its own."""
 
 Routines = dict[Hashable, Routine | None]
 """None for a kind of call that cannot be folded."""
@@ -31,10 +31,13 @@ class Folder:
         """All that it saved, weights too."""
         self._made: dict[Value, int] = {}
         """Each with its place among them."""
+        self._counts: list[int] = []
+        """How many of those there were as each operation began."""
         self._can_fold = True
 
     def note(self, operation: Operation, name: str, made: Iterable[Value]) -> None:
         self.operations.append(operation)
+        self._counts.append(len(self._made))
         self._can_fold &= can_fold(operation)
         for value in made:
             self._can_fold &= value.born >= self.start
@@ -46,20 +49,25 @@ class Folder:
         if not self._can_fold or len(self.operations) < 2:
             return None
         key: list[Hashable] = []
-        for operation in self.operations:
-            key += operation.form, operation.written
+        for operation, count in zip(self.operations, self._counts, strict=True):
+            key += id(operation.form.function), operation.written, operation.size, count
             key += [made[v] if v in made else inputs.setdefault(v, -1 - len(inputs)) for v in operation.reads]
         if any(value.born >= self.start and value not in made for value in (*inputs, *saved)):
             return None  # Something has written to it past the dispatcher.
         results = [value for value in made if value in saved or value.data() is not None]
-        key += [(made[value], value.slot, value.size, value in saved) for value in results]
+        key += [(place, value.slot) for value, place in made.items() if value.slot]
+        key += [(made[value], value.size, value in saved) for value in results]
         if (whole_key := tuple(key)) not in routines:
             if len(routines) >= _MOST_ROUTINES:
                 routines.clear()
             routines[whole_key] = self._routine(inputs, results) if self._needs_all(inputs, saved) else None
         if (routine := routines[whole_key]) is None:
             return None
-        call = RoutineCall(routine)
+        variants = {}
+        for common, own in zip(routine.operations, self.operations, strict=True):
+            if own.form is not common.form:
+                variants[common], own.reads = own, common.reads
+        call = RoutineCall(routine, variants or None)
         call.reads, call.size = tuple(inputs), max(operation.size for operation in self.operations)
         for slot, value in enumerate(results):
             value.maker, value.slot, value.born = call, slot, self.start
@@ -84,4 +92,4 @@ class Folder:
             twin.maker, twin.data, twin.holds, twin.witness = makers.get(twin.maker), gone, None, None
         grad_enabled = any(operation.form.grad_enabled for operation in self.operations)
         form = Form(Routine, [views[value] for value in inputs], {}, grad_enabled)
-        return Routine([twins[value] for value in inputs], [twins[value] for value in results], form)
+        return Routine([*makers.values()], [twins[v] for v in inputs], [twins[v] for v in results], form)

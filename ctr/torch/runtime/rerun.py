@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 
 import torch
@@ -76,8 +76,11 @@ class Rerun:
             peak = max(peak, live)
         return peak
 
-    def run(self, made: dict[Value, Data]) -> None:
-        """`made` comes with the data of the inputs, and is left with that of the targets."""
+    def run(self, made: dict[Value, Data], variants: Mapping[Operation, Operation] | None = None) -> None:
+        """`made` comes with the data of the inputs, and is left with that of the targets.
+
+        The `variants` run in the place of operations that read and make the same values.
+        """
         for value in self._read_often:
             if type(made[value]) is UntypedStorage:
                 made[value] = tensor_on(made[value], value.dtype)
@@ -87,11 +90,12 @@ class Rerun:
                 if self._last_readers.get(value) is operation:
                     made.pop(value, None)
             if isinstance(operation, RoutineCall):
-                operation.routine.run(found, self._results[operation], made)
+                operation.run(found, self._results[operation], made)
             else:
-                self._repeat(operation, found, made)
+                variant = variants.get(operation, operation) if variants else operation
+                self._repeat(variant, found, self._results[operation], made)
 
-    def _repeat(self, operation: Operation, found: list[Data], made: dict[Value, Data]) -> None:
+    def _repeat(self, operation: Operation, found: list[Data], wanted: list[Value], made: dict[Value, Data]) -> None:
         form, reads = operation.form, operation.reads
         for place in operation.written:
             if place != BLANK and (reads[place] in made or reads[place] in self._given):
@@ -108,15 +112,17 @@ class Rerun:
         results = [returned] if type(returned) is Tensor else flat_tensors(returned)
         if operation.written:
             results[:0] = [args[0] if place == BLANK else found[place] for place in operation.written]
-        for value in self._results[operation]:
+        for value in wanted:
             made[value] = results[value.slot]
 
 
 class Routine:
     """The operations that equal calls share. Its values stand for those of any such call, and have no data."""
 
-    def __init__(self, inputs: Sequence[Value], results: Sequence[Value], form: Form) -> None:
-        self.inputs, self.results, self.form = inputs, results, form
+    def __init__(
+        self, operations: Sequence[Operation], inputs: Sequence[Value], results: Sequence[Value], form: Form
+    ) -> None:
+        self.operations, self.inputs, self.results, self.form = operations, inputs, results, form
         self._reruns: dict[tuple[int, ...], Rerun] = {}
 
     def rerun(self, wanted: Iterable[Value]) -> Rerun:
@@ -126,23 +132,24 @@ class Routine:
             self._reruns[slots] = Rerun([self.results[slot] for slot in slots], set(self.inputs))
         return self._reruns[slots]
 
-    def run(self, found: list[Data], wanted: Sequence[Value], made: dict[Value, Data]) -> None:
-        inner = dict(zip(self.inputs, found, strict=True))
-        found.clear()  # So that each input can go after its last use.
-        self.rerun(wanted).run(inner)
-        for value in wanted:
-            made[value] = inner[self.results[value.slot]]
-
 
 class RoutineCall(Operation):
     """All the operations of one call, as one."""
 
-    __slots__ = ("routine",)
+    __slots__ = ("routine", "variants")
     is_operator = False
 
-    def __init__(self, routine: Routine) -> None:
+    def __init__(self, routine: Routine, variants: Mapping[Operation, Operation] | None) -> None:
         super().__init__(routine.form, is_repeatable=True)
-        self.routine = routine
+        self.routine, self.variants = routine, variants
+        """Its own operations, where it had another number, or another slice of an input, than the routine has."""
+
+    def run(self, found: list[Data], wanted: Sequence[Value], made: dict[Value, Data]) -> None:
+        inner = dict(zip(self.routine.inputs, found, strict=True))
+        found.clear()  # So that each input can go after its last use.
+        self.routine.rerun(wanted).run(inner, self.variants)
+        for value in wanted:
+            made[value] = inner[self.routine.results[value.slot]]
 
     def is_checked(self, slot: int, is_passed_on: bool) -> bool:
         result = self.routine.results[slot]

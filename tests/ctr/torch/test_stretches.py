@@ -204,13 +204,26 @@ def objects_of(loop, step):
     return taken
 
 
-def test_the_log_of_a_cell_takes_about_as_much_as_the_books_of_chunks_by_hand():
-    by_hand, loop = (loops.build(loops.gru, length=64, batch=8, width=8) for _ in range(2))
+@pytest.mark.parametrize("is_sliced", [False, True], ids=["one input", "a slice of a sequence for each call"])
+def test_the_log_of_a_cell_takes_about_as_much_as_the_books_of_chunks_by_hand(is_sliced):
+    def build():
+        torch.manual_seed(0)
+        cell, xs = nn.GRUCell(8, 8), torch.randn(64, 8, 8)
+
+        def advance(state, first, stop):
+            for number in range(first, stop):
+                state = cell(xs[number * is_sliced], state)
+            return state
+
+        return loops.Loop(cell, xs[0], 64, advance)
+
+    by_hand, loop = build(), build()
     ctr.torch.plan(loop.model, loop.step, "30%", costs="analytic").apply(loop.model)
     assert objects_of(loop, loop.step) < 1.25 * objects_of(by_hand, lambda: by_hand.step_in_chunks(2))
+    assert_same_state(loop.model, by_hand.model)
 
 
-def test_calls_of_a_cell_that_differ_in_a_number_or_a_branch_share_no_operations():
+def test_calls_of_a_cell_that_differ_in_a_number_or_a_branch_are_each_replayed_as_they_ran():
     class Varying(nn.Linear):
         def forward(self, x, number):
             x = super().forward(x).mul_([1, 1.0, True, 0.5][number % 4]).tanh()

@@ -36,7 +36,7 @@ def _code(dtype: torch.dtype) -> str:
 
 
 def _numbers(bins: Any, dtype: torch.dtype) -> list[float]:
-    return (array(_code(dtype), bins) if isinstance(bins, bytes) else bins).tolist()
+    return list(array(_code(dtype), bins)) if isinstance(bins, bytes) else bins.tolist()
 
 
 def _is_inexact(dtype: torch.dtype) -> bool:

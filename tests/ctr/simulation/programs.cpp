@@ -24,8 +24,16 @@ struct Counting : std::allocator<T> {
     struct rebind {
         using other = Counting<Other>;
     };
-    T* allocate(std::size_t size) { return field_bytes += size * sizeof(T), std::allocator<T>::allocate(size); }
-    void deallocate(T* at, std::size_t size) { field_bytes -= size * sizeof(T), std::allocator<T>::deallocate(at, size); }
+
+    T* allocate(std::size_t size) {
+        field_bytes += size * sizeof(T);
+        return std::allocator<T>::allocate(size);
+    }
+
+    void deallocate(T* at, std::size_t size) {
+        field_bytes -= size * sizeof(T);
+        std::allocator<T>::deallocate(at, size);
+    }
 };
 
 struct Metered : Tool {
@@ -202,7 +210,10 @@ int main(int, char** words) try {
     Real rate = 0.11;
     tape_in_use();
     if (variant == "tolerant") Adjoint::tolerance = 5;
-    if (mode == "profile") return Adjoint::profile(words[4], program, start, rate), 0;
+    if (mode == "profile") {
+        Adjoint::profile(words[4], program, start, rate);
+        return 0;
+    }
 
     // A gradient must find the tape as a profile or an earlier gradient did.
     if (mode == "run" && variant == "after a profile") Adjoint::profile(words[5], program, start, rate);

@@ -36,7 +36,7 @@ public:
         std::size_t first = find(first_id), last = find(last_id);
         Count begin = calls[first].link.first, end = calls[last].link.first + calls[last].link.copies;
         if (calls[first].caller != calls[last].caller || end - begin < 2)
-            throw error_at(first_id, "its stretch ends at " + in_quotes(last_id) + ", which is no later call beside it");
+            throw error_at(first_id, "its stretch ends at " + in_quotes(last_id) + ", which is no later sibling");
         calls[first].stretch_ends.insert(end);
     }
 
@@ -71,7 +71,8 @@ private:
             auto [entry, is_new] = calls[call].callees.try_emplace(link.first, calls.size());
             std::size_t caller = std::exchange(call, entry->second);
             if (is_new) calls.push_back({path, link, caller});
-            if (calls[call].id != path) throw error_at(path, "the scheme has " + in_quotes(calls[call].id) + " there too");
+            if (calls[call].id != path)
+                throw error_at(path, "the scheme has " + in_quotes(calls[call].id) + " there too");
             if (end == id.npos) return call;
         }
     }

@@ -1,4 +1,4 @@
-// A scheme as parts that are written once and used many times, and the walk along them. It follows `ctr/model/parts.py`.
+// A scheme as parts that are written once and used many times, as in `ctr/model/parts.py`, and the walk along them.
 #pragma once
 
 #include <algorithm>

@@ -118,7 +118,8 @@ protected:
     }
 
     void check_recording() const {
-        if (!Tape::is_recording()) throw error_at(id(), "it has the tape switched off where a marked call begins or ends");
+        if (!Tape::is_recording())
+            throw error_at(id(), "it has the tape switched off where a marked call begins or ends");
     }
 
     static Error switches_tape_on(std::string_view id) {

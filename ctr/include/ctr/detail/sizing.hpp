@@ -1,7 +1,7 @@
 // A profile's first run, which is taped. Each segment is measured and dropped, so the whole tape need not fit.
 //
-// It also makes sure that the calls can be run again. Values get new identifiers as they pass into a call and out of it,
-// so a call that reads an identifier which it did not make got the value some other way, which no checkpoint would save.
+// It also makes sure that the calls can be run again. Values get new identifiers as they pass into a call and out
+// of it. So a call that reads an identifier which it did not make got the value in a way that no checkpoint would save.
 #pragma once
 
 #include <map>

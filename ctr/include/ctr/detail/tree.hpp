@@ -105,7 +105,7 @@ private:
     }
 };
 
-// It opens its file at once, so that a bad path shows before a long profile. An older tree stays until the new is whole.
+// It opens its file at once, so that a bad path shows before a long profile. An older tree stays until the end.
 class TreeFile {
 public:
     explicit TreeFile(const std::string& target) : path(target), temporary(target + ".partial") {

@@ -13,6 +13,7 @@ import numpy as np
 
 from ctr._base.errors import InputError, located, unknown
 from ctr._base.extras import require_own
+from ctr._base.kernels import MOST_INTERPRETED
 from ctr.model.terms import MAX_CALLS
 from ctr.solvers import abilities
 from ctr.sweep.results import read_results
@@ -52,8 +53,8 @@ class Scaling(fitting.Analysis):
     """The size of the smallest tree on which the solver crashed, ran out of memory or gave up."""
     reach: float = math.inf
     """The most calls that the solver takes on."""
-    switch: int = 0
-    """The solver changes its method above this many calls."""
+    switches: tuple[int, ...] = ()
+    """The solver changes its method above these numbers of calls."""
 
     @property
     def contradictions(self) -> list[str]:
@@ -84,8 +85,9 @@ class Scaling(fitting.Analysis):
             found.append(f"The prediction is {largest / finished.max():,.0f} times the largest tree that finished.")
         elif 0 < largest < fitted.min():
             found.append("The prediction is smaller than any tree that was fitted.")
-        if largest and min(largest, fitted.min()) <= self.switch < max(largest, fitted.max()):
-            found.append(f"The solver changes its method above {self.switch:,} calls, and the formula spans that.")
+        for switch in self.switches:
+            if largest and min(largest, fitted.min()) <= switch < max(largest, fitted.max()):
+                found.append(f"The solver changes its method above {switch:,} calls, and the formula spans that.")
         if largest > MAX_CALLS:
             found.append(f"A tree file holds at most {MAX_CALLS:,} calls.")
         if largest > self.reach:
@@ -237,11 +239,12 @@ def _fit(name: str, settings: Row, rows: list[Row], pooled: list[str], budget: f
     timed = _timed(rows)
     runs = _runs(timed)
     training, held_out = runs.where(runs.sizes <= largest_fitted), runs.where(runs.sizes > largest_fitted)
-    switch = _switch(rows[0])
-    later = training.where(training.sizes > switch)
-    if len(later) < len(training) and len(np.unique(later.finished.sizes)) >= LEAST_SIZES:
-        remarks.append(f"Left out: trees of up to {switch:,} calls, for which the solver has another method.")
-        training = later
+    switches = _switches(rows[0])
+    for switch in reversed(switches):
+        later = training.where(training.sizes > switch)
+        if len(later) < len(training) and len(np.unique(later.finished.sizes)) >= LEAST_SIZES:
+            remarks.append(f"Left out: trees of up to {switch:,} calls, for which the solver has another method.")
+            training = later
     try:
         model = fitting.fit(training.sizes, training.times, timed_out=training.timed_out)
     except InputError as error:
@@ -266,7 +269,7 @@ def _fit(name: str, settings: Row, rows: list[Row], pooled: list[str], budget: f
         remarks=(*_differences(timed, pooled), *remarks),
         first_failure=min(failed, default=math.inf),
         reach=_reach(rows[0]),
-        switch=switch,
+        switches=switches,
     )
 
 
@@ -282,8 +285,10 @@ def _differences(rows: list[Row], pooled: list[str]) -> list[str]:
     return found
 
 
-def _switch(row: Row) -> int:
-    return 0 if row["tie"] else abilities(split_solver(row["solver"])[0]).changes_method_above
+def _switches(row: Row) -> tuple[int, ...]:
+    """The solver's own, and that of the replay and the least memory, which are part of every solver's time."""
+    own = 0 if row["tie"] else abilities(split_solver(row["solver"])[0]).changes_method_above
+    return tuple(sorted({own, MOST_INTERPRETED} - {0}))
 
 
 def _reach(row: Row) -> float:

@@ -209,11 +209,25 @@ def test_a_baseline_is_fitted_where_it_runs_compiled(database):
     path = database(outcome, {"calls": [250, 500, 1000, 2000, 3000, 6000, 12000]}, ["lmi"])
     [entry] = study(path).series
     assert entry.largest() == 85714
-    assert entry.notes == ["Left out: trees of up to 2,000 calls, for which the solver has another method."]
+    assert entry.notes == [
+        "The solver changes its method above 30,000 calls, and the formula spans that.",
+        "Left out: trees of up to 2,000 calls, for which the solver has another method.",
+    ]
     spanning = "The solver changes its method above 2,000 calls, and the formula spans that."
     assert spanning in study(path, hold_out_above=2000).series[0].warnings
     assert spanning in study(path, budget=1).series[0].warnings
     assert not study(path, budget=2, hold_out_above=2000).series[0].warnings
+
+
+@pytest.mark.parametrize("solver", ["lmi", "dp"])
+def test_any_solver_is_fitted_where_the_replay_runs_compiled(database, solver):
+    def outcome(calls, **_):
+        return calls * (2e-4 if calls > 30_000 else 2e-3)
+
+    path = database(outcome, {"calls": [1000, 4000, 8000, 16_000, 32_000, 64_000, 128_000]}, [solver])
+    [entry] = study(path).series
+    assert entry.largest() == pytest.approx(300_000, rel=1e-4)
+    assert entry.notes == ["Left out: trees of up to 30,000 calls, for which the solver has another method."]
 
 
 def test_the_report_has_a_page_for_each_model(database, tmp_path):

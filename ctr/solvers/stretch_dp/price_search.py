@@ -42,6 +42,7 @@ class PriceSearch:
         self.table = LED if loop.lead_run >= 0 else SEVERAL
         self.has_stretches = has_stretches
         self.highest = (min(MOST_LEVELS, MOST_ENTRIES // self.cells) - 3) * loop.run if has_stretches else inf
+        self._tried: dict[float, Priced] = {}
 
     def tables(self, price: float, deepest_price: float = 0) -> Tables:
         """They go one level beyond the first at which no step earns anything, for `deepest_price` too.
@@ -56,9 +57,10 @@ class PriceSearch:
         return tables
 
     def at(self, price: float) -> Priced:
-        tables = self.tables(price)
-        value, steps = (float(table[self.table, 0, -1]) for table in tables[:2])
-        return Priced(price, steps, value + price * steps)
+        if price not in self._tried:
+            value, steps = (float(table[self.table, 0, -1]) for table in self.tables(price)[:2])
+            self._tried[price] = Priced(price, steps, value + price * steps)
+        return self._tried[price]
 
     def run(self, guess: float | None) -> tuple[float, bool]:
         """The best price, and whether some scheme is long enough. A good guess saves most tries."""

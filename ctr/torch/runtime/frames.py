@@ -103,7 +103,7 @@ def drop(
         hold.spare = ()
     for operation in needed:
         for value in operation.reads:
-            value.is_freed()
+            value.forget_if_freed()
     return frames
 
 

@@ -78,8 +78,8 @@ class Value:
         references = self.holds if isinstance(self.holds, list) else [self.holds] if self.holds else []
         return [hold for reference in references if (hold := reference()) is not None and hold.value is self]
 
-    def is_freed(self) -> bool:
-        """Whether the storage is gone, in which case the reference to it goes too."""
+    def forget_if_freed(self) -> bool:
+        """Drop the reference to a storage that is gone, since a long log has many. Returns whether it is gone."""
         if self.data() is not None:
             return False
         if self.data is not gone:
@@ -170,7 +170,7 @@ class Hold:
             self.view = view_of(self.tensor)
             empty(self.tensor)
         self.data = None
-        if self.version is not None and self.value is not None and self.value.is_freed():
+        if self.version is not None and self.value is not None and self.value.forget_if_freed():
             assert self.tensor is not None
             if compat.version_of(self.tensor) == self.version:  # Nothing is left that could be written to.
                 self.tensor, self.version = _nothing(self.tensor.dtype, self.tensor.device), None

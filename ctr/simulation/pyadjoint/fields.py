@@ -41,13 +41,18 @@ def checksum(value: object, original: object = None) -> int | None:
 
 def has_changed(value: object, copy: object) -> bool:
     """Whether it has NumPy arrays of the same shapes as its copy has, and they are no longer equal."""
-    mine, its = (
-        [leaf for leaf in _leaves(one, other) if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "fc"]
-        for one, other in ((value, copy), (copy, value))
-    )
+    mine, its = _own_values(value, copy), _own_values(copy, value)
     if [each.shape for each in mine] != [each.shape for each in its]:
         return False
     return any((a != b).any() and not np.array_equal(a, b, equal_nan=True) for a, b in zip(mine, its, strict=True))
+
+
+def fingerprint(value: object) -> int:
+    """Of its floating-point values."""
+    found = 0
+    for each in _own_values(value, None):
+        found = zlib.crc32(np.ascontiguousarray(each).data, found)
+    return found
 
 
 def watched(value: object, original: object) -> weakref.ref | None:
@@ -65,6 +70,15 @@ def communicator(value: Any) -> Any:
     """That of a function of Firedrake or DOLFINx, or None."""
     mesh = getattr(getattr(value, "function_space", None), "mesh", value)
     return getattr(mesh, "comm", None)
+
+
+def _own_values(value: Any, original: object) -> list[np.ndarray]:
+    """Without the ghost values of other ranks, which a library brings up to date whenever it needs them."""
+    if hasattr(value, "dat"):  # Firedrake
+        return [each._data[: each.dataset.size] for each in value.dat]
+    if hasattr(vector := getattr(value, "x", None), "index_map"):  # DOLFINx
+        return [vector.array[: vector.index_map.size_local * vector.block_size]]
+    return [leaf for leaf in _leaves(value, original) if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "fc"]
 
 
 def _leaves(value: Any, original: object, depth: int = _DEPTH, seen: set[int] | None = None) -> Iterator[Any]:

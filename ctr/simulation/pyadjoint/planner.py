@@ -52,6 +52,7 @@ class Planner:
         """Make room for the next step, whose anchor is there already."""
         steps, budget, step = self._steps, self._budget, len(self._steps) - 1
         self._measure(step)
+        steps.changes.refuse(budget.agreed)
         if self._advice:
             self._follow_advice(step)
         if steps.is_lending or self._store.pinned > budget.bound / 2:
@@ -66,6 +67,7 @@ class Planner:
         self.length = len(steps)
         if self.length == 1:
             self._measure(0)
+        steps.changes.refuse(budget.agreed)
         self._tape, self._state = np.array(budget.agreed(*steps.tape, *steps.state[:-1])).reshape(2, -1)
         self._before, self._need = np.concatenate([[0], self._tape.cumsum()]), self._tape + self._state
         self._largest_state = int(self._state.max())
@@ -124,7 +126,6 @@ class Planner:
         steps, budget = self._steps, self._budget
         if step == 0:
             budget.after_first_step(variable.output for variable in steps.values)
-            steps.checks_inputs = not budget.is_shared
             if budget.is_blind:
                 steps.count_values()
         # What a step takes over is known in full only once the next few have read it.

@@ -11,7 +11,8 @@ from pyadjoint import Block
 from pyadjoint.block_variable import BlockVariable
 
 from ctr._base.errors import InputError
-from ctr.simulation.pyadjoint.fields import checksum, has_changed, variables_in
+from ctr.simulation.pyadjoint.changes import Changes
+from ctr.simulation.pyadjoint.fields import checksum, variables_in
 from ctr.simulation.pyadjoint.store import INPUT, Store, StoredValue
 
 Measure = Callable[[Any, Any], int]
@@ -32,8 +33,7 @@ class TapeSteps:
         self.largest = 0
         self.retained = 0
         """The size of the objects that the loop made. Blocks refer to them, so they are never freed."""
-        self.checks_inputs = False
-        """Whether to look for inputs that change. Under MPI their ghost values may, and on one rank only."""
+        self.changes = Changes()
         self._store, self._measure = store, measure
         self._sizes: dict[int, int] = {}
         """By the id of an object of the program."""
@@ -42,7 +42,6 @@ class TapeSteps:
         self._idle_inputs: list[StoredValue] = []
         self._lent: dict[StoredValue, int] = {}
         self._touched: set[StoredValue] = set()
-        self._changed: list[StoredValue] = []
         self._new_inputs: list[StoredValue] = []
 
     def __len__(self) -> int:
@@ -51,10 +50,12 @@ class TapeSteps:
     def read(self, variable: BlockVariable) -> None:
         """A block of the running step depends on it, and pyadjoint has just saved it."""
         if value := self._value(variable):
+            self.changes.read(value, len(self))
             self._read(value)
 
     def written(self, variable: BlockVariable) -> None:
         if value := self._value(variable):
+            self.changes.written(value)
             # A part of a mixed function is read before this, to be merged into the whole, and was taken for an input.
             self._store.forget(value)
             value.made = value.last_read = len(self)
@@ -64,7 +65,6 @@ class TapeSteps:
     def end(self, blocks: list[Block]) -> None:
         """The running step is over, and consists of these blocks."""
         step, store = len(self), self._store
-        self._refuse_changed()
         made = [value for value in self._touched if value.made == step]
         for value in made:
             self._count(value)
@@ -87,6 +87,8 @@ class TapeSteps:
         current = [each for each in current if each.made != INPUT and each.is_current]
         store.protected = {*current, *(source for each in current for source in each.sources)}
         for value in earlier:
+            if value not in store.protected and value.made != INPUT and value.is_current:
+                self.changes.remember(value)
             store.place(value)
         self._touched = set()
 
@@ -132,16 +134,6 @@ class TapeSteps:
                     "since, and the bound had no room for a copy of it; leave it unchanged, or raise the bound"
                 )
 
-    def _refuse_changed(self) -> None:
-        """A block may write to an object before it names that as an input, but then it is no longer current."""
-        changed, self._changed = self._changed, []
-        for value in changed:
-            if value.is_current:
-                raise InputError(
-                    f"a {type(value.variable.output).__name__} that step {len(self)} reads has been changed off the "
-                    "tape, so a rerun would read its old value; change it under stop_annotating(modifies=...)"
-                )
-
     def _count_abandoned(self, inputs: list[StoredValue]) -> None:
         """Data that the loop loads into a new object for each step is kept alive by the tape alone."""
         for value in self._new_inputs:
@@ -166,10 +158,6 @@ class TapeSteps:
         if value in self._lent:
             self.check_lent([value])
             del self._lent[value]
-        has_copy = value.made == INPUT and value.is_held and not value.sources
-        is_due = self.checks_inputs and has_copy and value.last_read < step
-        if is_due and has_changed(value.variable.output, value.variable.checkpoint):
-            self._changed.append(value)
         self._count(value)
         self._touched.add(value)
         store.protected.add(value)

@@ -81,7 +81,8 @@ def take_over(tape: Tape, budget: Budget, gc_timestep_frequency: int | None = No
         raise InputError("the bound must be set before anything is taped")
     manager = Manager(tape.get_blocks(), tape.progress_bar, budget, Collector(gc_timestep_frequency, gc_generation))
     tape.__class__, tape._checkpoint_manager = BoundedTape, manager
-    tape.latest_checkpoint, tape._eagerly_checkpoint_outputs = float("inf"), False
+    # An output is saved at once, as on a plain tape, so that a later change off the tape can be seen.
+    tape.latest_checkpoint, tape._eagerly_checkpoint_outputs = float("inf"), True
     return manager
 
 

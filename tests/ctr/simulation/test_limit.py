@@ -21,6 +21,7 @@ from tests.ctr.simulation.fields import (  # noqa: E402
     Energy,
     Field,
     Mix,
+    Operation,
     forced,
     observed,
     optimise,
@@ -202,6 +203,64 @@ def test_a_forcing_that_changes_without_the_tapes_knowledge_is_refused(tape, lim
 
     with pytest.raises(ctr.InputError, match="a Field that step 5 reads has been changed off the tape"):
         loop()
+
+
+@pytest.mark.parametrize("limit", [limited(20), scheduled(12, "1280B", 4 * FIELD, 3 * FIELD)])
+@pytest.mark.parametrize("name", ["overwritten", "read twice", "assigned", "made long before", "read at the end"])
+def test_a_state_that_changes_without_the_tapes_knowledge_is_refused(limit, name):
+    def model(steps, control, new):
+        u, old, other = new(0.3), new(0.1), new(0)
+        yield
+
+        def change(field, if_named, at=5):
+            if (name, step) == (if_named, at):
+                field.data[3] *= 0.5
+
+        for step in steps:
+            change(old, "assigned")
+            Mix(other, old, control)
+            change(u, "overwritten")
+            Mix(other, other, u)
+            change(u, "read twice")
+            Mix(u, u, other)
+            Assign(old, u)
+            if step == 1:
+                Mix(early := new(0), u, u)
+            if step == 5:
+                change(early, "made long before")
+                Mix(u, u, early)
+        change(u, "read at the end", at=11)
+        yield Energy(u).result
+
+    step = 11 if name == "read at the end" else 5
+    with pytest.raises(ctr.InputError, match=f"a Field that step {step} reads has been changed off the tape"):
+        optimise(model, 12, limit)
+    name = "none"
+    assert optimise(model, 12, limit).found == optimise(model, 12).found
+
+
+def test_a_block_may_write_to_a_field_before_it_names_that_as_an_input():
+    class Solve(Mix):
+        def __init__(self, out, a, b):
+            out.data[:] = self.recompute_component([a, b]).data
+            Operation.__init__(self, a, b, out)
+            self.add_output(out.create_block_variable())
+
+        def recompute_component(self, inputs, *_):
+            return super().recompute_component(inputs[:2])
+
+        def evaluate_adj_component(self, inputs, adj_inputs, variable, index, prepared=None):
+            return super().evaluate_adj_component(inputs[:2], adj_inputs, variable, index) if index < 2 else None
+
+    def model(steps, control, new):
+        u, old = new(0), new(0.3)
+        yield
+        for _ in steps:
+            Solve(u, old, control)
+            Assign(old, u)
+        yield Energy(u).result
+
+    assert optimise(model, 20, limited(12)).found == optimise(model, 20).found
 
 
 def test_data_that_only_the_tape_keeps_alive_is_counted():

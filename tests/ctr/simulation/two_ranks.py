@@ -1,10 +1,12 @@
 """Run by two MPI ranks, of which one has fields three times as large."""
 
+from types import SimpleNamespace
+
 import pytest
 from mpi4py import MPI
 
 import ctr
-from tests.ctr.simulation.fields import Mix, optimise, uneven
+from tests.ctr.simulation.fields import Energy, Mix, optimise, uneven
 
 comm = MPI.COMM_WORLD
 cells, bound, visited = 8 * (1 + 2 * comm.rank), 24 * 8 * 24, []
@@ -27,3 +29,27 @@ for steps in 40, 25:
     check(lambda tape, schedule=schedule: tape.enable_checkpointing(schedule))
 with pytest.raises(ctr.InputError, match="comm: the ranks"):
     check(lambda tape: ctr.limit_tape(bound, tape))
+
+
+def changing(name, cell):
+    """One rank changes a cell off the tape. The last cell is a ghost, as DOLFINx lays them out."""
+
+    def model(steps, control, new):
+        owned = SimpleNamespace(size_local=cells - 1)
+        new.x = property(lambda field: SimpleNamespace(array=field.data, index_map=owned, block_size=1))
+        fields = {"state": new(0.3), "input": new(0.1)}
+        yield
+        for step in steps:
+            if step == 5 and comm.rank:
+                fields[name].data[cell] += 1
+            Mix(fields["state"], fields["state"], fields["input"])
+            Mix(fields["state"], fields["state"], control)
+        yield Energy(fields["state"]).result
+
+    return optimise(model, 12, lambda tape: ctr.limit_tape(bound, tape, comm=comm), cells)
+
+
+for name in "state", "input":
+    assert changing(name, cell=-1).manager.steps == 12
+    with pytest.raises(ctr.InputError, match="that step 5 reads has been changed off the tape"):
+        changing(name, cell=0)

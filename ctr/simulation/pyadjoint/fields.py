@@ -76,8 +76,8 @@ def _own_values(value: Any, original: object) -> list[np.ndarray]:
     """Without the ghost values of other ranks, which a library brings up to date whenever it needs them."""
     if hasattr(value, "dat"):  # Firedrake
         return [each._data[: each.dataset.size] for each in value.dat]
-    if hasattr(vector := getattr(value, "x", None), "index_map"):  # DOLFINx
-        return [vector.array[: vector.index_map.size_local * vector.block_size]]
+    if hasattr(getattr(value, "x", None), "index_map"):  # DOLFINx
+        return [value.x.array[: value.x.index_map.size_local * value.x.block_size]]
     return [leaf for leaf in _leaves(value, original) if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "fc"]
 
 

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "adjoint.hpp"
+#include "detail/codipack/inputs.hpp"
 #include "detail/codipack/pages.hpp"
 #include "detail/codipack/waiting.hpp"
 
@@ -105,12 +106,6 @@ private:
         tape().resetTo(down_to, clears_adjoints);
     }
 
-    struct External : codi::ExternalFunction<Tape> {
-        static bool lists_inputs(const codi::ExternalFunction<Tape>& function) {
-            return function.*&External::funcIterIn;
-        }
-    };
-
     template <class Read>
     struct Operands {
         Read& read;
@@ -121,18 +116,8 @@ private:
             for (const Identifier* operand = operands; operand != operands + size; ++operand) read(*operand, result);
         }
 
-        // CoDiPack's own helpers do not list their inputs, and asking one that cannot ends the process.
-        void handleLowLevelFunction(const codi::LowLevelFunctionEntry<Tape, Value, Identifier>& function,
-                                    codi::ByteDataView& data) {
-            constexpr auto inputs = codi::LowLevelFunctionEntryCallKind::IterateInputs;
-            bool lists_inputs =
-                &function == Insides::external_function_entry()
-                    ? External::lists_inputs(*codi::ByteDataView(data).read<codi::ExternalFunction<Tape>>(1))
-                    : function.template has<inputs>();
-            auto each = [](Identifier* operand, void* self) {
-                static_cast<Operands*>(self)->read(*operand, static_cast<Operands*>(self)->after_last);
-            };
-            if (lists_inputs) function.template call<inputs>(&tape(), data, +each, static_cast<void*>(this));
+        void handleLowLevelFunction(const typename detail::Inputs<Real>::Entry& function, codi::ByteDataView& data) {
+            detail::Inputs<Real>::for_each(function, data, [&](Identifier operand) { read(operand, after_last); });
         }
     };
 };

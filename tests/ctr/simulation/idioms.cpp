@@ -101,6 +101,7 @@ public:
         Adjoint::loop("time", 150, &Solver::step, *this, controls[2]);
         Real late = name == "member read after the loop" ? latest : Real(0);
         if (name == "member read by an external function") late = exchange(early);
+        if (name == "member of the last step read by an external function") late = exchange(latest);
         return Adjoint::call("energy", &Solver::energy, *this) + late;
     }
 
@@ -124,8 +125,10 @@ private:
         ++runs;
         Adjoint::call("smooth", &Solver::smooth, *this, rate);
         if (name.rfind("preaccumulation", 0) == 0) preaccumulate(rate);
-        if (name == "linear solver") solve(rate);
+        if (name == "linear solver") solve(rate, 0);
         if (name == "member carried between steps") u[0] += 0 * (forgotten = u[1] * u[2] + 0.5 * forgotten);
+        if (name == "member read by a later step's external function" && number == 23) u[0] += exchange(early);
+        if (name == "member read by a later step's linear solver" && number == 23) solve(rate, early);
         latest = u[3] * u[4];
         if (number == 20) early = latest;
         probe.sum += u[number % u.size()] * coupling(0, 0);
@@ -143,9 +146,10 @@ private:
         }
     }
 
-    void solve(const Real& rate) {
+    void solve(const Real& rate, const Real& entry) {
         Matrix matrix = coupling;
         matrix(0, 1) = 0.1 * rate;
+        matrix(1, 0) = entry;
         Vector next = u;
         codi::solveLinearSystem(System(), matrix, u, next);
         u = next;

@@ -57,8 +57,18 @@ def test_a_member_that_fields_leaves_out_is_caught(idioms, name, how):
     assert "a member that fields() leaves out" in idioms(name, *how, status=1)
 
 
-def test_a_member_that_only_an_external_function_reads_is_caught(idioms):
-    assert "fields() leaves out" in idioms("member read by an external function", "within", 100_000, status=1)
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("member read by an external function", "program"),
+        ("member of the last step read by an external function", "program"),
+        ("member read by a later step's external function", "time@1/step@23"),
+        ("member read by a later step's linear solver", "time@1/step@23"),
+    ],
+)
+@pytest.mark.parametrize("how", [("profile", "tree.json"), ("within", 100_000), ("within", 2**30)], ids=str)
+def test_a_member_that_only_an_external_function_reads_is_caught(idioms, name, call, how):
+    assert idioms(name, *how, status=1).startswith(f"call '{call}': it uses an active value that is neither")
 
 
 def test_containers_of_all_kinds_and_virtual_functions(idioms):

@@ -1,5 +1,6 @@
 // Small programs for the header's tests: `programs NAME VARIANT profile TREE | run SCHEME | within BYTES | tape`.
-// It prints a line of JSON for each gradient, and `run` and `within` take two.
+// It prints a line of JSON for each gradient, and `run` and `within` take two. So does `least`, within what a refusal
+// names.
 #ifdef SMALL_TOOL
 #include "small_tool.hpp"
 using Tool = SmallTool;
@@ -305,10 +306,16 @@ int main(int count, char** words) try {
 
     // A gradient must find the tape as a profile or an earlier gradient did.
     if (count > 5) Adjoint::profile(words[5], program, start, rate);
+    std::size_t bound = mode == "within" ? std::stoul(words[4]) : 0;
+    try {
+        if (mode == "least") Adjoint::gradient(1, program, start, rate);
+    } catch (const ctr::BoundError& error) {
+        bound = error.needed;
+    }
     runs.clear();
     for (int each = 0; each < 2; ++each)
         print(mode == "run" ? Adjoint::gradient(words[4], program, start, rate)
-                            : Adjoint::gradient(std::stoul(words[4]), program, start, rate));
+                            : Adjoint::gradient(bound, program, start, rate));
 } catch (const ctr::Error& error) {
     std::fputs(error.what(), stderr);
     return 1;

@@ -285,13 +285,16 @@ def test_tape_yields_to_snapshots_before_a_long_loop_runs_a_step_three_times(pro
         assert found["runs"]["time step"] <= 2 * 40_000
 
 
-@pytest.mark.parametrize("seed", range(3, 12))
+@pytest.mark.parametrize("seed", [*range(3, 12), 31, 86, 91, 148, 181, 274, 360])
 def test_calls_and_loops_that_nest_at_random_are_right_from_the_least_bound_up(programs, seed):
     needed = programs.needed("random", seed)
     for bound in needed, 2 * needed, 8 * needed:
         first, second = programs.gradients("random", "within", bound, variant=seed)
-        assert programs.warning.count("ctr: ") == (first["peak"] > bound) + (second["peak"] > bound)
-        assert second["peak"] <= max(bound, 2 * needed)
+        # Code that has never run can pass the bound by its own tape, and only in the first gradient.
+        assert programs.warning.count("ctr: ") == (first["peak"] > bound)
+        assert first["peak"] < bound + needed
+        assert second["peak"] <= bound
+    programs.assert_keeps(needed, "random", "least", variant=seed)
 
 
 def test_a_scheme_of_plain_lists_without_a_bound_is_refused_by_another_program(programs):

@@ -15,6 +15,11 @@ template <class Tape>
 class Measuring : public Session<Tape> {
     using Base = Session<Tape>;
 
+public:
+    // Whether the root's demand is exact. It is not if a site's earlier calls were counted in another way than its
+    // later.
+    bool has_measured_all = true;
+
 protected:
     using Base::id, Base::open, Base::ranks;
     using typename Base::Real;
@@ -90,8 +95,11 @@ protected:
         int weighings = kind == Kind::step ? frames.end()[-2].weighings : 0;
         if (weighings == 1 || (weighings && frame.is_inspected)) weigh(call, frames.end()[-2]);
         if (kind == Kind::call && frame.weighings) weigh_outputs(call, site);
+        bool has_gained = site.gains_by_checkpoint(kind == Kind::loop), has_been_counted = site.visits;
         if (kind == Kind::loop) frame.demand = of_loop(frame.demand, site);
         if (is_measured) site.learn(frame.demand, is_early()), site.learn_rests(frame.after_callees);
+        bool gains = site.gains_by_checkpoint(kind == Kind::loop);
+        if (kind != Kind::step && has_been_counted && gains != has_gained) has_measured_all = false;
         closing(call);
 
         Demand demand = is_measured ? frame.demand : site.expected;
@@ -100,9 +108,7 @@ protected:
         if (frames.empty()) return demand;
         open.pop_back();
         if (kind == Kind::step) return frames.back().demand.add_steps(demand, 1), demand;
-        // All calls of a site are treated alike, so each is joint if the largest gains by that.
-        Bytes checkpoint = site.footprint.whole();
-        Bytes kept = kind == Kind::call && site.expected.kept > checkpoint ? checkpoint : demand.kept;
+        Bytes kept = kind == Kind::call && gains ? site.footprint.whole() : demand.kept;
         append({demand.whole, std::max(demand.least, kept), kept, demand.segment});
         if (frames.back().after_callees.size() < 256) frames.back().after_callees.emplace_back();
         return demand;
@@ -132,6 +138,7 @@ protected:
         Bytes in_use = bytes_in_use() + (frames.back().is_inspected ? bytes : 0);
         ranks.agree_on(bytes, in_use);
         append(Demand::of_segment(bytes));
+        frames.back().site->learn_segment(frames.back().after_callees.size(), bytes);
         ended_segment(bytes, in_use);
     }
 
@@ -232,6 +239,7 @@ protected:
 
 private:
     Count identifier_before = 0;
+    Count ring_used = 0, most_made = 0;  // By all inspected segments since the ring began anew, and by one.
 
     // Whether the open call is or lies in the first step of an outermost loop.
     bool is_early() const {
@@ -261,9 +269,11 @@ private:
     }
 
     void begin_bookkeeping() {
+        // Even the longest segment is followed by one with other identifiers, or what escapes would seem to be its own.
         if constexpr (renumbers<Tape>)
-            if (frames.back().is_inspected && Tape::last_identifier() > ring_start + ring_size / 2)
-                Tape::set_last_identifier(ring_start);
+            if (frames.back().is_inspected)
+                Tape::set_last_identifier(ring_start +
+                                          (ring_used <= std::max(ring_size, 3 * most_made) / 2 ? ring_used : 0));
         meter.begin_segment(frames.back().site->visits < 2);
         identifier_before = Tape::last_identifier();
     }
@@ -291,6 +301,10 @@ private:
     }
 
     Bytes drop_segment() {
+        if (frames.back().is_inspected) {
+            ring_used = Tape::last_identifier() - ring_start;
+            most_made = std::max(most_made, Tape::last_identifier() - identifier_before);
+        }
         if (!renumbers<Tape> && !frames.back().is_checked)
             return meter.cut_segment([&] { meter.cut_back(meter.segment_start()); });
         Bytes bytes = 0;

@@ -64,6 +64,11 @@ public:
         return (found != callees.end() ? found : callees.try_emplace(std::string(name)).first)->second;
     }
 
+    // In the least memory, all calls of a site are treated alike: each is checkpointed if the largest gains by that.
+    bool gains_by_checkpoint(bool is_loop) const {
+        return (is_loop ? expected.whole : expected.kept) > footprint.whole();
+    }
+
     bool is_known() const { return visits || was_known; }
     Bytes smallest() const { return std::min(smallest_later, expected.whole); }
 
@@ -107,6 +112,17 @@ public:
         return rest;
     }
 
+    // Segments too are told apart by their place.
+    void learn_segment(std::size_t place, Bytes bytes) {
+        if (place >= segments.size()) segments.resize(place + 1);
+        segments[place] = std::max(segments[place], bytes);
+    }
+
+    Bytes segment_at(std::size_t place) const {
+        auto of = [&](const std::vector<Bytes>& all) { return place < all.size() ? all[place] : 0; };
+        return std::max(of(segments), of(segments_before));
+    }
+
     // At its first call in a run. With another number of active values it is on another mesh, of which nothing is
     // known.
     void check_mesh(Count numbers) {
@@ -119,9 +135,11 @@ public:
             spread_before = remembers ? spread() : 0;
             expected = remembers ? most : Demand();
             rests_before = remembers ? rests : std::vector<Demand>();
+            segments_before = remembers ? segments : std::vector<Bytes>();
         }
         most = {};
         rests.clear();
+        segments.clear();
         visits = 0;
         smallest_later = no_bound;
         scales = {};
@@ -137,6 +155,7 @@ private:
     std::map<std::string, Site, std::less<>> callees;
     Demand most;  // In this run.
     std::vector<Demand> rests, rests_before;
+    std::vector<Bytes> segments, segments_before;
     bool was_known = false;
     Bytes recent = 0, smallest_later = no_bound, spread_before = 0;
     Count first_numbers = 0;

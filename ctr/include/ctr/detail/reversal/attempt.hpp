@@ -37,16 +37,34 @@ public:
 private:
     void make(std::string_view name, Invocation<Tape>& call) override {
         this->end_segment_before(call);
-        frames.back().is_inspected ? this->inspect(name, call) : record(name, call);
+        Site& site = frames.back().site->callee(name);
+        if (!frames.back().is_inspected && site.gains_by_checkpoint(call.steps.has_value()) &&
+            !is_planned(this->admitted_for(site)))
+            this->insist_on(site.footprint.whole());
+        frames.back().is_inspected ? this->inspect(name, call) : record(name, site, call);
         this->begin_segment();
     }
 
-    void record(std::string_view name, Invocation<Tape>& call) {
+    // Whether a scheme has planned the room for what comes next, or it has been admitted as a whole.
+    bool is_planned(Bytes admitted) const {
+        bool is_admitted = admitted && scope->admitted != no_bound;
+        return !this->is_bounded() || (!frames.back().is_inspected && (is_admitted || scope->advice));
+    }
+
+    // A segment cannot be interrupted, so it gets the room that it has taken before.
+    void beginning_segment() override {
+        const Site& site = *frames.back().site;
+        this->expect(site.expected.segment, 0);
+        if (is_planned(without(scope->admitted, frames.back().demand.whole))) return;
+        Bytes bytes = site.segment_at(frames.back().after_callees.size());
+        this->insist_on(this->passes.empty() ? bytes : std::min(bytes, this->passes.front()->longest));
+    }
+
+    void record(std::string_view name, Site& site, Invocation<Tape>& call) {
         std::optional<Piece> piece = this->next_advice(name);
         if (piece && piece->length() > 1)
             throw error_at(this->next_id(name), "a stretch begins here, but this is no step of a loop");
         while (piece && piece->part->kind != Part::call) piece = Piece::of(piece->part->first_call, true);
-        Site& site = frames.back().site->callee(name);
         Bytes admitted = piece && piece->part->has_checkpoint ? 0 : this->admitted_for(site);
         std::optional<Demand> rest;
         if (!admitted && this->is_bounded()) rest = frames.back().site->rest_after(frames.back().after_callees.size());
@@ -107,6 +125,7 @@ private:
     }
 
     bool can_split(const Site& site, const Part* advice, Scope& inner) {
+        if (this->settings.is_strict) return !site.gains_by_checkpoint(false);
         const Demand& demand = site.expected;
         Bytes free = room(), checkpoint = site.footprint.whole();
         if (advice && advice->has_checkpoint && std::max(demand.least, demand.kept + inner.needed_after) <= free)
@@ -155,8 +174,8 @@ private:
         if (!this->make_room(demand.least) && pass.mark->failed_step == 0) return this->give_up();
         Scope outer;
         scope = &outer;
-        tape_call(pass,
-                  {Advice::inside(advice ? advice->part : nullptr), 0, this->fits(demand.whole) ? demand.whole : 0});
+        Bytes admitted = this->may_keep_tape() && this->fits(demand.whole) ? demand.whole : 0;
+        tape_call(pass, {Advice::inside(advice ? advice->part : nullptr), 0, admitted});
         scope = nullptr;
     }
 };

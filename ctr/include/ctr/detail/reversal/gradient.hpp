@@ -1,4 +1,4 @@
-// A gradient within a bound. If the first attempt does not fit, a second keeps as little as it can.
+// A gradient within a bound. If an attempt does not fit, the next knows more of the sizes, and keeps less.
 #pragma once
 
 #include <cstdio>
@@ -7,6 +7,9 @@
 #include "attempt.hpp"
 
 namespace ctr::detail {
+
+// Each attempt settles one more level of nested calls.
+inline constexpr int most_attempts = 16;
 
 // What one program's earlier gradients have shown.
 struct History {
@@ -33,16 +36,20 @@ Result gradient(MakeRoot make_root, Bytes bound, const Part* advice, History& hi
     Bytes peak = 0;
     std::string call_at_peak;
     std::optional<std::uint64_t> digest;
-    for (bool is_second : {false, true}) {
+    bool knows_all = false;
+    for (int number = 0;; ++number) {
+        bool is_later = number > 0, is_strict = number > 1;
         auto program = make_root();
-        Attempt<Tape> attempt({bound, !is_second, is_second || !history.is_checked, is_second}, ranks);
-        auto adjoints = attempt.gradient(program, history.root, is_second ? nullptr : advice);
+        Attempt<Tape> attempt({bound, !is_later, is_later || !history.is_checked, is_later, is_strict}, ranks);
+        auto adjoints = attempt.gradient(program, history.root, is_later ? nullptr : advice);
         if (std::exchange(digest, program.digest()).value_or(program.digest()) != digest)
             throw error_at("", gives_other_values);
         if (attempt.peak > peak) peak = attempt.peak, call_at_peak = attempt.call_at_peak;
         Bytes needed = history.root.most_of_this_run().least + attempt.beside_calls;
         if (!adjoints && needed > bound && attempt.has_measured_all) throw BoundError(bound, needed);
-        if (!adjoints && is_second) throw BoundError(bound, std::max({needed, attempt.peak, bound + bound / 16}));
+        if (!adjoints && is_strict && (knows_all || number == most_attempts))
+            throw BoundError(bound, std::max({needed, attempt.peak, bound + bound / 16}));
+        knows_all = attempt.has_measured_all;
         if (!adjoints) continue;
 
         history.is_checked = true;
@@ -51,7 +58,6 @@ Result gradient(MakeRoot make_root, Bytes bound, const Part* advice, History& hi
                          error_at(call_at_peak, "it took more than could be foreseen").what(), peak, bound);
         return {Tape::value(*program.result), std::move(*adjoints), peak};
     }
-    return {};
 }
 
 }  // namespace ctr::detail

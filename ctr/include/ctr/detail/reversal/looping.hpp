@@ -33,7 +33,7 @@ protected:
     bool has_left_scheme = false;
 
     bool is_bounded() const { return settings.bound != no_bound; }
-    bool may_keep_tape() const { return !settings.is_frugal || !this->is_first_sweep; }
+    bool may_keep_tape() const { return !settings.is_strict && (!settings.is_frugal || !this->is_first_sweep); }
 
     // What is left of the admitted bytes, if another such call fits into them.
     Bytes admitted_for(const Site& callee) const {
@@ -152,7 +152,7 @@ private:
         if (!pass.is_on_tape || pass.is_reopened || !pass.taped.empty()) return false;
         Bytes snapshot = pass.site.footprint.whole(), tape = pass.site.expected.whole;
         if (!pass.site.is_known()) return !this->make_room(pass.site.footprint.changing);
-        return tape <= snapshot && !this->fits(snapshot + tape);
+        return tape <= snapshot && (settings.is_strict || !this->fits(snapshot + tape));
     }
 
     // Its size is not known yet. All inside it is split, as long as that leaves half of the room.
@@ -302,6 +302,7 @@ private:
         Bytes needed = steps.least + entering(pass);
         if (needed > free && free_some(pass)) return;
         if (needed > free && (steps.is_exact || pass.mark->failed_step == pass.step)) return this->give_up();
+        pass.longest = steps.is_exact ? steps.least : no_bound;
         tape_step(pass, nullptr, 0);
     }
 

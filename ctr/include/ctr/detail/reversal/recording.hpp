@@ -14,6 +14,7 @@ struct Settings {
     bool is_first_run;
     bool is_careful;  // The first sweep then inspects all that it does not tape, and else only some steps.
     bool is_frugal;   // The first sweep then keeps no tape that a checkpoint can stand for.
+    bool is_strict;   // No sweep then keeps such tape, so the attempt takes the least memory, and much time.
 };
 
 template <class Tape>
@@ -22,7 +23,6 @@ class Recording : public Measuring<Tape> {
 
 public:
     Bytes peak = 0;
-    bool has_measured_all;
     std::string call_at_peak;  // If that is beyond the bound.
 
 protected:
@@ -54,6 +54,7 @@ protected:
         Bytes saved = 0;               // What it has kept less than its scheme does.
         Bytes trial_limit = no_bound;  // A step of unknown size is abandoned once more than this is in use.
         bool is_abandoned = false;     // Its latest step did not fit, and is being inspected to its end.
+        Bytes longest = no_bound;      // No segment of the step that it is taping takes more.
         bool is_swept = false;         // It lies inside such a step.
     };
 
@@ -65,7 +66,7 @@ protected:
     Bytes longest_segment = 0;  // Code that has not been seen yet is taken to tape as much.
 
     Recording(const Settings& given, const Ranks& together) : Base(given.is_first_run, together), settings(given) {
-        has_measured_all = given.is_careful;
+        this->has_measured_all = given.is_careful;
         if constexpr (renumbers<Tape>) Tape::set_last_identifier(this->ring_start + this->ring_size);
         bottom = meter.place();
         resident.reserve();
@@ -114,6 +115,16 @@ protected:
         stack.erase_since(0);
         meter.cut_back(bottom);
         sweep(0, 0);
+    }
+
+    // Makes room, if need be by giving up tape. In a strict attempt there is none that could be spared.
+    void insist_on(Bytes bytes) {
+        if (bytes && !make_room(bytes) && !frames.back().is_inspected && !settings.is_strict) abandon(bytes);
+    }
+
+    void expect(Bytes more_tape, Bytes more_heap) {
+        Bytes heap = without(meter.on_heap() + Charge::total(), Credit::total());
+        resident.expect(meter.on_tape() + more_tape, heap + more_heap, more_tape);
     }
 
     // Taping.
@@ -228,10 +239,10 @@ private:
     bool can_inspect(const Site& site) {
         Bytes segment = site.is_known() ? site.expected.segment : longest_segment;
         if (!is_first_sweep) return false;
-        // A second attempt is the last, and must find out what the program needs.
+        // A later attempt must find out what the program needs.
         if (settings.is_frugal) return make_room(segment), true;
         bool can = fits(segment);
-        has_measured_all &= can;
+        this->has_measured_all &= can;
         return can;
     }
 
@@ -240,20 +251,13 @@ private:
         peak = std::max(peak, bytes);
     }
 
-    void expect(Bytes more_tape, Bytes more_heap) {
-        Bytes heap = without(meter.on_heap() + Charge::total(), Credit::total());
-        resident.expect(meter.on_tape() + more_tape, heap + more_heap, more_tape);
-    }
-
-    void beginning_segment() override { expect(frames.back().site->expected.segment, 0); }
-
     void ended_segment(Bytes bytes, Bytes used) override {
         longest_segment = std::max(longest_segment, bytes);
         note_peak(used);
         bool is_kept = !frames.back().is_inspected;
-        if (used > settings.bound && !make_room(0) && is_kept) return abandon();
+        if (used > settings.bound && !make_room(0) && is_kept) return abandon(0);
         for (std::size_t each = 0; each < passes.size() && is_kept; ++each)
-            if (used + longest_segment > passes[each]->trial_limit) return abandon(each + 1);
+            if (used + longest_segment > passes[each]->trial_limit) return abandon(0, each + 1);
         // External functions may grow as they are reversed, so not too many are reversed before they are freed.
         heap_at_cut = std::min(heap_at_cut, meter.on_heap());
         if (is_kept && meter.on_heap() - heap_at_cut > std::max(settings.bound / 64, 64 * KiB)) {
@@ -262,8 +266,8 @@ private:
         }
     }
 
-    // The tape has outgrown the room. The innermost call or step that can fall back goes on without it.
-    void abandon(std::size_t within = SIZE_MAX) {
+    // There is no room for so many more bytes. The innermost call or step that can fall back goes on without its tape.
+    void abandon(Bytes more, std::size_t within = SIZE_MAX) {
         for (std::size_t each = std::min(within, passes.size()); each--;) {
             Pass& pass = *passes[each];
             if (pass.taped.empty()) continue;
@@ -271,7 +275,7 @@ private:
             meter.cut_back(pass.taped.back().place);
             sweep(each + 1, pass.frame + (pass.call.steps ? 1 : 0));
             pass.is_abandoned = true;
-            if (fits(0)) return;
+            if (make_room(more)) return;
         }
         give_up();
     }

@@ -85,6 +85,7 @@ struct CoDiPack {
     }
 
     static std::size_t resident_bytes() { return pages.resident_bytes(); }
+    static void make_resident(std::size_t more_bytes) { pages.fetch(more_bytes); }
     static void keep_resident(std::size_t most_bytes) { pages.keep_resident(most_bytes); }
 
 private:

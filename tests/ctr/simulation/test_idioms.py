@@ -71,6 +71,16 @@ def test_a_member_that_only_an_external_function_reads_is_caught(idioms, name, c
     assert idioms(name, *how, status=1).startswith(f"call '{call}': it uses an active value that is neither")
 
 
+def test_a_scheme_of_one_tape_is_checked_once_that_does_not_fit(idioms):
+    name = "member carried between steps"
+    [taped] = idioms(name, "tape", "-")
+    for bound in 2**30, 100_000:
+        ctr.save_scheme(ctr.Scheme(bound_bytes=bound), idioms.folder / f"{bound}.json")
+    for found in idioms(name, "run", f"{2**30}.json"):
+        assert (found["gradient"], found["runs"]) == (pytest.approx(taped["gradient"], rel=1e-10), 150)
+    assert "a member that fields() leaves out" in idioms(name, "run", "100000.json", status=1)
+
+
 def test_containers_of_all_kinds_and_virtual_functions(idioms):
     [taped] = idioms("containers", "tape", "-")
     assert all(taped["gradient"])

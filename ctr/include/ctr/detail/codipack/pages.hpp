@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <codi.hpp>
 #include <cstdint>
+#include <utility>
+#include <vector>
 
 #ifdef __linux__
 #include <sys/mman.h>
@@ -12,12 +14,20 @@
 
 namespace ctr::detail {
 
-// The whole pages in this range read as zeros from now on, and take no memory until they are written.
-inline void give_back([[maybe_unused]] const void* first, [[maybe_unused]] const void* last) {
+enum class Paging {
+    give_back,  // They read as zeros from now on, and take no memory until they are written.
+    fetch,      // They are resident from now on. That is far quicker than a fault for each.
+};
+
+// For the whole pages in this range.
+inline void page([[maybe_unused]] Paging paging, [[maybe_unused]] const void* first,
+                 [[maybe_unused]] const void* last) {
 #ifdef __linux__
-    static const auto page = std::uintptr_t(sysconf(_SC_PAGESIZE));
-    std::uintptr_t from = (std::uintptr_t(first) + page - 1) / page * page, to = std::uintptr_t(last) / page * page;
-    if (from < to) madvise(reinterpret_cast<void*>(from), to - from, MADV_DONTNEED);
+    static const auto size = std::uintptr_t(sysconf(_SC_PAGESIZE));
+    constexpr int populate_write = 23;  // Older headers lack its name, and kernels before 5.14 decline it.
+    std::uintptr_t from = (std::uintptr_t(first) + size - 1) / size * size, to = std::uintptr_t(last) / size * size;
+    if (from < to)
+        madvise(reinterpret_cast<void*>(from), to - from, paging == Paging::fetch ? populate_write : MADV_DONTNEED);
 #endif
 }
 
@@ -27,6 +37,12 @@ struct Insides : Tape {
     static auto& statements(Tape& tape) { return tape.*&Insides::statementData; }
     static auto& jacobians(Tape& tape) { return tape.*&Insides::jacobianData; }
     static auto& all_data(Tape& tape) { return tape.*&Insides::llfByteData; }
+    static auto& adjoint_vector(Tape& tape) {
+        using Vector = std::vector<typename Tape::Gradient>;
+        auto& wrapped = tape.*&Insides::adjoints;
+        static_assert(sizeof wrapped == sizeof(Vector), "ctr: this CoDiPack keeps its adjoints in an unknown way");
+        return *static_cast<Vector*>(static_cast<void*>(&wrapped));
+    }
     static const void* external_function_entry() { return Insides::lowLevelFunctionLookup->data(); }
 };
 
@@ -44,19 +60,35 @@ public:
 
     // CoDiPack would add 16 MiB of adjoints at a time, and hold the old and the new vector together.
     void reserve_adjoints(std::size_t count) {
-        std::size_t size = tape.getParameter(codi::TapeParameters::AdjointSize);
+        std::vector<Value>& adjoints = Insides<Tape>::adjoint_vector(tape);
+        std::size_t size = adjoints.size(), larger = std::max<std::size_t>(count + count / 64, 1 << 19);
         if (count < size) return;
-        std::size_t larger = std::max<std::size_t>(count + count / 64, 1 << 19);
-        bool moves = larger > capacity, is_idle = moves && is_all_zero(size);
-        if (is_idle) give_back_adjoints(0);
-        tape.setParameter(codi::TapeParameters::AdjointSize, larger);
-        if (moves) capacity = std::max(larger, 2 * size);
-        // The next few will be used soon, and pages are slow to get again.
-        give_back_adjoints(is_idle ? 0 : size + (1 << 18));
+        if (larger > adjoints.capacity()) {
+            // The program may have left adjoints of its own there, before it asked for a gradient.
+            if (std::all_of(adjoints.begin(), adjoints.end(), [](Value adjoint) { return adjoint == 0; }))
+                adjoints = std::vector<Value>(), size = 0;
+            adjoints.reserve(4 * larger);
+        }
+        page(Paging::fetch, adjoints.data() + size, adjoints.data() + larger);
+        adjoints.resize(larger);
+        // Those of the tape and the next few will be used soon, and pages are slow to get again.
+        give_back_adjoints(size ? size + (1 << 18) : statements() ? identifiers() : 0);
+    }
+
+    // The pages for so many more bytes, if the tape goes on with the same mix of entries.
+    void fetch(std::size_t more_bytes) {
+        note_use();
+        double growth = 1 + double(more_bytes) / double(std::max<std::size_t>(used_bytes(), 1 << 20));
+        auto fetch_to = [&](auto& data, std::size_t& most, std::size_t used, auto... entries) {
+            std::size_t end = std::min(capacity_of(data), std::size_t(double(used) * growth));
+            if (most < end) page_entries<decltype(entries)...>(Paging::fetch, data, std::exchange(most, end), end);
+        };
+        fetch_to(Insides<Tape>::statements(tape), most_statements, statements(), codi::Config::ArgumentSize());
+        fetch_to(Insides<Tape>::jacobians(tape), most_jacobians, jacobians(), Value(), Identifier());
     }
 
     std::size_t allocated_bytes() const {
-        std::size_t bytes = tape.getParameter(codi::TapeParameters::AdjointSize) * sizeof(Value);
+        std::size_t bytes = Insides<Tape>::adjoint_vector(tape).capacity() * sizeof(Value);
         auto add = [&](auto* chunk) { bytes += chunk->getSize() * chunk->EntrySize; };
         Insides<Tape>::all_data(tape).forEachChunk(add, true);
         return bytes;
@@ -75,49 +107,53 @@ public:
 
     // Each array keeps the same share of its idle pages.
     void keep_resident(std::size_t bytes) {
-        std::size_t resident = resident_bytes(), used = statements() * statement_bytes + jacobians() * jacobian_bytes;
+        std::size_t resident = resident_bytes(), used = used_bytes();
         if (resident <= std::max(bytes, used)) return;
         double share = double(std::max(bytes, used) - used) / double(resident - used);
         most_statements = statements() + std::size_t(share * double(most_statements - statements()));
         most_jacobians = jacobians() + std::size_t(share * double(most_jacobians - jacobians()));
-        give_back_entries<codi::Config::ArgumentSize>(Insides<Tape>::statements(tape), most_statements);
-        give_back_entries<Value, Identifier>(Insides<Tape>::jacobians(tape), most_jacobians);
-        give_back_adjoints(tape.getParameter(codi::TapeParameters::LargestIdentifier) + 1 + most_statements -
-                           statements());
+        page_entries<codi::Config::ArgumentSize>(Paging::give_back, Insides<Tape>::statements(tape), most_statements);
+        page_entries<Value, Identifier>(Paging::give_back, Insides<Tape>::jacobians(tape), most_jacobians);
+        give_back_adjoints(identifiers() + most_statements - statements());
     }
 
 private:
     Tape& tape;
-    std::size_t most_statements = 0, most_jacobians = 0, capacity = 0;
+    std::size_t most_statements = 0, most_jacobians = 0;
 
     std::size_t statements() const { return tape.getParameter(codi::TapeParameters::StatementSize); }
     std::size_t jacobians() const { return tape.getParameter(codi::TapeParameters::JacobianSize); }
-
-    // The program may have left adjoints of its own there, before it asked for a gradient.
-    bool is_all_zero(std::size_t size) const {
-        const Value* adjoints = tape.getInternalAdjoints();
-        return std::all_of(adjoints, adjoints + size, [](Value adjoint) { return adjoint == 0; });
-    }
+    std::size_t identifiers() const { return tape.getParameter(codi::TapeParameters::LargestIdentifier) + 1; }
+    std::size_t used_bytes() const { return statements() * statement_bytes + jacobians() * jacobian_bytes; }
 
     void give_back_adjoints(std::size_t first) {
-        const Value* adjoints = tape.getInternalAdjoints();
-        std::size_t size = tape.getParameter(codi::TapeParameters::AdjointSize);
-        give_back(adjoints + std::min(first, size), adjoints + size);
+        const std::vector<Value>& adjoints = Insides<Tape>::adjoint_vector(tape);
+        page(Paging::give_back, adjoints.data() + std::min(first, adjoints.size()), adjoints.data() + adjoints.size());
     }
 
+    template <class Data>
+    static std::size_t capacity_of(Data& data) {
+        std::size_t entries = 0;
+        auto add = [&](codi::ChunkBase* chunk) { entries += chunk->getSize(); };
+        data.forEachChunk(add, false);
+        return entries;
+    }
+
+    // Those from one entry up to another, but none that are in use.
     template <class... Entries, class Data>
-    static void give_back_entries(Data& data, std::size_t kept) {
-        auto give_back_chunk = [&](codi::ChunkBase* any) {
+    static void page_entries(Paging paging, Data& data, std::size_t from, std::size_t to = SIZE_MAX) {
+        auto page_chunk = [&](codi::ChunkBase* any) {
             auto& chunk = static_cast<typename Data::Chunk&>(*any);
-            std::size_t first = std::max(chunk.getUsedSize(), std::min(kept, chunk.getSize()));
-            kept -= std::min(kept, first);
-            auto give_back_arrays = [&](auto*... arrays) {
+            std::size_t first = std::max(chunk.getUsedSize(), std::min(from, chunk.getSize()));
+            std::size_t last = std::min(to, chunk.getSize());
+            from -= std::min(from, first), to -= last;
+            auto page_arrays = [&](auto*... arrays) {
                 chunk.dataPointer(0, arrays...);
-                (give_back(arrays + first, arrays + chunk.getSize()), ...);
+                (page(paging, arrays + first, arrays + last), ...);
             };
-            give_back_arrays(static_cast<Entries*>(nullptr)...);
+            if (first < last) page_arrays(static_cast<Entries*>(nullptr)...);
         };
-        data.forEachChunk(give_back_chunk, false);
+        data.forEachChunk(page_chunk, false);
     }
 };
 

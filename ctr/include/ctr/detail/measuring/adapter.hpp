@@ -10,6 +10,8 @@ using SetLastIdentifier = decltype(Tape::set_last_identifier(0));
 template <class Tape>
 using ExternalFunctions = decltype(Tape::external_functions());
 template <class Tape>
+using MakeResident = decltype(Tape::make_resident(0));
+template <class Tape>
 using ResidentBytes = decltype(Tape::resident_bytes());
 
 // `set_last_identifier`, `scan` and `has_adjoints`: a gradient then finds the numbers that bypass the arguments.
@@ -23,5 +25,9 @@ inline constexpr bool has_external_functions = offers<ExternalFunctions, Tape>;
 // `reserve`, `resident_bytes` and `keep_resident`: snapshots can then have the pages that the tape no longer uses.
 template <class Tape>
 inline constexpr bool gives_pages_back = offers<ResidentBytes, Tape>;
+
+// `make_resident`, beside those: a growing tape then gets many pages at a time.
+template <class Tape>
+inline constexpr bool fetches_pages = offers<MakeResident, Tape>;
 
 }  // namespace ctr::detail

@@ -263,7 +263,7 @@ private:
     }
 
     bool may_read(const Frame& frame, Count identifier) const {
-        if (!identifier || !frame.is_checked || frame.own.has(identifier) || frame.handed.has(identifier)) return true;
+        if (!identifier || !frame.is_checked || frame.handed.has(identifier) || frame.own.has(identifier)) return true;
         return std::any_of(frames.data(), &frame + 1,
                            [&](const Frame& each) { return each.constants.has(identifier); });
     }
@@ -286,7 +286,7 @@ private:
         bool is_foreign = false;
         scan([&](Count read, Count result = 0) {
             bool is_of_segment = read > identifier_before && (result ? read < result : read <= last);
-            is_foreign |= !is_of_segment && !may_read(frame, read);
+            if (!is_of_segment && !frame.handed.has(read)) is_foreign |= !may_read(frame, read);
         });
         if (is_foreign) throw bypasses_arguments(id());
         frame.own.add(identifier_before, last);

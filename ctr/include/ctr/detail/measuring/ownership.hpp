@@ -6,9 +6,9 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bitset>
 #include <map>
-#include <unordered_map>
 
 #include "../basics.hpp"
 
@@ -45,16 +45,32 @@ private:
 // An array's identifiers lie close together, so they are kept as pages of bits.
 class IdentifierSet {
 public:
-    void add(Count identifier) { pages[identifier / page_size].set(std::size_t(identifier % page_size)); }
+    IdentifierSet() = default;
+    IdentifierSet(IdentifierSet&&) = default;  // A copy would look into the pages of its original.
+
+    void add(Count identifier) {
+        std::size_t number = std::size_t(identifier) / page_size;
+        if (!find(number)) recent[number % recent.size()].second = &pages[number];
+        (*find(number))[std::size_t(identifier) % page_size] = true;
+    }
 
     bool has(Count identifier) const {
-        auto page = pages.find(identifier / page_size);
-        return page != pages.end() && page->second[std::size_t(identifier % page_size)];
+        const Page* page = find(std::size_t(identifier) / page_size);
+        return page && (*page)[std::size_t(identifier) % page_size];
     }
 
 private:
-    static constexpr Count page_size = 4096;
-    std::unordered_map<Count, std::bitset<page_size>> pages;
+    static constexpr std::size_t page_size = 4096;
+    using Page = std::bitset<page_size>;
+    mutable std::map<std::size_t, Page> pages;
+    mutable std::array<std::pair<std::size_t, Page*>, 8> recent = {};  // The latest lookups, with those that failed.
+
+    Page* find(std::size_t number) const {
+        auto& [known, page] = recent[number % recent.size()];
+        if (known == number) return page;
+        auto found = pages.find(known = number);
+        return page = found == pages.end() ? nullptr : &found->second;
+    }
 };
 
 }  // namespace ctr::detail

@@ -28,7 +28,7 @@ public:
         this->within({Advice::inside(advice)}, [&] { this->run_taped(program, 0); });
         this->close_frame(program);
         beside_calls += this->agreed_uncertainty();
-        if (this->has_given_up) return {};
+        if (this->has_given_up || (this->settings.is_one_tape && stack.has_stretch())) return {};
         this->seed(program, {Value(1)});
         std::vector<Value> adjoints = this->reverse();
         return this->has_given_up ? std::nullopt : std::optional(std::move(adjoints));

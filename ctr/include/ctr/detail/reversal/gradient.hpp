@@ -36,11 +36,15 @@ Result gradient(MakeRoot make_root, Bytes bound, const Part* advice, History& hi
     Bytes peak = 0;
     std::string call_at_peak;
     std::optional<std::uint64_t> digest;
-    bool knows_all = false;
-    for (int number = 0;; ++number) {
-        bool is_later = number > 0, is_strict = number > 1;
+    bool knows_all = false, is_first_run = true;
+    // A gradient from one tape is right whatever bypasses the arguments, so checks can wait until that does not fit.
+    bool tries_one_tape = !history.is_checked && advice && !advice->has_checkpoint;
+    for (int number = 0;; number += !std::exchange(tries_one_tape, false)) {
+        bool is_later = number > 0, is_careful = is_later || (!history.is_checked && !tries_one_tape);
+        bool is_strict = number > 1;
         auto program = make_root();
-        Attempt<Tape> attempt({bound, !is_later, is_later || !history.is_checked, is_later, is_strict}, ranks);
+        Attempt<Tape> attempt(
+            {bound, std::exchange(is_first_run, false), is_careful, is_later, is_strict, tries_one_tape}, ranks);
         auto adjoints = attempt.gradient(program, history.root, is_later ? nullptr : advice);
         if (std::exchange(digest, program.digest()).value_or(program.digest()) != digest)
             throw error_at("", gives_other_values);
@@ -52,7 +56,7 @@ Result gradient(MakeRoot make_root, Bytes bound, const Part* advice, History& hi
         knows_all = attempt.has_measured_all;
         if (!adjoints) continue;
 
-        history.is_checked = true;
+        history.is_checked = !tries_one_tape;
         if (peak > bound && ranks.is_first)
             std::fprintf(stderr, "ctr: %s; for a moment %zu bytes were in use, and the bound is %zu\n",
                          error_at(call_at_peak, "it took more than could be foreseen").what(), peak, bound);

@@ -12,9 +12,10 @@ namespace ctr::detail {
 struct Settings {
     Bytes bound;
     bool is_first_run;
-    bool is_careful;  // The first sweep then inspects all that it does not tape, and else only some steps.
-    bool is_frugal;   // The first sweep then keeps no tape that a checkpoint can stand for.
-    bool is_strict;   // No sweep then keeps such tape, so the attempt takes the least memory, and much time.
+    bool is_careful;   // The first sweep then inspects all that it does not tape, and else only some steps.
+    bool is_frugal;    // The first sweep then keeps no tape that a checkpoint can stand for.
+    bool is_strict;    // No sweep then keeps such tape, so the attempt takes the least memory, and much time.
+    bool is_one_tape;  // It ends before the reversal if that would run anything again.
 };
 
 template <class Tape>

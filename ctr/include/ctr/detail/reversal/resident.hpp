@@ -31,6 +31,9 @@ public:
         if constexpr (gives_pages_back<Tape>) {
             Tape::reserve(coming + MiB);
             Bytes tape_peak = std::max(tape, Tape::resident_bytes());
+            if constexpr (fetches_pages<Tape>)
+                if (Bytes ahead = std::min(tape / 8, 2 * MiB); tape + ahead + heap_peak <= bound)
+                    Tape::make_resident(ahead);
             if (tape_peak + heap_peak <= bound + bound / 32) return;
             if (heap_peak - heap > bound / 64) give_back_free_heap(), heap_peak = heap;
             if (tape_peak + heap_peak > bound + bound / 64)

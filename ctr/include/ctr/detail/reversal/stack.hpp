@@ -86,6 +86,11 @@ public:
     Stretch<Tape>& top_stretch() { return std::get<Stretch<Tape>>(top()); }
     Stretch<Tape>& stretch(std::size_t place) { return std::get<Stretch<Tape>>(entries[place].content); }
 
+    bool has_stretch() const {
+        auto is_stretch = [](const Entry& each) { return std::holds_alternative<Stretch<Tape>>(each.content); };
+        return std::any_of(entries.begin(), entries.end(), is_stretch);
+    }
+
     // Places shift when stretches merge. A serial number says for good which entries came after it.
     Count take_serial() { return ++serial; }
 

@@ -47,7 +47,7 @@ _NAMES = {
     "simulation.steps": ("checkpoint_schedule",),
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names}
-_MODULES = ("export", "plot", "scaling", "solvers", "sweep", "torch")
+_MODULES = ("export", "jax", "plot", "scaling", "solvers", "sweep", "torch")
 __all__ = sorted(_HOMES)
 
 

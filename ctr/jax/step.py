@@ -1,0 +1,83 @@
+"""One step, linearised: how to run it while taping, and how to reverse it from its tape."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import jax
+from jax.custom_derivatives import SymbolicZero
+
+from ctr._base.errors import InputError
+from ctr.jax.graph import Graph, effect_names
+from ctr.jax.lists import Mask, Values, merge, pick
+from ctr.jax.loop import PRINTS, Loop
+
+
+def _moved_results(loop: Loop, operands: Values, perturbed: Mask) -> list[bool]:
+    """Ask `lax.scan` which results have a derivative."""
+    moved = [False] * len(loop.graph.outputs)
+
+    def note(primals: Values, tangents: Values) -> tuple[tuple[()], tuple[()]]:
+        moved[:] = (not isinstance(each, SymbolicZero) for each in tangents)
+        return (), ()
+
+    def trial(*operands: Any) -> None:
+        chosen = pick(operands, perturbed)
+        jax.jvp(lambda *chosen: probe(*loop.run(*merge(operands, perturbed, chosen))), chosen, chosen)
+
+    probe = jax.custom_jvp(lambda *results: ())
+    probe.defjvp(note, symbolic_zeros=True)
+    jax.eval_shape(trial, *operands)
+    return moved
+
+
+class Step:
+    """`active` says which operands have a derivative at some step, and `moved` which results."""
+
+    def __init__(self, loop: Loop, operands: Values, perturbed: Mask) -> None:
+        self.loop, self.moved, carries = loop, _moved_results(loop, operands, perturbed), loop.carries
+        self.active = [*self.moved[:carries], *perturbed[carries:]]
+        self.graph = graph = Graph(self._linearised, loop.graph.closed.in_avals)
+        self.carry, self.free = graph.inputs[:carries], graph.inputs[carries:]
+        self.results, self.residuals = graph.outputs[: len(self.moved)], graph.outputs[len(self.moved) :]
+        repeated = graph.needed(graph.inputs, [*self.results[:carries], *self.residuals])
+        if any(effect_names(eqn.effects) - PRINTS for eqn in repeated):
+            raise InputError(
+                "the gradient would repeat an io_callback, whose result the step uses. Use jax.pure_callback, pass "
+                "the values in as xs, or use jax.lax.scan"
+            )
+
+    def _linearised(self, *inputs: Any) -> list[Any]:
+        def step(*active: Any) -> tuple[list[Any], list[Any]]:
+            carry, y = self.loop.step(*self.loop.split(merge(inputs, self.active, active)))
+            return pick(carry + y, self.moved), carry + y
+
+        _, linear, results = jax.linearize(step, *pick(inputs, self.active), has_aux=True)
+        residuals, self._linear = jax.tree.flatten(linear)
+        return [*results, *residuals]
+
+    @cached_property
+    def recording(self) -> Loop:
+        """Return the loop as a derivative runs it, with the forward rule in the place of each `custom_vjp`."""
+        loop, graph = self.loop, self.graph
+
+        def step(*inputs: Any) -> list[Any]:
+            return graph.run(graph.inputs, inputs, self.results, effects=True)
+
+        return Loop(step, *loop.split(graph.closed.in_avals), loop.options)
+
+    def record(self, carry: Values, free: Values, kept: Values, effects: bool) -> tuple[list[Any], ...]:
+        """Return the next carry, the y, and the values of the variables `kept`."""
+        values = self.graph.run(self.graph.inputs, [*carry, *free], [*self.results, *kept], effects)
+        return values[: len(carry)], values[len(carry) : len(self.results)], values[len(self.results) :]
+
+    def reverse(self, kept: Values, values: Values, free: Values, cotangents: Values) -> list[Any]:
+        """Take the cotangents of the moved results to those of the active inputs.
+
+        One that is None stays out of the arithmetic, where it could meet an infinite slope of an unused result.
+        """
+        linear = jax.tree.unflatten(self._linear, self.graph.run([*kept, *self.free], [*values, *free], self.residuals))
+        used = [each is not None for each in cotangents]
+        inputs = [var.aval for var in pick(self.graph.inputs, self.active)]
+        return list(jax.linear_transpose(lambda *dots: pick(linear(*dots), used), *inputs)(pick(cotangents, used)))

@@ -10,7 +10,7 @@ def _listed(value, length):
     return [*value] if isinstance(value, list) else [value, *[0] * (length - 1)]
 
 
-def _nested(document):
+def nested(document):
     """The root, with each call's callees inside it and its tape, overhead and cost as lists."""
     calls = {call["id"]: {**call, "callees": []} for call in document["calls"]}
     for call in calls.values():
@@ -39,12 +39,12 @@ def written_out(document):
                 new[name] += [*[0] * (count - 1), call[name][place]]
         return new
 
-    return {**document, "calls": list(_flat(copy(_nested(document), "")))}
+    return {**document, "calls": list(_flat(copy(nested(document), "")))}
 
 
 def replay(document, joint, stretches, results=()):
     """Peak and cost on a tree without `repeat`."""
-    root, joint, hold = _nested(document), set(joint), document.get("hold_checkpoints", False)
+    root, joint, hold = nested(document), set(joint), document.get("hold_checkpoints", False)
 
     def wrap(call):
         for callee in call["callees"]:
@@ -97,7 +97,7 @@ def every_scheme(document):
         for callee in call["callees"]:
             yield from callers(callee)
 
-    _, *calls = everyone = list(callers(_nested(document)))
+    _, *calls = everyone = list(callers(nested(document)))
     modes = [{None: ((), (c["id"],)), "split": ((),), "joint": ((c["id"],),)}[c.get("fixed")] for c in calls]
     for stretches in product(*(families(call["callees"]) for call in everyone)):
         for joint in product(*modes):

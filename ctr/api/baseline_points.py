@@ -8,7 +8,6 @@ from ctr._base.clock import Clock
 from ctr._base.exact import read_number, to_ticks
 from ctr.api.tradeoff import Frontier, Point
 from ctr.model.problem import Problem
-from ctr.model.replay.machine import Replay
 from ctr.model.ties import group_calls
 from ctr.solvers import SOLVERS, portfolio, solvers_for
 from ctr.solvers.search import Search
@@ -28,7 +27,7 @@ def baseline_points(frontier: Frontier, first_bound: float | None, time_limit: f
     tree, clock = frontier.tree, Clock(math.inf if time_limit is None else time_limit)
     problem = Problem(tree, group_calls(tree), stretches_allowed=frontier.stretches)
     is_too_long = tree.has_loops and tree.unrolled_calls > MOST_WRITTEN_OUT
-    able = (SOLVERS[name] for name in solvers_for(stretches=problem.stretches))
+    able = (SOLVERS[name] for name in solvers_for(stretches=problem.stretches, disk=tree.storage.has_disk))
     baselines = [solver.name for solver in able if solver.is_baseline and (solver.loops or not is_too_long)]
     low, high = (to_ticks(read_number(frontier.points[end].peak), tree.memory_places) for end in (0, -1))
     bounds = [] if first_bound is None else [to_ticks(read_number(first_bound), tree.memory_places)]
@@ -40,8 +39,9 @@ def baseline_points(frontier: Frontier, first_bound: float | None, time_limit: f
                 search = Search(problem, bound, clock)
                 portfolio.run(search, name)
                 if search.best and not clock.expired:  # A baseline that was cut short has not reached its own scheme.
-                    outcome = Replay.from_ticks(tree, search.best.peak, search.best.extra)
-                    found[name].add(Point(outcome.peak, outcome.cost))
+                    found[name].add(
+                        Point(tree.as_memory(search.best.peak), tree.as_cost(tree.one_run + search.best.extra))
+                    )
             if 2 * clock.elapsed - round_started > BASELINE_SECONDS:
                 break
     return {name: sorted(points) for name, points in found.items() if points}

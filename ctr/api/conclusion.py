@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +14,11 @@ from ctr.model.arrays import FREE
 from ctr.model.bounds import as_number
 from ctr.model.problem import Problem
 from ctr.model.replay.holders import holders_at_peak
+from ctr.model.replay.machine import Replay
 from ctr.model.scheme.choice import Choice
 from ctr.model.scheme.entries import table_of
 from ctr.model.scheme.flat import as_parts
-from ctr.model.scheme.stored import ends_of, labels_of
+from ctr.model.scheme.lists import disk_lists, ends_of, labels_of
 from ctr.model.ties import group_calls
 from ctr.solvers.search import Search
 
@@ -29,6 +31,7 @@ def conclude(
     if best:
         status = "optimal" if search.solved else "feasible"
     choice = best.choice if best else Choice()
+    replay: Any = best and (Replay(0, 0, 0) if tree.storage.is_plain else Replay.of(tree, choice))
     return Solution(
         status=status,
         solver=best.solver if best else search.running,
@@ -41,7 +44,11 @@ def conclude(
         least_memory=None if least_memory is None else tree.as_memory(least_memory),
         joint=labels_of(tree, choice.joint),
         results=labels_of(tree, choice.results),
-        stretches=ends_of(tree, choice),
+        stretches=ends_of(tree, choice.stretches),
+        disk={} if tree.has_loops else disk_lists(tree, choice.disk),
+        disk_peak=replay and replay.disk_peak,
+        copy_cost=replay and replay.copy_cost,
+        disk_cost=replay and replay.disk_cost,
         parts=table_of(tree, as_parts(tree, choice)) if best and tree.has_loops else [],
         seconds=round(search.clock.elapsed, 6),
         build_seconds=round(search.build_seconds, 6),
@@ -56,6 +63,8 @@ def find_shortfall(search: Search, leanest: Choice) -> Shortfall:
     """For a bound below the peak of the leanest scheme."""
     problem, tree = search.problem, search.problem.tree
     holders = holders_at_peak(tree, leanest)
+    if tree.disk_bound is not None and problem.priced(tree.prices).leanest.peak <= search.bound:
+        return Shortfall("disk", holders)
     if problem.leanest.peak <= search.bound:
         return Shortfall("ties", holders)
     if tree.shape.fixed[1:].any():

@@ -74,7 +74,8 @@ def least_peak(tree: Tree, limit: Bound, gap: Fraction, clock: Clock, solve_at: 
     else:
         status = "infeasible" if search.is_refuted_by(roomiest) else "unknown"
         answer = replace(roomiest, peak=None, cost=None, extra_cost=None, gap=None)
-        answer = replace(answer, joint=[], results=[], stretches=[], parts=[])
+        answer = replace(answer, joint=[], results=[], stretches=[], parts=[], disk={})
+        answer = replace(answer, disk_peak=None, copy_cost=None, disk_cost=None)
     changes: dict[str, Any] = {
         "status": status,
         "seconds": round(clock.elapsed, 6),

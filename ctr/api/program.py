@@ -21,12 +21,12 @@ from ctr.api.conclusion import conclude, find_shortfall
 from ctr.api.options import read_clock, read_gap, read_threads
 from ctr.api.solution import Shortfall, Solution, Status
 from ctr.api.tree import Tree
-from ctr.model.bounds import Bound, Bounds, as_number
+from ctr.model.bounds import Bound, as_number
 from ctr.model.problem import Problem
-from ctr.model.replay.machine import measure
+from ctr.model.replay.machine import outcome_of
 from ctr.model.replay.results import stored_results
 from ctr.model.scheme.choice import Choice
-from ctr.model.scheme.rules import check_stretches
+from ctr.model.scheme.rules import check_spilled, check_stretches
 from ctr.model.scheme.stored import Scheme
 from ctr.model.ties import group_calls
 from ctr.solvers.ip.cuts import cuts_for
@@ -35,13 +35,10 @@ from ctr.solvers.ip.highs import check_components
 from ctr.solvers.ip.optimise import highs_options as options_for
 from ctr.solvers.ip.optimise import minimise_cost
 from ctr.solvers.ip.session import Session, build
-from ctr.solvers.running import TIED_SHARE
+from ctr.solvers.running import bounds_of
 from ctr.solvers.search import Search
-from ctr.solvers.tied_loops.least_memory import least_tied_memory
 
 FORMATS = {".lp": ProblemFormat.cpxlp, ".mps": ProblemFormat.mps}
-LEAST_MEMORY_SECONDS = 60
-"""For the bound `min` under ties."""
 
 
 class Program:
@@ -57,11 +54,7 @@ class Program:
         self._formulated = formulate(Problem(tree, group_calls(tree, tie), clock.is_up, stretches), results)
         problem = self._formulated.problem
         self._blank = Search(problem, 0, clock, results)
-
-        def least() -> int:
-            return least_tied_memory(self._blank, TIED_SHARE, LEAST_MEMORY_SECONDS)[0].peak
-
-        self._bound = Bounds(problem, least).read(bound)
+        self._bound = bounds_of(self._blank).read(bound)
         self._blank.bound = to_ticks(self._bound, tree.memory_places)
         self._built = build(problem, self._blank.bound, results, clock)
         self.tree, self.model_tree, self.model = tree, cast(Tree, problem.tree), self._built.model
@@ -90,6 +83,22 @@ class Program:
         ends = self._call(first), self._call(last)
         check_stretches(self.model_tree, [ends])
         return self.model.stretch[ends]
+
+    def on_disk(self, first: str, last: str | None = None) -> Any:
+        """The binary variable that puts a joint call's checkpoint on the disk, or with `last` a stretch's snapshot."""
+        self._need_disk()
+        return self.model.on_disk[self.stretch(first, last).index() if last else (self._call(first),) * 2]
+
+    def tape_on_disk(self, label: str, segment: int = 0) -> Any:
+        """The binary variable that puts one of a call's segments there."""
+        self._need_disk()
+        call = 0 if str(label) == self.tree.ids[0] else self._call(label)
+        check_spilled(self.model_tree, call, segment)
+        return self.model.tape_on_disk[call, segment]
+
+    def _need_disk(self) -> None:
+        if not self.tree.storage.has_disk:
+            raise InputError("this program has no disk; give the tree one in 'storage', or by with_storage")
 
     def solve(
         self,
@@ -140,11 +149,10 @@ class Program:
 
     def scheme(self) -> Scheme:
         """The scheme in the model's variables, after any Pyomo solver has run. The replay must find that it fits."""
-        choice, peak = self._loaded()
-        if peak > self._blank.bound:
+        choice, overflow = self._loaded()
+        if overflow:
             raise InputError(
-                f"the solver's scheme needs {self.tree.as_memory(peak)}, over the bound of {as_number(self._bound)}; "
-                "its tolerances let that pass, so call cut_overflow() and solve again"
+                f"the solver's scheme {overflow}; its tolerances let that pass, so call cut_overflow() and solve again"
             )
         choice = choice._replace(results=stored_results(self.model_tree, choice))
         return Scheme.from_choice(self.tree, self._formulated.fold(choice))
@@ -154,13 +162,13 @@ class Program:
 
         No scheme that fits is lost.
         """
-        choice, peak = self._loaded()
-        if peak > self._blank.bound:
+        choice, overflow = self._loaded()
+        if overflow:
             was_as_built = self._demands() == self._as_built
             cut = self._cuts.overflow(choice, self._blank.bound)
             self.model.add_component(f"overflow_{len(self._cuts.blocks)}", cut)
             self._as_built = self._demands() if was_as_built else self._as_built
-        return peak > self._blank.bound
+        return bool(overflow)
 
     def write(self, path: str | PathLike[str], clock: Clock | None = None) -> None:
         """Write an .lp or .mps file. Variables are named by call number, so no label ever reaches the file."""
@@ -195,12 +203,20 @@ class Program:
             raise InputError(f"call {quoted(label)} is in a loop; name one of its copies, such as {quoted(copy)}")
         raise InputError(f"call {quoted(label)} is the root or not in the tree")
 
-    def _loaded(self) -> tuple[Choice, int]:
-        """The scheme in the model's variables, and its peak."""
+    def _loaded(self) -> tuple[Choice, str]:
+        """The scheme in the model's variables, and in words which bound it passes, if any."""
         if self.model.peak[0].value is None:
             raise InputError("the model holds no solution; solve it first")
         choice = self._built.read(lambda variable: variable.value or variable.lb)
-        return choice, measure(self.model_tree, choice)[0]
+        tree, (peak, _, disk_peak) = self.tree, outcome_of(self.model_tree, choice)
+        if peak > self._blank.bound:
+            return choice, f"needs {tree.as_memory(peak)}, over the bound of {as_number(self._bound)}"
+        if tree.disk_bound is not None and disk_peak > tree.disk_bound:
+            return (
+                choice,
+                f"needs {tree.as_memory(disk_peak)} on the disk, over its bound of {tree.as_memory(tree.disk_bound)}",
+            )
+        return choice, ""
 
     def _demands(self) -> list[object]:
         """Changes whenever a constraint is added or replaced, or a variable is fixed or given other bounds."""

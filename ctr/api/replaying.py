@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, cast
 
 from ctr.api.tree import Tree, as_tree
 from ctr.model.replay.actions import Action, actions_of
-from ctr.model.replay.machine import Replay, measure
+from ctr.model.replay.machine import Replay
 from ctr.model.scheme import unrolling
 from ctr.model.scheme.stored import Scheme
 from ctr.model.ties import group_calls
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def replay(tree: Tree | nx.DiGraph, scheme: Scheme) -> Replay:
     """The exact peak and cost of a scheme, in time linear in the tree."""
     tree = as_tree(tree)
-    return Replay.from_ticks(tree, *measure(tree, scheme.to_choice(tree)))
+    return Replay.of(tree, scheme.to_choice(tree))
 
 
 def actions(tree: Tree | nx.DiGraph, scheme: Scheme) -> Iterator[Action]:

@@ -14,13 +14,14 @@ from ctr.api.cost_limit import least_peak
 from ctr.api.options import read_clock, read_gap, read_seed, read_threads
 from ctr.api.solution import Solution
 from ctr.api.tree import Tree, as_tree
+from ctr.formats.storage import Disk
 from ctr.model.bounds import Bound, Bounds
 from ctr.model.problem import Problem
 from ctr.model.ties import group_calls
+from ctr.model.tree import CallTree
 from ctr.solvers import Progress, check_options
-from ctr.solvers.running import run_search
+from ctr.solvers.running import bounds_of, find_least_memory, run_search, takes_search
 from ctr.solvers.search import Search
-from ctr.solvers.tied_loops.least_memory import least_tied_memory
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -40,6 +41,8 @@ def solve(
     *,
     max_extra_cost: Bound | None = None,
     stretches: bool = True,
+    copy: float | str | None = None,
+    disk: Disk = None,
     threads: int | None = None,
     highs_options: Mapping[str, object] | None = None,
     progress: Callable[[Progress], None] | None = None,
@@ -48,15 +51,16 @@ def solve(
 
     `bound` is a number in the tree's unit, or a text such as "1.5GiB", "40%" (of the all-split peak) or "min".
     Stretches are used wherever the tree gives a `state`, unless `stretches` is false.
+    `copy` and `disk` take the place of the tree's own storage, as in `Tree.with_storage`.
     The search ends once the scheme is proven within `gap` of the least extra cost. At the time limit, or on Ctrl-C,
     it returns the best scheme so far, and `stopped` says so. `progress` is called on every improvement.
 
     With `max_extra_cost` in place of a bound, such as "10%" (of one run), it finds the least peak at that price.
     """
     clock = read_clock(time_limit)
-    check_options(solver, result_checkpoints, tie)
     seed = read_seed(seed)
-    tree = as_tree(tree)
+    tree = as_tree(tree).with_storage(copy, disk)
+    check_options(solver, result_checkpoints, tie, tree.storage.has_disk)
     if bound is None and max_extra_cost is not None:
         again = partial(solve, stretches=stretches, threads=threads, highs_options=highs_options, progress=progress)
         return least_peak(
@@ -101,16 +105,20 @@ def integer_program(
 def least_memory(
     tree: Tree | nx.DiGraph, tie: str | None = None, time_limit: float = 60, *, stretches: bool = True
 ) -> float | None:
-    """The least bound at which any scheme fits. It is None if it was not proven in time, which mostly takes ties."""
+    """The least bound at which any scheme fits. It is None if its search, for ties or a disk, ran out of time."""
     tree = as_tree(tree)
     clock = read_clock(time_limit)
+    check_options("auto", False, tie, tree.storage.has_disk)
     problem = Problem(tree, group_calls(tree, tie), clock.is_up, stretches)
     with clock.running():
-        found = least_tied_memory(Search(problem, 0, clock))[1] if tie else problem.least_memory
+        found = find_least_memory(Search(problem, 0, clock))[1] if takes_search(problem) else problem.least_memory
     return None if found is None else tree.as_memory(found)
 
 
 def bound_at(tree: Tree | nx.DiGraph, tightness: float, *, stretches: bool = True) -> float:
     """The bound that is this share of the way from the all-split peak (0) down to the least memory (1)."""
-    tree = as_tree(tree)
-    return Bounds(Problem(tree, group_calls(tree), stretches_allowed=stretches)).at(tightness)
+    return bounds_for(as_tree(tree), stretches).at(tightness)
+
+
+def bounds_for(tree: CallTree, stretches: bool = True) -> Bounds:
+    return bounds_of(Search(Problem(tree, group_calls(tree), stretches_allowed=stretches), 0, Clock(math.inf)))

@@ -6,16 +6,20 @@ from bisect import bisect
 from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
+from fractions import Fraction
 from math import inf
 
 import numpy as np
 
-from ctr._base.units import bytes_in, format_cost, format_memory
+from ctr._base.exact import read_number
+from ctr._base.units import bytes_in, format_bytes, format_cost, format_memory, seconds_in
 from ctr.api.cost_limit import CostLimitedSolution
-from ctr.api.solution import Shortfall, Solution
+from ctr.api.solution import Shortfall, Solution, gradient_cost
 from ctr.api.tradeoff import Frontier
+from ctr.formats.storage import storage_fields
+from ctr.model.bounds import as_number
 from ctr.model.replay.holders import Holder
-from ctr.model.replay.machine import Replay, measure
+from ctr.model.replay.machine import Replay
 from ctr.model.replay.tally import most_snapshots, tally
 from ctr.model.replay.timeline import USES
 from ctr.model.scheme.choice import Choice
@@ -24,7 +28,6 @@ from ctr.model.tree import CallTree
 
 Rows = list[tuple[str, str]]
 MOST_LABELS = 12
-FRONTIER_HEADER = ("peak", "of all split", "cost", "recomputed")
 MOST_HOLDERS = 4
 STOPS = {
     "time limit": "stopped by the time limit",
@@ -36,8 +39,9 @@ _IF_STOPPED = {
     "time limit": "No fit was found in time. Raise --time-limit or the bound.",
     "interrupt": "No fit had been found yet. Let it run longer, or raise the bound.",
     "memory": "No fit was found before the solver ran out of memory. Give it more, or raise the bound.",
-    "size": "No fit was found, and none can be ruled out. Raise the bound (--bound min finds a fit), or drop the ties.",
+    "size": "No fit was found, and none can be ruled out. Raise the bound (--bound min finds a fit), or {}.",
 }
+_TO_LIFT = {"ties": "drop the ties", "fixed": "free the calls that are fixed", "disk": "raise the disk's bound"}
 _TO_SHRINK = {
     "tape": "cut the tape of {} into more calls",
     "checkpoints": "shrink the checkpoints of {}, or gather its calls under a common caller",
@@ -85,7 +89,7 @@ def extremes(tree: CallTree, tie: str | None = None) -> dict[str, Replay]:
     """The two plainest schemes, as far as `fixed` allows them."""
     groups = group_calls(tree, tie)
     choices = {"all_split": groups.all_split(), "all_joint": groups.all_joint()}
-    return {name: Replay.from_ticks(tree, *measure(tree, choice)) for name, choice in choices.items()}
+    return {name: Replay.of(tree, choice) for name, choice in choices.items()}
 
 
 def describe_tree(tree: CallTree, least: float | None, tie: str | None = None) -> Rows:
@@ -99,7 +103,7 @@ def describe_tree(tree: CallTree, least: float | None, tie: str | None = None) -
         longest = [f"{tree.ids[call]} x {repeat[call]:,}" for call in loops[: MOST_LABELS // 2]]
         more = f" and {len(loops) - len(longest):,} more" if len(loops) > len(longest) else ""
         rows.append(("loops", ", ".join(longest) + more))
-    rows.append(("one run", cost(tree, tree.as_cost(tree.one_run))))
+    rows += [("one run", cost(tree, tree.as_cost(tree.one_run))), *describe_storage(tree)]
     for name, replay in extremes(tree, tie).items():
         figures = f"peak {memory(tree, replay.peak)}, cost {describe_cost(tree, replay.cost, replay.extra_cost)}"
         rows.append((name.replace("_", " "), figures))
@@ -107,7 +111,55 @@ def describe_tree(tree: CallTree, least: float | None, tie: str | None = None) -
 
 
 def describe_cost(tree: CallTree, total: float, extra: float) -> str:
-    return f"{cost(tree, total)}, recomputing {cost(tree, extra)} ({recomputation(tree, extra)} of one run)"
+    more = f"recomputing {cost(tree, extra)}" if tree.storage.is_plain else f"of which {cost(tree, extra)} is extra"
+    return f"{cost(tree, total)}, {more} ({recomputation(tree, extra)} of one run)"
+
+
+def extra_heading(tree: CallTree) -> str:
+    return "recomputed" if tree.storage.is_plain else "extra"
+
+
+def describe_costs(tree: CallTree, replay: Replay) -> Rows:
+    rows = [("cost", describe_cost(tree, replay.cost, replay.extra_cost))]
+    if not tree.storage.is_plain:
+        whole, copying, disk = map(Fraction, map(read_number, (replay.extra_cost, replay.copy_cost, replay.disk_cost)))
+        shares = {"recomputing": whole - copying - disk, "copying": copying} | (
+            {"the disk": disk} if tree.storage.has_disk else {}
+        )
+        rows.append(("extra", ", ".join(f"{cost(tree, as_number(share))} for {use}" for use, share in shares.items())))
+    if (gradient := gradient_cost(tree, replay.cost)) is not None:
+        rows.append(("gradient", f"about {cost(tree, gradient)}, with taping and reversing"))
+    return rows
+
+
+def describe_storage(tree: CallTree) -> Rows:
+    fields = storage_fields(tree)
+    size, seconds = bytes_in(tree.units.get("memory")), seconds_in(tree.units.get("cost"))
+
+    def speed(price: float) -> str:
+        return (
+            f"{format_bytes(size / (price * float(seconds)))}/s"
+            if price and size and seconds
+            else f"{price} for each unit"
+        )
+
+    rows = [("copies", speed(fields["copy"]))] if "copy" in fields else []
+    if disk := fields.get("disk"):
+        parts = [f"writes at {speed(disk['write'])}", f"reads at {speed(disk['read'])}"]
+        parts += [f"latency {cost(tree, disk['latency'])}"] if "latency" in disk else []
+        parts += [f"up to {memory(tree, disk['bound'])}"] if "bound" in disk else []
+        rows.append(("disk", ", ".join(parts)))
+    return rows
+
+
+def describe_disk(tree: CallTree, choice: Choice, peak: float) -> Rows:
+    if not tree.storage.has_disk:
+        return []
+    counts = tally(tree, choice)
+    items = {"checkpoint": int(counts.written.sum()), "tape segment": int(counts.spilled.sum())}
+    used = " and ".join(f"{count:,} {name}{'s' * (count > 1)}" for name, count in items.items() if count)
+    bound = "" if tree.disk_bound is None else f" within a bound of {memory(tree, tree.as_memory(tree.disk_bound))}"
+    return [("disk", f"peak {memory(tree, peak)}{bound}, for {used} in all" if used else "not used")]
 
 
 def describe_solution(solution: Solution) -> Rows:
@@ -122,16 +174,18 @@ def describe_solution(solution: Solution) -> Rows:
         rows += _within_cost(solution)
     else:
         rows.append(("peak", f"{memory(tree, solution.peak)} within a bound of {memory(tree, solution.bound)}"))
-    rows.append(("cost", describe_cost(tree, solution.cost, solution.extra_cost)))
+    of_storage = solution.disk_peak or 0, solution.copy_cost or 0, solution.disk_cost or 0
+    rows += describe_costs(tree, Replay(solution.peak, solution.cost, solution.extra_cost, *of_storage))
     if solution.lower_bound is None or solution.gap is None:
         rows.append(("proof", "none yet" if cut else "none: this search gives no lower bound"))
     elif solution.gap:
-        gap = f"a gap of {percent(solution.gap)} of the recomputation"
+        gap = f"a gap of {percent(solution.gap)} of the {'recomputation' if tree.storage.is_plain else 'extra cost'}"
         rows.append(("proof", f"no scheme costs less than {cost(tree, solution.lower_bound)}, {gap}"))
     if solution.parts and solution.choice:
         rows += describe_loops(tree, solution.choice)
     else:
         rows += describe_choices(tree, solution.joint, solution.stretches)
+    rows += describe_disk(tree, solution.choice, solution.disk_peak or 0) if solution.choice else []
     return [*rows, ("results", labels(tree, solution.results))] if solution.results else rows
 
 
@@ -155,8 +209,10 @@ def describe_loops(tree: CallTree, choice: Choice) -> Rows:
     if stretches := int(counts.stretches.sum()):
         group = np.where((counts.stretches > 0)[counts.call], counts.most, -1).argmax()
         runs = f"{tree.names[counts.call[group]]} runs up to {counts.most[group] + 1:,} times"
-        stored = most_snapshots(tree, choice)
-        rows.append(("stretches", f"{stretches:,}, with up to {stored:,} snapshot{'s' * (stored > 1)} at once; {runs}"))
+        stored, where = most_snapshots(tree, choice), "in memory " * tree.storage.has_disk
+        rows.append(
+            ("stretches", f"{stretches:,}, with up to {stored:,} snapshot{'s' * (stored != 1)} {where}at once; {runs}")
+        )
     return rows
 
 
@@ -180,7 +236,7 @@ def _advice(solution: Solution) -> Rows:
         rows += [("filled by", _filling(tree, shortfall.holders))] if shortfall.holders else []
         step = _remedy(tree, shortfall, least)
     elif solution.stopped:
-        step = _IF_STOPPED[solution.stopped]
+        step = _IF_STOPPED[solution.stopped].format(_TO_LIFT["disk" if tree.storage.has_disk else "ties"])
     else:
         step = f"{solution.solver} found no fit, which proves nothing. Try --solver auto."
     return [*rows, ("next", step)]
@@ -210,7 +266,7 @@ def _remedy(tree: CallTree, shortfall: Shortfall, least: float | None) -> str:
         is_uncut = tree.has_loops and part != "overhead" and name in map(tree.names.__getitem__, steps)
         change = f"give {name} a state, so that its loop can be cut" if is_uncut else _TO_SHRINK[part].format(name)
     else:
-        change = "drop the ties" if shortfall.cause == "ties" else "free the calls that are fixed"
+        change = _TO_LIFT[shortfall.cause]
     amount = "(--bound min finds a fit)" if least is None else f"to at least {least} (--bound min)"
     return f"Nothing fits. Raise the bound {amount}, or {change}."
 
@@ -223,8 +279,12 @@ def describe_frontier(frontier: Frontier) -> str:
     return f"Not the exact frontier{cut}: {len(frontier.points):,} scheme(s), {within}."
 
 
+def frontier_header(tree: CallTree) -> tuple[str, ...]:
+    return "peak", "of all split", "cost", extra_heading(tree)
+
+
 def frontier_rows(frontier: Frontier, most: int = 20) -> list[tuple[str, ...]]:
-    """Points spread evenly over the range of memory, or by ratio where there are loops, under FRONTIER_HEADER."""
+    """Points spread evenly over the range of memory, or by ratio where there are loops, under `frontier_header`."""
     tree, points = frontier.tree, frontier.points
     low, high = points[0].peak, points[-1].peak
     if len(points) > most:

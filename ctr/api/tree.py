@@ -11,6 +11,7 @@ from ctr.formats.document import call_entries, read_document, top_fields
 from ctr.formats.examples import file_or_example
 from ctr.formats.files import read_tree, write_tree
 from ctr.formats.graph import read_graph, write_graph
+from ctr.formats.storage import Disk, with_options
 from ctr.model.tree import CallTree
 
 if TYPE_CHECKING:
@@ -29,6 +30,14 @@ class Tree(CallTree, ShownAsHtml):
     def from_networkx(graph: nx.DiGraph) -> Tree:
         """Read a graph whose nodes carry the calls' fields, with callees in edge order."""
         return _for_users(read_graph(graph))
+
+    def with_storage(self, copy: float | str | None = None, disk: Disk = None) -> Tree:
+        """Return this tree with a price for copies, or with a disk. A price is a number, or a rate such as "500MB/s".
+
+        `disk` is one price for writing and reading, or a mapping with some of `write`, `read`, `latency` and `bound`,
+        or False for no disk. What is not given stays as it is.
+        """
+        return with_options(self, copy, disk)
 
     def to_dict(self) -> dict[str, Any]:
         return {**top_fields(self), "calls": list(call_entries(self))}

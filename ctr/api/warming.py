@@ -20,7 +20,7 @@ from ctr.solvers.dp.pricing import priced_curves
 from ctr.solvers.search import Search
 
 
-def warm_up(solver: str, calls: int = 0, loops: bool = False) -> None:
+def warm_up(solver: str, calls: int = 0, loops: bool = False, disk: bool = False) -> None:
     """Run tiny solves that bring in all that a solver may need for a tree of this many calls.
 
     `loops` says that the tree gives a `state` or a `repeat`.
@@ -38,6 +38,10 @@ def warm_up(solver: str, calls: int = 0, loops: bool = False) -> None:
         if solver in ("auto", "dp"):
             long_loops.solve(search, rounds=1)
         portfolio.run(replace(search, gap=Fraction(1, 2)), solver)
+        if disk and wanted.disk:
+            tree = Tree.from_dict({"calls": [{"id": "root", "tape": [0, 0], "cost": 1}, steps[0] | {"repeat": 500}]})
+            tree = tree.with_storage(disk=1)
+            portfolio.run(Search(Problem(tree, group_calls(tree)), 20, Clock(3600), gap=Fraction(1, 100)), solver)
     if calls > kernels.MOST_INTERPRETED:
         search = _search(kernels.MOST_INTERPRETED)
         problem = search.problem

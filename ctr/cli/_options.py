@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -27,6 +27,7 @@ def _reserve_output(_context: click.Context, _parameter: click.Parameter, as_jso
     return as_json
 
 
+Command = TypeVar("Command", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
 BOUND_HELP = "A number in the tree's unit, a size such as 1.5GiB, a share of the all-split peak such as 40%, or min."
 
@@ -55,14 +56,49 @@ seed = click.option("--seed", type=int, default=0, show_default=True, metavar="N
 as_json = click.option("--json", "as_json", is_flag=True, callback=_reserve_output, help="Print JSON instead of text.")
 
 
-def load_tree(path: Path, tie: str | None) -> Tree:
-    """Ties are checked here, where a fault can be reported with the file's name."""
+_STORAGE_OPTIONS = {
+    "--copy": ("RATE", "The speed of storing a checkpoint in memory, such as 10GB/s, or its cost for each unit."),
+    "--disk": (
+        "RATE",
+        "Use a disk that writes and reads at this speed, such as 500MB/s, or at this cost for each unit.",
+    ),
+    "--disk-read": ("RATE", "The speed of reading, if that is another."),
+    "--disk-latency": ("T", "What each write and each read takes beyond that, such as 5ms."),
+    "--disk-bound": ("B", "The most that may be on the disk, such as 100GB."),
+}
+_GIVEN_STORAGE = "ctr.storage"
+
+
+def storage(command: Command) -> Command:
+    """Add the options that take the place of a tree's `storage`. `load_tree` applies them."""
+
+    def note(context: click.Context, parameter: click.Parameter, value: object) -> None:
+        if value not in (None, False):
+            context.meta.setdefault(_GIVEN_STORAGE, {})[parameter.name] = value
+
+    settings: dict[str, Any] = {"expose_value": False, "callback": note}
+    command = click.option("--no-disk", is_flag=True, help="Leave out the tree's disk.", **settings)(command)
+    for name, (metavar, text) in reversed(_STORAGE_OPTIONS.items()):
+        command = click.option(name, metavar=metavar, help=text, **settings)(command)
+    return command
+
+
+def load_tree(path: Path, tie: str | None = None) -> Tree:
+    """The storage and the ties are checked here, where a fault can be reported with the file's name."""
     from ctr.api.tree import load
     from ctr.model.ties import group_calls
 
+    given = click.get_current_context().meta.get(_GIVEN_STORAGE, {})
+    disk = dict.fromkeys(("write", "read"), given["disk"]) if "disk" in given else {}
+    disk |= {name.removeprefix("disk_"): value for name, value in given.items() if name.startswith("disk_")}
+    if disk and "no_disk" in given:
+        raise click.UsageError("give either a disk or --no-disk")
     loaded = load(path)
-    if tie:
-        with located(path):
+    if disk and not ("disk" in given or loaded.storage.has_disk):
+        raise click.UsageError("the tree has no disk, so give its speed with --disk")
+    with located(path):
+        loaded = loaded.with_storage(given.get("copy"), False if "no_disk" in given else disk or None)
+        if tie:
             group_calls(loaded, tie)
     return loaded
 

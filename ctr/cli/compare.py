@@ -18,6 +18,7 @@ from ctr.solvers import DIRECT, NAMES, check_options, solvers_for
 @options.result_checkpoints
 @options.tie
 @options.stretches
+@options.storage
 @options.time_limit
 @options.gap
 @options.seed
@@ -26,15 +27,16 @@ def compare(tree_file: Path, bound: str, chosen: tuple[str, ...], as_json: bool,
     """Run every solver, side by side.
 
     Each gets the whole time limit. Those that cannot handle result checkpoints or ties are left out, and so is
-    revolve where no call gives a state.
+    revolve where no call gives a state. With a disk hrevolve joins them, and those that know none do without it.
     """
     from ctr.api import summary
 
     variant = settings["result_checkpoints"], settings["tie"]
-    for solver in chosen:
-        check_options(solver, *variant)
     tree = options.load_tree(tree_file, settings["tie"])
-    solvers, solutions = chosen or solvers_for(*variant, settings["stretches"] and tree.has_states), []
+    for solver in chosen:
+        check_options(solver, *variant, tree.storage.has_disk)
+    solvers = chosen or solvers_for(*variant, settings["stretches"] and tree.has_states, tree.storage.has_disk)
+    solutions = []
     for solver in solvers:
         with showing_progress(tree, f"{solver} ") as progress:
             solutions.append(ctr.solve(tree, bound, solver, progress=progress, **settings))
@@ -46,8 +48,17 @@ def compare(tree_file: Path, bound: str, chosen: tuple[str, ...], as_json: bool,
     else:
         click.echo(f"bound {summary.memory(tree, solutions[0].bound)}")
         best = min((s.extra_cost for s in solutions if s.extra_cost is not None), default=0)
-        header: tuple[str, ...] = "solver", "status", "peak", "cost", "recomputed", "above best", "gap", "joint"
-        header += ("stretches", "seconds") if tree.has_states else ("seconds",)
+        header: tuple[str, ...] = (
+            "solver",
+            "status",
+            "peak",
+            "cost",
+            summary.extra_heading(tree),
+            "above best",
+            "gap",
+            "joint",
+        )
+        header += ("stretches",) * tree.has_states + ("on disk",) * tree.storage.has_disk + ("seconds",)
         print_table(header, [_row(solver, solution, best) for solver, solution in asked], left=2)
         for solver, solution in asked:
             if solution.stopped:
@@ -61,7 +72,7 @@ def _row(solver: str, solution: ctr.Solution, best: float) -> list[str]:
     from ctr.api import summary
     from ctr.model.replay.tally import count_choices
 
-    tree, figures = solution.tree, ["-"] * (6 + solution.tree.has_states)
+    tree, figures = solution.tree, ["-"] * (6 + solution.tree.has_states + solution.tree.storage.has_disk)
     if solution.peak is not None and solution.cost is not None and solution.extra_cost is not None:
         counts = count_choices(tree, (solution.scheme or ctr.Scheme()).to_choice(tree))
         figures = [
@@ -71,5 +82,6 @@ def _row(solver: str, solution: ctr.Solution, best: float) -> list[str]:
             summary.percent(solution.extra_cost / best - 1) if best else "-",
             "-" if solution.gap is None else summary.percent(solution.gap),
             *(f"{count:,}" for count in counts[: 1 + tree.has_states]),
+            *[summary.memory(tree, solution.disk_peak or 0)] * tree.storage.has_disk,
         ]
     return [solver, solution.status, *figures, f"{solution.seconds:.2f}"]

@@ -26,6 +26,7 @@ SOLVE_SECONDS, LARGE_SOLVE_SECONDS = 60, 4
 @options.result_checkpoints
 @options.tie
 @options.stretches
+@options.storage
 @click.option(
     "--time-limit",
     type=float,

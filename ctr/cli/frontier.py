@@ -12,6 +12,7 @@ from ctr.cli._output import print_json, print_table
 @click.command()
 @options.tree
 @options.stretches
+@options.storage
 @options.time_limit
 @click.option("--gap", type=float, default=0, metavar="G", help="Settle for an upper and a lower curve this close.")
 @options.as_json
@@ -22,11 +23,11 @@ def frontier(tree_file: Path, stretches: bool, time_limit: float, gap: float, as
     """
     from ctr.api import summary
 
-    found = ctr.frontier(ctr.load(tree_file), time_limit, gap, stretches=stretches)
+    found = ctr.frontier(options.load_tree(tree_file), time_limit, gap, stretches=stretches)
     if as_json:
         print_json(found.to_dict())
     else:
         rows = summary.frontier_rows(found)
-        print_table(summary.FRONTIER_HEADER, rows)
+        print_table(summary.frontier_header(found.tree), rows)
         listed = "" if len(rows) == len(found.points) else f" These are {len(rows)} of them; --json lists all."
         click.echo(summary.describe_frontier(found) + listed)

@@ -32,6 +32,7 @@ def _read_settings(_context: click.Context, _parameter: click.Parameter, setting
 @options.result_checkpoints
 @options.tie
 @options.stretches
+@options.storage
 @options.time_limit
 @options.gap
 @options.seed
@@ -71,9 +72,9 @@ def solve(
         raise click.UsageError("give either --bound or --max-extra-cost")
     if write_model and bound is None:
         raise click.UsageError("--write-model needs --bound")
-    check_options(settings["solver"], settings["result_checkpoints"], settings["tie"])
     options.check_outputs([tree_file], (output, [".json"]), (write_model, [".lp", ".mps"]), (report, [".html", ".htm"]))
     tree = options.load_tree(tree_file, settings["tie"])
+    check_options(settings["solver"], settings["result_checkpoints"], settings["tie"], tree.storage.has_disk)
     clock, model_is_missing = read_clock(time_limit), False
     with clock.running(), showing_progress(tree) as progress:
         try:

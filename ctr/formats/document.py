@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from fractions import Fraction
 from itertools import chain, repeat
 from typing import Any
 
@@ -11,9 +12,11 @@ from numpy.typing import NDArray
 
 from ctr._base.bulk import paused_gc
 from ctr._base.errors import InputError, located, quoted, unknown
+from ctr._base.exact import read_number
 from ctr._base.labels import NOT_FOUND, LabelFinder
 from ctr._base.records import check_format
 from ctr.formats.columns import ABSENT, BATCH, CALL_FIELDS, COST_LENGTHS, Columns, in_ticks
+from ctr.formats.storage import storage_fields, with_storage
 from ctr.model.arrays import (
     FREE,
     JOINT,
@@ -28,12 +31,13 @@ from ctr.model.arrays import (
     shape_of,
     sizes_of,
 )
+from ctr.model.bounds import as_number
 from ctr.model.terms import MAX_CALLS, MAX_COPIES
 from ctr.model.tree import CallTree
 
-FORMATS = ("ctr-tree/1", "ctr-tree/2")
-"""The second adds `state`, `repeat` and `cost` by segment. A tree without them is written as the first."""
-TOP_FIELDS = ("format", "description", "units", "hold_checkpoints", "calls")
+FORMATS = ("ctr-tree/1", "ctr-tree/2", "ctr-tree/3")
+"""The second adds `state`, `repeat` and `cost` by segment, and the third `storage` and `adjoint_cost`."""
+TOP_FIELDS = ("format", "description", "units", "hold_checkpoints", "storage", "adjoint_cost", "calls")
 
 
 def check_size(calls: int) -> None:
@@ -84,6 +88,8 @@ def assemble(top: Mapping[str, Any], columns: Columns) -> CallTree:
     )
     cost_places, cost, segment_costs = _costs(columns, cost[order], order, shape)
     repeats = _repeats(columns, order, shape)
+    with located("field 'adjoint_cost'"):
+        adjoint_cost = None if top.get("adjoint_cost") is None else read_number(top["adjoint_cost"])
     tree = CallTree(
         ids=labels("id"),
         given_names=labels("name"),
@@ -99,7 +105,10 @@ def assemble(top: Mapping[str, Any], columns: Columns) -> CallTree:
         states=states if len(states) else None,
         repeats=repeats,
         segment_costs=segment_costs,
+        adjoint_cost=adjoint_cost,
     )
+    if top.get("storage") is not None:
+        tree = with_storage(tree, top["storage"])
     if is_in_order:
         vars(tree)["finder"] = finder  # It would take as long again to build.
     return tree
@@ -107,8 +116,11 @@ def assemble(top: Mapping[str, Any], columns: Columns) -> CallTree:
 
 def top_fields(tree: CallTree) -> dict[str, Any]:
     optional = {"description": tree.description, "units": dict(tree.units), "hold_checkpoints": tree.hold_checkpoints}
+    optional = {name: value for name, value in (optional | {"storage": storage_fields(tree)}).items() if value}
+    if tree.adjoint_cost is not None:
+        optional["adjoint_cost"] = as_number(Fraction(tree.adjoint_cost))
     is_second = tree.has_states or tree.has_loops or tree.segment_costs is not None
-    return {"format": FORMATS[is_second]} | {name: value for name, value in optional.items() if value}
+    return {"format": FORMATS[2 if optional.keys() & {"storage", "adjoint_cost"} else is_second]} | optional
 
 
 def call_entries(tree: CallTree) -> Iterator[dict[str, Any]]:

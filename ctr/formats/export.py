@@ -10,6 +10,8 @@ from ctr._base.errors import InputError, quoted
 from ctr.formats.graph import as_call_tree
 from ctr.formats.tied import Decisions
 from ctr.model.replay.results import stored_results
+from ctr.model.scheme.flat import as_parts
+from ctr.model.scheme.parts import inner_first, uses_disk
 from ctr.model.scheme.stored import Scheme
 from ctr.model.tied_loops import TiedLoops
 from ctr.model.ties import group_calls
@@ -87,6 +89,8 @@ def _decisions(tree: CallTree | nx.DiGraph, scheme: Scheme, tie: str) -> Decisio
     groups, choice = group_calls(tree, tie), scheme.to_choice(tree)
     if stored_results(tree, choice):
         raise InputError("the scheme stores results, which this list cannot say; solve without --result-checkpoints")
+    if tree.storage.has_disk and any(map(uses_disk, inner_first(as_parts(tree, choice)))):
+        raise InputError("the scheme uses a disk, which this list cannot say; solve with --no-disk")
     return Decisions(TiedLoops(tree, groups)).read(choice)
 
 

@@ -11,11 +11,13 @@ from ctr._base.errors import InputError, located, quoted, unknown
 from ctr._base.table import MAX_TITLE_LINES, DecimalMarks, Row, column_name, find_table
 from ctr._base.text import plain_text, spreadsheet_text
 from ctr.formats.columns import CALL_FIELDS, LOOP_FIELDS, NUMBER_FIELDS, SEGMENT_FIELDS
-from ctr.formats.document import call_entries, check_size, read_document
+from ctr.formats.document import call_entries, check_size, read_document, top_fields
+from ctr.formats.storage import DISK_FIELDS
 from ctr.model.tree import CallTree
 
 # The fields of the whole tree are columns too, filled in on any one row.
-TOP_COLUMNS = ("hold_checkpoints", "memory_unit", "cost_unit", "description", "format")
+PRICE_COLUMNS = ("copy", *(f"disk_{name}" for name in DISK_FIELDS), "adjoint_cost")
+TOP_COLUMNS = ("hold_checkpoints", "memory_unit", "cost_unit", "description", "format", *PRICE_COLUMNS)
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,9})?|[+-]?(nan|inf|infinity)", re.IGNORECASE)
@@ -33,14 +35,16 @@ def read_table(text: str) -> CallTree:
         raise InputError("found no header line such as 'id,parent,tape,checkpoint,cost'")
     header, marks = _column_names(table.header), DecimalMarks(table.delimiter, _error_at)
     unfinished_line = text.count("\n") + 1
-    top: dict[str, str] = {}
+    top: dict[str, Any] = {}
     calls = []
     for line, cells in table.rows:
         if len(cells) < len(header) and line == unfinished_line:
             raise InputError(f"line {line}: it ends after {len(cells)} of {len(header)} cells; is the file cut off?")
         row = _named_cells(header, cells, line)
         for name in row.keys() & TOP_COLUMNS:
-            value = row.pop(name)
+            value: Any = row.pop(name)
+            if name in PRICE_COLUMNS:
+                value = _read_price(value, marks, (line, row.get("id"), name))
             if top.setdefault(name, value) != value:
                 raise InputError(f"line {line}, field {name!r}: it differs from an earlier line's")
         if row:
@@ -58,12 +62,18 @@ def write_table(tree: CallTree, file: TextIO, delimiter: str) -> None:
         "cost_unit": tree.units.get("cost", ""),
         "description": tree.description.strip(),
     }
-    top = {name: value for name, value in top.items() if value}
+    top = {name: value for name, value in top.items() if value} | _price_cells(top_fields(tree))
     fields = [name for name in CALL_FIELDS if name not in LOOP_FIELDS or tree.has_states or tree.has_loops]
     writer = csv.DictWriter(file, [*fields, *top], delimiter=delimiter)
     writer.writeheader()
     for call, entry in enumerate(call_entries(tree)):
         writer.writerow({name: _cell(value) for name, value in (entry if call else entry | top).items()})
+
+
+def _price_cells(top: dict[str, Any]) -> dict[str, Any]:
+    storage = top.get("storage", {})
+    cells = top | storage | {f"disk_{name}": value for name, value in storage.get("disk", {}).items()}
+    return {name: cells[name] for name in PRICE_COLUMNS if name in cells}
 
 
 def _cell(value: object) -> str:
@@ -114,8 +124,19 @@ def _read_call(row: dict[str, str], marks: DecimalMarks[_Place], line: int) -> d
     return call
 
 
-def _read_top(cells: dict[str, str]) -> dict[str, Any]:
-    top: dict[str, Any] = {name: plain_text(cell) for name, cell in cells.items()}
+def _read_price(cell: str, marks: DecimalMarks[_Place], place: _Place) -> int | Decimal | str:
+    """A unit may follow the number."""
+    number = _NUMBER.match(cell)
+    if number and number.end() < len(cell) and cell[number.end() :].lstrip()[0].isalpha():
+        return f"{_read_number(number[0], marks, place)}{cell[number.end() :]}"
+    return _read_number(cell, marks, place)
+
+
+def _read_top(cells: dict[str, Any]) -> dict[str, Any]:
+    top: dict[str, Any] = {name: cell if name in PRICE_COLUMNS else plain_text(cell) for name, cell in cells.items()}
+    disk = {name: top.pop(f"disk_{name}") for name in DISK_FIELDS if f"disk_{name}" in top}
+    if disk or "copy" in top:
+        top["storage"] = {"copy": top.pop("copy", None), "disk": disk or None}
     top["units"] = {kind: top.pop(f"{kind}_unit") for kind in ("memory", "cost") if f"{kind}_unit" in top}
     top["hold_checkpoints"] = TRUTH.get(cells.get("hold_checkpoints", "false").lower())
     return top

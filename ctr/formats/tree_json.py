@@ -75,9 +75,8 @@ def _decode(content: bytes) -> tuple[dict[str, Any], Columns]:
     fields = msgspec.structs.asdict(_TOP_DECODER.decode(content))
     top = {name: value for name, value in fields.items() if value is not _UNSET}
     check_top(top)
-    units = top.get("units", {})
-    colons = content.count(b":") - len(top) - len(units) - _colons_in([top.get("description"), *units.values()])
     calls, columns = top.pop("calls"), Columns()
+    colons = content.count(b":") - 1 - _colons_within(top)
     for start in range(0, len(calls), BATCH):
         batch = b"[%b]" % b",".join(calls[start : start + BATCH])
         colons -= (own_colons := batch.count(b":"))
@@ -103,3 +102,8 @@ def _by_field(calls: list[Any], colons: int) -> dict[str, list[Any]]:
 
 def _colons_in(values: Iterable[object]) -> int:
     return "".join([value for value in values if type(value) is str]).count(":")
+
+
+def _colons_within(fields: dict[str, Any]) -> int:
+    inner = sum(_colons_within(value) for value in fields.values() if isinstance(value, dict))
+    return len(fields) + _colons_in(fields.values()) + inner

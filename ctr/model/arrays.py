@@ -60,12 +60,6 @@ class Costs(NamedTuple):
     """Of one run, callees included."""
 
 
-class Storage(NamedTuple):
-    """How checkpoints are kept. `ctr.model.scheme.checkpoint` says what follows from it."""
-
-    hold: bool
-
-
 def call_order(caller: NDArray[np.int64], root: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """For rows in any order, each with its caller's row: the rows below `root` in call order, and their depths."""
     first_callee, next_sibling = np.full((2, len(caller)), -1)

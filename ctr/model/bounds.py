@@ -21,8 +21,8 @@ class Bounds:
     """Reads bounds for one problem."""
 
     problem: Problem
-    tied_least: Callable[[], int] | None = None
-    """With ties, finds the least memory in ticks. It is called only if a bound needs it."""
+    find_least: Callable[[], int] | None = None
+    """Finds the least memory in ticks, where that takes a search. It is called only if a bound needs it."""
 
     def read(self, bound: Bound) -> Fraction:
         """In the tree's unit."""
@@ -39,7 +39,7 @@ class Bounds:
         )
 
     def _least(self) -> int:
-        return self.tied_least() if self.tied_least and self.problem.groups.tie else self.problem.leanest.peak
+        return self.find_least() if self.find_least else self.problem.leanest.peak
 
     def _read_text(self, bound: str) -> Fraction:
         tree = self.problem.tree

@@ -15,10 +15,12 @@ from numpy.typing import NDArray
 from ctr._base.kernels import run_kernel
 from ctr.model.arrays import FREE, JOINT, Shape, Ticks, copies_of, exact_sum
 from ctr.model.least.plain import Leanest, leanest
-from ctr.model.replay.machine import measure
+from ctr.model.replay.machine import Outcome, outcome_of
+from ctr.model.scheme import checkpoint
 from ctr.model.scheme.choice import Choice, flags
 from ctr.model.scheme.ranges import outer_first
 from ctr.model.split import AllSplit, all_split
+from ctr.model.storage import MEMORY, Storage
 from ctr.model.ties import Groups
 from ctr.model.tree import CallTree
 from ctr.model.twins import find_twins
@@ -33,7 +35,7 @@ class Problem:
     is_late: Callable[[], bool] = field(default=lambda: False, repr=False, compare=False)
     """Whether the time is up, for the one fact whose work can grow faster than the tree."""
     stretches_allowed: bool = True
-    _replayed: dict[object, tuple[int, int]] = field(default_factory=dict, repr=False, compare=False)
+    _replayed: dict[object, Outcome] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def stretches(self) -> bool:
@@ -45,15 +47,36 @@ class Problem:
         """Whether it has neither stretches nor loops."""
         return not (self.stretches or self.tree.has_loops)
 
-    def measure(self, choice: Choice) -> tuple[int, int]:
-        """The replay's peak and extra cost. They are remembered, since solvers meet the same scheme again."""
-        if choice.flat:  # Remembering it would keep its arrays alive.
-            return measure(self.tree, choice)
+    def priced(self, prices: Storage, disk_bound: int | None = None) -> Problem:
+        return Problem(self.tree.priced(prices, disk_bound), self.groups, self.is_late, self.stretches_allowed)
+
+    def outcome(self, choice: Choice) -> Outcome:
+        """That of the replay. It is remembered, since solvers meet the same scheme again."""
+        if choice.flat or choice.disk:  # Remembering it would keep its arrays alive.
+            return outcome_of(self.tree, choice)
         chosen = np.packbits([flags(calls, len(self.tree)) for calls in (choice.joint, choice.results)])
         key = choice.parts or hashlib.sha256(chosen.tobytes() + outer_first(choice.stretches).tobytes()).digest()
         if key not in self._replayed:
-            self._replayed[key] = measure(self.tree, choice)
+            self._replayed[key] = outcome_of(self.tree, choice)
         return self._replayed[key]
+
+    def measure(self, choice: Choice) -> tuple[int, int]:
+        """The peak and the extra cost."""
+        return self.outcome(choice)[:2]
+
+    def joint_costs(self, place: int = MEMORY) -> Ticks:
+        """What each call adds to the cost if it is joint, and finds no snapshot."""
+        tree = self.tree
+        if tree.storage.is_plain:
+            return tree.costs.total
+        return checkpoint.cost(tree.storage, tree.costs.total, self._priceable(tree.sizes.checkpoint), place)
+
+    def spilling_costs(self) -> Ticks:
+        """What each segment adds to the cost if it lies on the disk."""
+        return checkpoint.spilling(self.tree.storage, self._priceable(self.tree.sizes.tape))
+
+    def _priceable(self, sizes: Ticks) -> Ticks:
+        return sizes.astype(np.result_type(sizes, self.tree.costs.total))
 
     @property
     def distinct_calls(self) -> int:
@@ -85,10 +108,15 @@ class Problem:
     def all_split_peak(self) -> int:
         return self.measure(self.groups.all_split())[0] if self.groups.tie else int(all_split(self.tree).reach[0])
 
+    @property
+    def all_split_is_cheapest(self) -> bool:
+        """A fixed joint call's checkpoint can be cheaper on the disk, or after a snapshot."""
+        return self.tree.storage.is_plain or not (self.tree.shape.fixed == JOINT).any()
+
     @cached_property
     def better_split(self) -> list[int]:
-        """The free calls whose checkpoint is no smaller than anything it could replace. With ties there are none."""
-        if self.groups.tie:
+        """The free calls whose checkpoint is no smaller than anything it could replace. Ties or a disk leave none."""
+        if self.groups.tie or self.tree.storage.has_disk:
             return []
         tree, most = self.tree, self.tree.own_tape.copy()
         run_kernel(_add_callees, len(tree), tree.shape, tree.sizes.checkpoint, most)
@@ -114,7 +142,9 @@ class Problem:
     def cost_step(self) -> int:
         """Every cost is a multiple of this."""
         by_segment = self.tree.segment_costs if self.stretches else None
-        return _common_divisor(self.tree.costs.own if by_segment is None else by_segment) or 1
+        of_runs, prices = _common_divisor(self.tree.costs.own if by_segment is None else by_segment), self.tree.prices
+        of_sizes = 0 if prices.is_plain else math.gcd(prices.copy, prices.write, prices.read) * self.size_step
+        return math.gcd(of_runs, of_sizes, prices.latency) or 1
 
     @cached_property
     def twin(self) -> NDArray[np.int64]:

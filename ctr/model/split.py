@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ctr._base.kernels import run_kernel
-from ctr.model.arrays import FREE, JOINT, Shape, Sizes, Storage, Ticks
+from ctr.model.arrays import FREE, JOINT, Shape, Sizes, Ticks
 from ctr.model.scheme import checkpoint
+from ctr.model.storage import Storage
 from ctr.model.tree import CallTree
 
 
@@ -48,7 +49,8 @@ def _sum_up(
                 if is_lean and shape.fixed[callee] == FREE:
                     joint[callee] = sizes.checkpoint[callee] < kept
                 if joint[callee]:
-                    kept, extra = sizes.checkpoint[callee], extra + checkpoint.cost(storage, total[callee])
+                    kept = sizes.checkpoint[callee]
+                    extra += checkpoint.cost(storage, total[callee], kept)
                     reach = checkpoint.reach(storage, kept, reach)
                 stack += repeat[callee] * kept
                 peak = max(peak, stack - kept + reach)

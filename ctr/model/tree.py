@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from bisect import bisect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from decimal import Decimal
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,8 @@ from ctr._base.errors import InputError
 from ctr._base.exact import from_ticks
 from ctr._base.labels import LabelFinder
 from ctr.model import arrays
-from ctr.model.arrays import MODES, NO_RESULT, NO_STATE, Costs, Shape, Sizes, Storage, Ticks, Unrolled
+from ctr.model.arrays import MODES, NO_RESULT, NO_STATE, Costs, Shape, Sizes, Ticks, Unrolled
+from ctr.model.storage import Storage
 from ctr.model.terms import MAX_REPLAYED
 
 
@@ -45,6 +48,19 @@ class CallTree:
     repeats: NDArray[np.int64] | None = None
     segment_costs: Ticks | None = None
     """They add up to `costs.own`. Without them, all of that lies in the call's first segment."""
+    prices: Storage = field(default=Storage())
+    """As `storage`, which adds `hold_checkpoints`."""
+    disk_bound: int | None = None
+    adjoint_cost: int | Decimal | None = None
+    """What taping and reversing add to a gradient under any scheme. This alone is in the tree's unit."""
+
+    def __post_init__(self) -> None:
+        """Give the costs a type that also holds what the storage can add to them."""
+        if not self.prices.is_plain:
+            sizes = self.own_tape, self.sizes.checkpoint, *(() if self.states is None else [np.abs(self.states)])
+            stored = arrays.sums_with_loops(self.shape, np.sum(sizes, 0, float) + 1, self.repeat_counts)
+            if stored[0] * 8 * sum(self.prices) >= arrays.MACHINE_LIMIT:
+                vars(self)["costs"] = Costs(*(each.astype(object) for each in self.costs))
 
     @property
     def has_states(self) -> bool:
@@ -55,9 +71,17 @@ class CallTree:
         """Whether some call has a `repeat`."""
         return self.repeats is not None
 
-    @property
+    @cached_property
     def storage(self) -> Storage:
-        return Storage(self.hold_checkpoints)
+        return self.prices._replace(hold=self.hold_checkpoints)
+
+    def priced(self, prices: Storage, disk_bound: int | None = None) -> CallTree:
+        """Return the same calls with another storage. All that was derived from the calls alone is shared."""
+        tree = CallTree.__new__(type(self))
+        vars(tree).update({name: value for name, value in vars(self).items() if name not in ("storage", "fingerprint")})
+        vars(tree).update(prices=prices._replace(hold=False), disk_bound=disk_bound)
+        tree.__post_init__()
+        return tree
 
     def as_memory(self, ticks: int) -> float:
         return from_ticks(ticks, self.memory_places)
@@ -74,7 +98,8 @@ class CallTree:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, CallTree):
             return NotImplemented
-        return (self.fingerprint, self.units, self.description) == (other.fingerprint, other.units, other.description)
+        compared = attrgetter("fingerprint", "units", "description", "adjoint_cost")
+        return compared(self) == compared(other)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds nothing that was derived."""
@@ -123,6 +148,20 @@ class CallTree:
         """How far each call's first copy lies after its caller in the `unrolled` tree."""
         return 1 + arrays.sums_before(self.shape, self.unrolled.size * self.repeat_counts).astype(np.int32)
 
+    @cached_property
+    def callee_before(self) -> NDArray[np.int32]:
+        """For each segment, the callee that it follows. A call's first has 0."""
+        callees = np.zeros(len(self.sizes.tape), np.int32)
+        callees[self.shape.segment_after[1:]] = np.arange(1, len(self))
+        return callees
+
+    def by_call(self, segments: Collection[int]) -> Iterator[tuple[int, list[int]]]:
+        """Yield each call that has some of these segments, with their numbers within it."""
+        ordered = np.sort(np.fromiter(segments, np.int64))
+        calls = np.searchsorted(self.shape.first_segment, ordered, "right") - 1
+        pairs = zip(calls.tolist(), (ordered - self.shape.first_segment[calls]).tolist(), strict=True)
+        return ((call, [number for _, number in own]) for call, own in groupby(pairs, itemgetter(0)))
+
     def check_unrollable(self, limit: int) -> None:
         if self.unrolled_calls > limit:
             raise InputError(f"written out, the loops make {self.unrolled_calls:,} calls, past the limit of {limit:,}")
@@ -151,6 +190,8 @@ class CallTree:
         for name in "states", "repeats", "segment_costs":
             if (given := getattr(self, name)) is not None:
                 yield name.encode() + _as_bytes(given.astype(object) if name == "segment_costs" else given)
+        if not self.prices.is_plain:
+            yield repr((*self.prices[1:], self.disk_bound)).encode()
 
     @cached_property
     def index(self) -> dict[str, int]:
@@ -194,11 +235,11 @@ class CallTree:
 
     @cached_property
     def tape(self) -> list[tuple[int, ...]]:
-        return self._by_call(self.sizes.tape)
+        return self._tuples(self.sizes.tape)
 
     @cached_property
     def overhead(self) -> list[tuple[int, ...]]:
-        return self._by_call(self.sizes.overhead)
+        return self._tuples(self.sizes.overhead)
 
     @cached_property
     def checkpoint(self) -> list[int]:
@@ -225,7 +266,7 @@ class CallTree:
     @cached_property
     def segment_cost(self) -> list[tuple[int, ...]]:
         if self.segment_costs is not None:
-            return self._by_call(self.segment_costs)
+            return self._tuples(self.segment_costs)
         return [(own, *[0] * len(callees)) for own, callees in zip(self.cost, self.callees, strict=True)]
 
     @cached_property
@@ -277,7 +318,7 @@ class CallTree:
         return arrays.subtree_sums(self.shape, np.array(values, object)).tolist()
 
     @paused_gc()
-    def _by_call(self, segments: Ticks) -> list[tuple[int, ...]]:
+    def _tuples(self, segments: Ticks) -> list[tuple[int, ...]]:
         flat = tuple(segments.tolist())
         return [flat[start:stop] for start, stop in pairwise(self.shape.first_segment.tolist())]
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from ctr._base import lettering
 from ctr.api import summary
@@ -81,6 +82,10 @@ def _call_box(tree: CallTree, call: int, counts: Tally) -> _CallBox:
     name += f" \N{MULTIPLICATION SIGN} {tree.repeat[call]:,}" if tree.repeat[call] > 1 else ""
     notes = f"cost {_cost(tree, tree.cost[call])}"
     notes += f"; {joint:,} of {tree.copies[call]:,} joint" if 0 < joint < tree.copies[call] else ""
+    places = {"checkpoint": counts.written[call], "tape": counts.spilled[call]}
+    notes += (
+        f"; {' and '.join(name for name, count in places.items() if count)} on disk" if any(places.values()) else ""
+    )
     left = tag(tree.checkpoint[call], CHECKPOINT, joint) + tag(tree.state[call], SNAPSHOT, counts.stretches[call])
     return _CallBox(name, notes, joint > 0, left if call else [], tag(tree.result[call], RESULT, counts.storing[call]))
 
@@ -90,11 +95,16 @@ def _diagram(given: CallTree, choice: Choice, counts: Tally, caption: str, rows:
     tree, boxes = given, [_call_box(given, call, counts) for call in range(len(given))]
     if choice.stretches and not given.has_loops:
         plain = diagram.Drawn.of(given, choice)
-        tree, boxes = plain.tree, [boxes[origin] for origin in plain.origin]
+        tree, own = plain.tree, tally(plain.tree, plain.choice)
+        counts = replace(counts, written=_of_given(own.written, plain), spilled=_of_given(own.spilled, plain))
+        boxes = [_call_box(given, max(0, origin), counts) for origin in plain.origin]
         names = diagram.names(plain, given)
         for call in plain.stretches:
             snapshot = _Tag(_size(tree, tree.checkpoint[call]), SNAPSHOT, True)
-            boxes[call] = _CallBox(names[call], f"stretch; cost {_cost(tree, tree.cost[call])}", True, [snapshot], [])
+            notes = f"stretch{' on disk' * bool(own.written[call])}; cost {_cost(tree, tree.cost[call])}"
+            boxes[call] = _CallBox(
+                names[call], notes + "; tape on disk" * bool(own.spilled[call]), True, [snapshot], []
+            )
     tapes = [
         [_size(tree, size) + (f" (+{_size(tree, more)})" if more else "") for size, more in zip(*pair, strict=True)]
         for pair in zip(tree.tape, tree.overhead, strict=True)
@@ -135,6 +145,11 @@ def _diagram(given: CallTree, choice: Choice, counts: Tally, caption: str, rows:
     ):
         legend += [(symbol, meaning)] if shown else []
     return canvas.finish(TITLE, caption, width, LEVEL * tree.height + HEIGHT + 16, legend)
+
+
+def _of_given(by_call: Any, plain: diagram.Drawn) -> Any:
+    """Leave out the calls that stand for stretches."""
+    return by_call[[origin >= 0 for origin in plain.origin]]
 
 
 def _tag_width(tags: list[_Tag]) -> float:
@@ -190,6 +205,5 @@ def _outline(tree: CallTree, counts: Tally, caption: str, most: int, sheet: Shee
         shares = [(int(count[row.calls].sum()), folding.made(tree, row.calls)) for row in rows]
         if any(some for some, _ in shares):
             outline.numbers(heading, [f"{some:,} of {total:,}" if some else "" for some, total in shares])
-    if counts.stretches.any():
-        outline.counts("stretches from here", folding.sums(rows, counts.stretches.tolist())[0])
+    outline.stored(counts)
     return outline.finish(TITLE, caption)

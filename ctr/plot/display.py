@@ -59,7 +59,7 @@ def solution_html(solution: Solution) -> str:
 def frontier_html(frontier: Frontier) -> str:
     picture = trade_off.frontier(frontier, baselines=len(frontier.tree) <= MOST_WITH_BASELINES)
     rows = [list(map(escape, row)) for row in summary.frontier_rows(frontier, most=8)]
-    return _block(image(picture), table(summary.FRONTIER_HEADER, rows))
+    return _block(image(picture), table(summary.frontier_header(frontier.tree), rows))
 
 
 def escape(text: str) -> str:

@@ -24,7 +24,7 @@ from ctr.model.scheme.fold import Walk, labelled
 from ctr.model.scheme.parts import Call, inner_first
 from ctr.model.tree import CallTree
 from ctr.plot.loop_path import LoopPath, Point, trace
-from ctr.plot.picture import CHECKPOINT, INTERPRET, MUTED, SNAPSHOT, TAPE, Picture, counting, styled
+from ctr.plot.picture import CHECKPOINT, INTERPRET, MUTED, ON_DISK, SNAPSHOT, TAPE, Picture, counting, styled
 from ctr.plot.sheet import Sheet
 from ctr.plot.subject import counted, describe_scheme
 
@@ -109,14 +109,24 @@ def _draw_path(axes: Axes, path: LoopPath, first_step: int, pen: float) -> list[
             axes.add_collection(LineCollection(drawn, label=label, **style))
             keys.append(Line2D([], [], color=color, linewidth=pen * weight, label=label))
 
-    recorded = [((time, step), (time + length, step + length)) for time, _, step, length in path.taped]
-    interpreted = [((time, step + length), (time + length, step)) for _, time, step, length in path.taped]
-    tapes = placed((*rising, *falling) for rising, falling in zip(recorded, interpreted, strict=True))
-    axes.add_collection(PolyCollection(tapes, facecolors=TAPE, alpha=0.18, linewidths=0, label="on the tape"))
-    if path.snapshots or path.checkpoints:
+    recorded, interpreted, fills = list[Sequence[Point]](), list[Sequence[Point]](), []
+    for label, color, taped in ("on the tape", TAPE, path.taped), ("tape on the disk", ON_DISK, path.spilled):
+        rising = [((time, step), (time + length, step + length)) for time, _, step, length in taped]
+        falling = [((time, step + length), (time + length, step)) for _, time, step, length in taped]
+        tapes = placed((*up, *down) for up, down in zip(rising, falling, strict=True))
+        if taped:
+            axes.add_collection(PolyCollection(tapes, facecolors=color, alpha=0.18, linewidths=0, label=label))
+            fills.append(Patch(color=color, alpha=0.18, linewidth=0, label=label))
+        recorded += rising
+        interpreted += falling
+    if path.snapshots or path.checkpoints or path.on_disk:
         lines("run only", MUTED, 1, (((t, step), (t + length, step + length)) for t, step, length in path.sweeps))
     lines("record", TAPE, 2.4, recorded)
     lines("interpret", INTERPRET, 2.4, interpreted if path.is_exact else [path.progress])
-    for label, color, stored in ("snapshot", SNAPSHOT, path.snapshots), ("checkpoint", CHECKPOINT, path.checkpoints):
+    for label, color, stored in (
+        ("snapshot", SNAPSHOT, path.snapshots),
+        ("checkpoint", CHECKPOINT, path.checkpoints),
+        ("on the disk", ON_DISK, path.on_disk),
+    ):
         lines(label, color, 1.5, (((since, step), (until, step)) for since, until, step in stored))
-    return [*keys, Patch(color=TAPE, alpha=0.18, linewidth=0, label="on the tape")]
+    return [*keys, *fills]

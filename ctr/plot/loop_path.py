@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from ctr.model.scheme.binomial import extra_runs
 from ctr.model.scheme.parts import Binomial, Call, Checkpoint, Part, Restarts, Times, inner_first, placed
+from ctr.model.storage import DISK
 
 MOST_EXACT = 3000
 """Units of time. A longer reversal has more lines than a picture can show."""
@@ -54,6 +55,10 @@ class LoopPath:
     taped: list[Taped] = field(default_factory=list)
     snapshots: list[Lifetime] = field(default_factory=list)
     checkpoints: list[Lifetime] = field(default_factory=list)
+    on_disk: list[Lifetime] = field(default_factory=list)
+    """Checkpoints and snapshots there."""
+    spilled: list[Taped] = field(default_factory=list)
+    """Steps whose own tape goes there."""
     progress: list[Point] = field(default_factory=list)
     """How far the interpretation has come."""
 
@@ -80,8 +85,8 @@ def trace(loop: Part, hold: bool) -> LoopPath:
         end, to_sample = time + part.length + reruns(part), -time % pitch
         if time + to_sample >= end:
             continue
-        if not reruns(part):
-            path.taped.append(Taped(recorded, time, step, part.length))
+        if not reruns(part) and (len(spills := _spills(part)) == 1 or (part.length <= pitch and not path.is_exact)):
+            (path.spilled if True in spills else path.taped).append(Taped(recorded, time, step, part.length))
             path.progress += (time, step + part.length), (end, step)
         elif isinstance(part, Checkpoint):
             stored = path.snapshots if part.length > 1 else path.checkpoints
@@ -89,7 +94,10 @@ def trace(loop: Part, hold: bool) -> LoopPath:
             if (time // pitch, step) not in shown:
                 shown.add((time // pitch, step))
                 path.progress += (time, step + part.length), (time + part.length, step + part.length)
-                stored.append(Lifetime(recorded, end if hold else time, step))
+                if part.place == DISK:
+                    path.on_disk.append(Lifetime(recorded, time, step))
+                if part.place != DISK or hold:
+                    stored.append(Lifetime(time if part.place == DISK else recorded, end if hold else time, step))
                 path.sweeps.append(ForwardSweep(time, step, part.length))
             pending.append(_Reversal(part.inside, step, time, time + part.length))
         elif isinstance(part, Restarts) and (rest := _skip_restarts(part, reruns, to_sample)):
@@ -102,6 +110,17 @@ def trace(loop: Part, hold: bool) -> LoopPath:
                 pending.append(_Reversal(piece, start, recorded + start - step, end))
     path.progress.append((duration, 0))
     return path
+
+
+def _spills(part: Part) -> set[bool]:
+    """Say for the part's steps whether they put tape of their own on the disk."""
+    found, pending = set(), [part]
+    while pending:
+        if isinstance(part := pending.pop(), Call):
+            found.add(bool(part.spilled))
+        else:
+            pending += set(part.made_of)
+    return found
 
 
 def _skip_restarts(part: Restarts, reruns: _Reruns, time: int) -> Restarts | None:

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Bbox
@@ -16,7 +17,8 @@ from matplotlib.transforms import Bbox
 from ctr._base import lettering
 from ctr._base.figures import check_log
 from ctr.api import summary
-from ctr.model.bounds import Bound, Bounds, as_number
+from ctr.api.solving import bounds_for
+from ctr.model.bounds import Bound, as_number
 from ctr.model.problem import Problem
 from ctr.model.replay.machine import Kind
 from ctr.model.replay.timeline import ACTIVITIES, USES, Timeline
@@ -28,6 +30,7 @@ from ctr.plot.picture import (
     INK,
     INTERPRET,
     MUTED,
+    ON_DISK,
     OVERHEAD,
     RESULT,
     SNAPSHOT,
@@ -63,6 +66,10 @@ DOING = {
     Kind.STORE_RESULT: "store result of",
     Kind.FREE_RESULT: "free result of",
     Kind.REVERSE: "interpret",
+    **dict.fromkeys((Kind.WRITE_ARGUMENTS, Kind.WRITE_STATE), "write"),
+    **dict.fromkeys((Kind.READ_ARGUMENTS, Kind.READ_STATE), "read"),
+    Kind.WRITE_TAPE: "write tape of",
+    Kind.READ_TAPE: "read tape of",
 }
 
 
@@ -103,7 +110,7 @@ def _draw(timeline: Timeline, choice: Choice, bound: Bound | None, sheet: Sheet,
         caption += f" All split needs {summary.memory(tree, tree.as_memory(problem.all_split_peak))}."
     limit = None
     if bound is not None:
-        limit = as_number(Bounds(problem).read(bound))
+        limit = as_number(bounds_for(tree).read(bound))
         if limit > 4 * peak:
             caption += f" The bound of {summary.memory(tree, limit)} is far above."
             limit = None
@@ -117,6 +124,7 @@ def _draw(timeline: Timeline, choice: Choice, bound: Bound | None, sheet: Sheet,
     _mark_peak(axes, timeline, peak / scale, sheet)
     if limit is not None:
         keys.append(axes.axhline(limit / scale, label=f"bound {summary.memory(tree, limit)}", **BOUND_LINE))
+    keys += _disk(axes, timeline, _edges(count, STACK_COLUMNS))
 
     lanes_height = 3.7 * sheet.type_size
     lanes = axes.inset_axes((0, 0, 1, 1), sharex=axes)
@@ -149,6 +157,22 @@ def _stack(axes: Axes, timeline: Timeline, edges: list[int], scale: float) -> tu
         keys.append(Patch(color=COLORS[name], label=f"{name} {size}{'' if keys else ' at the peak'}"))
         floor, lowest = ceiling, min(lowest, ceiling[ceiling > 0].min())
     return keys, lowest
+
+
+def _disk(axes: Axes, timeline: Timeline, edges: list[int]) -> list[Artist]:
+    """The disk has a scale of its own, since it often holds far more."""
+    tree = timeline.tree
+    sizes = [tree.as_memory(column.disk) for column in timeline.columns(edges)] if tree.storage.has_disk else []
+    if not any(sizes):
+        return []
+    (scale, unit), right = memory_scale(tree, max(sizes)), axes.twinx()
+    label = f"on the disk, at most {summary.memory(tree, max(sizes))} (right axis)"
+    right.stairs(np.array(sizes, float) / scale, np.array(edges, float), color=ON_DISK, linewidth=1.6, label="disk")
+    right.set_ylabel(f"disk{unit}", color=ON_DISK)
+    _scale_memory(right, None, 1.1 * max(sizes) / scale)
+    right.grid(False)
+    right.spines["right"].set_visible(True)
+    return [Line2D([], [], color=ON_DISK, linewidth=1.6, label=label)]
 
 
 def _scale_memory(axes: Axes, lowest: float | None, top: float) -> None:

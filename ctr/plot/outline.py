@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 
 from ctr._base import lettering
 from ctr._base.errors import InputError
+from ctr.model.replay.tally import Tally
 from ctr.plot.canvas import Canvas, Key, swatch
-from ctr.plot.folding import FoldedRow
+from ctr.plot.folding import FoldedRow, sums
 from ctr.plot.picture import MUTED, PAPER, Picture
 from ctr.plot.sheet import Sheet
 
@@ -71,8 +72,16 @@ class Outline:
                 self.canvas.text(right - bar, y, text, 8, ha="right")
         return right - bar
 
-    def counts(self, heading: str, counts: Sequence[int]) -> None:
-        self.numbers(heading, [f"{count:,}" if count else "" for count in counts])
+    def stored(self, counts: Tally) -> None:
+        """Add the columns for stretches and for the disk, where there are any."""
+        columns = {
+            "stretches from here": counts.stretches,
+            "checkpoints on disk": counts.written,
+            "segments on disk": counts.spilled,
+        }
+        for heading, by_call in columns.items():
+            if by_call.any():
+                self.numbers(heading, [f"{count:,}" if count else "" for count in sums(self.rows, by_call.tolist())[0]])
 
     def bars(self, heading: str, texts: Sequence[str], parts: Sequence[int], wholes: Sequence[int], color: str) -> None:
         """Each row's whole as a pale bar, and its part as a dark one."""

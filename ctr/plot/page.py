@@ -91,7 +91,12 @@ def _headlines(solution: Solution) -> str:
     figures = [("bound", summary.memory(tree, solution.bound))]
     if solution.peak is not None and solution.extra_cost is not None:
         figures.append(("peak", summary.memory(tree, solution.peak)))
-        figures.append(("recomputation", summary.recomputation(tree, solution.extra_cost)))
+        figures.append(
+            (
+                "recomputation" if tree.storage.is_plain else "extra cost",
+                summary.recomputation(tree, solution.extra_cost),
+            )
+        )
     if solution.least_memory is not None:
         figures.append(("least memory", summary.memory(tree, solution.least_memory)))
     status = f'<div><dt>status</dt><dd style="color:{RESULT if solution.fits else BOUND}">{solution.status}</dd></div>'

@@ -22,6 +22,7 @@ from ctr.plot.sheet import Sheet
 INK, MUTED, FAINT, PAPER = "#1f2933", "#5f6b76", "#c9d0d6", "#f3f5f7"
 TAPE, CHECKPOINT, RESULT, OVERHEAD = "#3b7dbd", "#dd7e0e", "#1b9470", "#a3adb7"
 SNAPSHOT, INTERPRET, BOUND = "#9a5410", "#7a55a3", "#c62f3e"
+ON_DISK = "#0f8b8d"
 JOINT_FILL, SPLIT_FILL = "#fdebd0", "#e6f0f9"
 BOUND_LINE: dict[str, Any] = {"color": BOUND, "linewidth": 1.2, "linestyle": (0, (5, 2.5))}
 

@@ -11,7 +11,7 @@ from ctr._base import lettering
 from ctr._base.errors import InputError
 from ctr.api import summary
 from ctr.model.replay.actions import spelt_out_events
-from ctr.model.replay.machine import Kind, measure
+from ctr.model.replay.machine import ARGUMENTS, Kind, measure
 from ctr.model.replay.tally import Copies, Tally, tally
 from ctr.model.scheme.choice import Choice
 from ctr.model.tree import CallTree
@@ -19,7 +19,7 @@ from ctr.plot import diagram, folding
 from ctr.plot.canvas import Canvas, Key, Symbol
 from ctr.plot.loop_chart import draw_loop, find_caller, has_loop
 from ctr.plot.outline import Outline, within_height
-from ctr.plot.picture import CHECKPOINT, INK, INTERPRET, MUTED, RESULT, SPLIT_FILL, TAPE, Picture, styled
+from ctr.plot.picture import CHECKPOINT, INK, INTERPRET, MUTED, ON_DISK, RESULT, SPLIT_FILL, TAPE, Picture, styled
 from ctr.plot.sheet import Sheet
 from ctr.plot.subject import Chosen, Source, describe_scheme, resolve
 
@@ -35,6 +35,9 @@ ARROWS = {
     Kind.REVERSE: ("interpret", INTERPRET, 2.6, (1, 1), (-1, 1)),
     Kind.STORE_ARGUMENTS: ("store arguments", CHECKPOINT, 2.0, (-1, -1), (-1, 1)),
     Kind.RESTORE_ARGUMENTS: ("restore arguments", CHECKPOINT, 2.0, (-1, 1), (-1, -1)),
+    Kind.WRITE_ARGUMENTS: ("write arguments to the disk", ON_DISK, 2.0, (-1, -1), (-1, 1)),
+    Kind.READ_ARGUMENTS: ("read arguments", ON_DISK, 2.0, (-1, 1), (-1, -1)),
+    Kind.WRITE_TAPE: ("write tape to the disk", ON_DISK, 1.0, (1, -1), (1, 1)),
     Kind.STORE_RESULT: ("store result", RESULT, 2.0, (1, -1), (1, 1)),
     Kind.RESTORE_RESULT: ("restore result", RESULT, 2.0, (1, 1), (1, -1)),
 }
@@ -87,7 +90,7 @@ def boxes(tree: CallTree, choice: Choice) -> list[Box]:
     recorded: dict[int, int] = {}
     announced = None
     for kind, (call, *_), *_ in spelt_out_events(tree, choice):
-        takes_arguments = kind in (Kind.STORE_ARGUMENTS, Kind.RESTORE_ARGUMENTS)
+        takes_arguments = any(kind in kinds[:2] for kinds in ARGUMENTS.values())
         starts = kind in (Kind.RECORD, Kind.RUN, Kind.RESTORE_RESULT)
         if takes_arguments or (starts and call != announced):
             latest[call] = len(found)
@@ -159,8 +162,7 @@ def _outline(tree: CallTree, counts: Tally, caption: str, most: int, sheet: Shee
         if (has_it := fate == place).any():
             _fate_column(outline, heading, sequence, [counts.copies(has_it & (row_of == n)) for n in range(len(rows))])
             shown.update(*filter(None, sequence))
-    if counts.stretches.any():
-        outline.counts("stretches from here", folding.sums(rows, counts.stretches.tolist())[0])
+    outline.stored(counts)
     own, whole = folding.sums(rows, counts.recomputed.tolist())
     if whole[0]:
         texts = [summary.cost(tree, tree.as_cost(cost)) if cost else "" for cost in whole]

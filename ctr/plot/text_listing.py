@@ -25,6 +25,7 @@ from ctr.model.scheme.flat import as_parts
 from ctr.model.scheme.fold import Walk, labelled
 from ctr.model.scheme.parts import Call, Checkpoint, Part, Times, pieces, placed
 from ctr.model.scheme.unrolling import unroll
+from ctr.model.storage import DISK
 from ctr.model.tree import CallTree
 from ctr.plot.diagram import Drawn
 from ctr.plot.subject import Chosen, Source, counted, resolve
@@ -35,6 +36,10 @@ MODES = {
     Kind.REVERSE: "INTERPRET",
     Kind.STORE_ARGUMENTS: "STORE_ARGUMENTS",
     Kind.RESTORE_ARGUMENTS: "RESTORE_ARGUMENTS",
+    Kind.WRITE_ARGUMENTS: "WRITE_ARGUMENTS",
+    Kind.READ_ARGUMENTS: "READ_ARGUMENTS",
+    Kind.WRITE_TAPE: "WRITE_TAPE",
+    Kind.READ_TAPE: "READ_TAPE",
     Kind.STORE_RESULT: "STORE_RESULT",
     Kind.RESTORE_RESULT: "RESTORE_RESULT",
 }
@@ -154,13 +159,17 @@ class _Lister:
 
     def _opened(self, phase: _Phase) -> list[_CountedLine | _Phase]:
         match phase.part:
-            case Call(_, inside):
-                call = self._call_at(phase)
-                line = self._line(phase, self.tree.names[call], "INTERPRET" if phase.is_reversal else "RECORD")
+            case Call(_, inside, _, spilled):
+                call, (mode, way) = (
+                    self._call_at(phase),
+                    ("INTERPRET", "from") if phase.is_reversal else ("RECORD", "to"),
+                )
+                mode += f", {counted(len(spilled), 'segment')} {way} the disk" if spilled else ""
+                line = self._line(phase, self.tree.names[call], mode)
                 below = phase.is_reversal, phase.nesting, phase.level + 1, call, 0, phase.is_first_run
                 return [line, _Phase(inside, *below)] if inside else [line]
-            case Checkpoint(inside):
-                return self._checkpoint(inside, phase)
+            case Checkpoint(inside, place):
+                return self._checkpoint(inside, phase, place == DISK)
             case Times(unit, count) if unit.length == 1:
                 return [phase._replace(part=unit, times=count)]
             case Times(unit, count):
@@ -177,7 +186,7 @@ class _Lister:
     def _line(self, phase: _Phase, name: str, mode: str) -> _CountedLine:
         return _CountedLine(phase.level, f"{printable(name)} ({mode})", phase.times, phase.place)
 
-    def _checkpoint(self, inside: Part, phase: _Phase) -> list[_CountedLine | _Phase]:
+    def _checkpoint(self, inside: Part, phase: _Phase, is_on_disk: bool) -> list[_CountedLine | _Phase]:
         call, is_joint = self._call_at(phase), inside.length == 1
         name = self.tree.names[call] if is_joint else f"stretch of {counted(inside.length, 'call')}"
         stored, below = ("ARGUMENTS", self._below[call]) if is_joint else ("STATE", 0)
@@ -185,14 +194,15 @@ class _Lister:
             run = self._line(phase, name, "RUN_ONLY" + (f", with {below:,} below" if below else ""))
             is_restored = isinstance(inside, Call) and inside.result and not phase.is_first_run
             work = [self._line(phase, name, "RESTORE_RESULT")] if is_restored else [run, *self._results(inside, phase)]
-            return [self._line(phase, name, f"STORE_{stored}"), *work]
-        restore = self._line(phase, name, f"RESTORE_{stored}")
+            return [self._line(phase, name, f"{'WRITE' if is_on_disk else 'STORE'}_{stored}"), *work]
+        restore = self._line(phase, name, f"{'READ' if is_on_disk else 'RESTORE'}_{stored}")
         again = phase._replace(part=inside, is_reversal=False, is_first_run=False)
         if is_joint:
             return [restore, again, again._replace(is_reversal=True)]
         if not phase.nesting:
             extra = self.tree.as_cost(finish(self._walk.part(inside, phase.caller, phase.place))[1])
-            mode = f"RECORD and INTERPRET, recomputing {summary.cost(self.tree, extra)} inside"
+            paid = "recomputing" if self.tree.storage.is_plain else "at an extra cost of"
+            mode = f"RECORD and INTERPRET, {paid} {summary.cost(self.tree, extra)} inside"
             return [restore, self._line(phase, name, mode)]
         again = again._replace(times=1, level=phase.level + 1, nesting=phase.nesting - 1)
         recorded, interpreted = (self._line(phase, name, mode) for mode in ("RECORD", "INTERPRET"))

@@ -127,7 +127,8 @@ def _draw(
 
     figure = Picture()
     is_low = sheet.is_narrow or (sheet.height or math.inf) < 300
-    share = "recomputation" if is_low else "recomputation, as a share of one run"
+    paid = "recomputation" if tree.storage.is_plain else "extra cost"
+    share = paid if is_low else f"{paid}, as a share of one run"
     axes = figure.add_subplot(xlabel=f"peak memory{unit}", ylabel=share, xscale="log" if log_x else "linear")
     axes.axvspan(left / scale, low / scale, facecolor=PAPER, edgecolor=FAINT, hatch="////", linewidth=0, zorder=0)
     upper = placed([*_thinned(best, spread), Point(right, best[-1].cost)])
@@ -158,7 +159,7 @@ def _draw(
         caption += " The frontier's schemes have no stretches."
     body = min(max(0.45 * sheet.chart_width, 150), 400)
     keys = axes.get_legend_handles_labels()[0]
-    figure.frame_chart(sheet, "Recomputation against memory", caption, keys, body, least=11 * sheet.type_size)
+    figure.frame_chart(sheet, f"{paid.capitalize()} against memory", caption, keys, body, least=11 * sheet.type_size)
     return figure
 
 

@@ -18,6 +18,7 @@ SOLVERS = {
         baselines.LMD,
         baselines.SMI,
         baselines.REVOLVE,
+        baselines.HREVOLVE,
     )
 }
 FOR_LOOPS = long_loops.START, stretches.SOLVER, long_loops.SOLVER
@@ -31,6 +32,7 @@ AUTO = Abilities(
     results=True,
     ties=True,
     loops=True,
+    disk=True,
     most_calls_with_results=ip.SOLVER.most_calls_with_results,
     # Up to this many decisions the integer program is done before a kernel would be compiled.
     changes_method_above=12,
@@ -46,13 +48,18 @@ def abilities(name: str) -> Abilities:
     return replace(found, loops=found.loops or any(method.name == name for method in FOR_LOOPS))
 
 
-def solvers_for(result_checkpoints: bool = False, tie: str | None = None, stretches: bool = False) -> tuple[str, ...]:
+def solvers_for(
+    result_checkpoints: bool = False, tie: str | None = None, stretches: bool = False, disk: bool = False
+) -> tuple[str, ...]:
     """The solvers, `auto` aside, that handle a variant of the problem."""
     able = (solver for solver in SOLVERS.values() if solver.handles(result_checkpoints, tie))
-    return tuple(solver.name for solver in able if stretches or not solver.needs_states)
+    return tuple(solver.name for solver in able if stretches >= solver.needs_states and disk >= solver.needs_disk)
 
 
-def check_options(solver: str, result_checkpoints: bool = False, tie: str | None = None) -> None:
+def check_options(solver: str, result_checkpoints: bool = False, tie: str | None = None, disk: bool = False) -> None:
+    if disk and (result_checkpoints or tie):
+        refused = "ties" if tie else "result checkpoints"
+        raise InputError(f"{refused} cannot be used with a disk; leave them out, or pass --no-disk or disk=False")
     if not abilities(solver).handles(result_checkpoints, tie):
         refused = "ties" if abilities(solver).handles(result_checkpoints, None) else "result checkpoints"
         *others, last = AUTO.name, *solvers_for(result_checkpoints, tie)

@@ -23,6 +23,9 @@ class Abilities:
     ties: bool = False
     loops: bool = False
     """Whether it uses stretches, and takes a loop as it is. Any other gets the tree written out."""
+    disk: bool = False
+    """Whether it uses one. Any other solves as if the tree had none."""
+    needs_disk: bool = False
     needs_states: bool = False
     """Whether it is of no use on a tree that gives no `state`."""
     most_calls: float = math.inf

@@ -13,6 +13,7 @@ from fractions import Fraction
 from functools import partial
 
 from ctr._base.clock import OutOfTimeError
+from ctr.model.storage import Storage
 from ctr.model.terms import MAX_UNROLLED
 from ctr.solvers import anneal, baselines, dp, ip, long_loops, stretches, tied_loops
 from ctr.solvers.catalog import AUTO, BASELINES, SOLVERS, abilities
@@ -37,28 +38,42 @@ BASELINE_SHARE = 0.2
 """Of the time: the most for Revolve, and then for the search without stretches, where one with them is to follow."""
 WIDE_GAP = Fraction(1, 10)
 """If the method for long rows leaves more, the steps may be too unlike for it, and single calls are tried too."""
+RENTS = 10
+"""The prices of writing that are tried for a bounded disk."""
 FEW_CALLS = 8
 """Up to here, the integer program with both stretches and results is proven within seconds."""
 
 
 def run(search: Search, solver: str) -> None:
     problem, chosen = search.problem, SOLVERS.get(solver)
+    if (taken := _storage_taken(search, solver)) != problem.tree.prices:
+        with search.sub(problem.priced(taken)).turn() as own:
+            run(own, solver)
+        return
     with search.within_memory():
         if not (chosen and chosen.is_baseline):
             search.offer_obvious(leanest=problem.is_plain or len(problem.tree) <= QUICK_START)
             if search.solved or (search.best and search.over):
                 return
-        if problem.is_plain:
+        if problem.is_plain and not problem.tree.storage.has_disk:
             _single_calls(search, solver)
             return
         if abilities(solver).proves:
             search.prove(bound_by_tape(problem, search.bound, search.results))
-        (_tied_loops if problem.groups.tie else _loops)(search, solver)
+        (_with_disk if problem.tree.storage.has_disk else _tied_loops if problem.groups.tie else _loops)(search, solver)
     # The leanest scheme of a long row takes as long to replay as a good one, so it is only the last resort.
     if not (search.best or search.infeasible or (chosen and chosen.is_baseline)):
         with search.within_memory():
             search.running = DIRECT
             search.offer_obvious()
+
+
+def _storage_taken(search: Search, solver: str) -> Storage:
+    """A solver that does not know some of the storage works without it. The replay still counts it."""
+    prices = search.problem.tree.prices
+    if search.stores_results or search.problem.groups.tie:
+        return Storage()
+    return prices if abilities(solver).disk else prices.without_disk()
 
 
 # Trees without stretches or loops
@@ -215,6 +230,18 @@ def _loops(search: Search, solver: str) -> None:
         _without_stretches(search, solver)
 
 
+def _first_schemes(search: Search) -> None:
+    problem = search.problem
+    if not problem.tree.storage.has_disk:
+        long_loops.START.run(search)
+    else:
+        with _without_disk(search).turn() as own:
+            if own.problem.leanest.peak <= own.bound:
+                long_loops.START.run(own)
+    if len(problem.tree) <= QUICK_START:
+        (baselines.HREVOLVE if problem.tree.storage.has_disk else baselines.REVOLVE).run(search)
+
+
 def _loops_by_dp(search: Search, solver: str) -> None:
     from ctr.solvers.stretches.rounds import AT_ONCE, MOST_OPTIONS, exact_options
 
@@ -226,9 +253,7 @@ def _loops_by_dp(search: Search, solver: str) -> None:
     problem = search.problem
     with suppress(OutOfTimeError):
         with search.clock.share(BASELINE_SHARE), suppress(OutOfTimeError):
-            long_loops.START.run(search)
-            if len(problem.tree) <= QUICK_START:
-                baselines.REVOLVE.run(search)
+            _first_schemes(search)
         if search.over:
             return
         options = exact_options(problem)
@@ -288,6 +313,78 @@ def _without_stretches(search: Search, solver: str) -> None:
 def _give_up(search: Search) -> None:
     if not search.over:
         search.obstacle = search.obstacle or "size"
+
+
+# Trees with a disk
+
+
+def _with_disk(search: Search, solver: str) -> None:
+    problem, chosen = search.problem, SOLVERS.get(solver)
+    suits_ip = (
+        takes_stretches(problem.tree) if problem.stretches else problem.tree.unrolled_calls <= ip.SOLVER.most_calls
+    )
+    if chosen and chosen.is_baseline:
+        chosen.run(search)
+    elif solver == "ip":
+        with search.clock.share(BASELINE_SHARE if suits_ip else 1), _without_disk(search).turn() as own:
+            run(own, "ip")
+        search.obstacle = None
+    elif problem.tree.disk_bound is not None:
+        with search.clock.share(0.5 if solver == "auto" and suits_ip else 1):
+            _bounded_disk(search)
+    elif problem.is_plain:
+        dp.solve(search)
+    else:
+        _loops_by_dp(search, solver)
+    if (
+        solver in ("auto", "ip")
+        and suits_ip
+        and not search.over
+        and (solver == "ip" or problem.tree.unrolled_calls <= LARGE_TREE)
+    ):
+        ip.SOLVER.run(search)
+    elif abilities(solver).proves:
+        _give_up(search)
+
+
+def _without_disk(search: Search, bound: int | None = None, copy: int | None = None) -> Search:
+    prices = search.problem.tree.prices
+    return search.sub(search.problem.priced(Storage(copy=prices.copy if copy is None else copy)), bound=bound)
+
+
+def _bounded_disk(search: Search) -> None:
+    """Two relaxations give bounds: a disk of any size, and as much more memory as the disk has room."""
+    problem, tree, prices = search.problem, search.problem.tree, search.problem.tree.prices
+
+    def solved(child: Search, share: float, gap: Fraction = ROUGH_GAP) -> Search:
+        child.gap = max(gap, search.gap)
+        if not search.over:
+            with child.turn(share):
+                run(child, "dp")
+        return child
+
+    unlimited = solved(search.sub(problem.priced(prices)), 0.3)
+    if unlimited.best and search.best and search.best.extra <= unlimited.best.extra:
+        solved(unlimited, 0.5, search.gap)
+    if not (search.over or problem.is_plain):
+        with search.clock.share(BASELINE_SHARE), suppress(OutOfTimeError):
+            _first_schemes(search)
+    is_long = not (search.over or problem.is_plain) and has_long_row(problem)
+    if is_long:
+        with search.clock.share(0.5):
+            long_loops.solve(search, rounds=2)
+    solved(
+        _without_disk(search, search.bound + (tree.disk_bound or 0), min(prices.copy, prices.write, prices.read)), 0.3
+    )
+    solved(_without_disk(search), 0.3)
+    # A rent on all that is written drives the least useful items off the disk. The lowest that makes room is sought.
+    low, high = 0, 4 * (1 + tree.one_run // max(1, problem.all_split_peak) + prices.write) * RENTS**2
+    for _ in range(0 if is_long else RENTS):
+        rent = math.isqrt(max(1, low, high // 2**RENTS) * high)
+        found = solved(search.sub(problem.priced(prices._replace(write=prices.write + rent))), 0.2).best
+        if not found or high - low < 2:
+            break
+        low, high = (low, rent) if problem.outcome(found.choice).disk_peak <= (tree.disk_bound or 0) else (rent, high)
 
 
 # Loops under ties

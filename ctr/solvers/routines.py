@@ -179,7 +179,13 @@ class Scaled:
         tree = problem.tree
         if unit > 1:
             states = None if tree.states is None else scaled(tree.states)
-            tree = replace(tree, sizes=sizes_of(*map(scaled, tree.sizes)), states=states)
+            prices = tree.prices._replace(
+                **{name: getattr(tree.prices, name) * unit for name in ("copy", "write", "read")}
+            )
+            disk_bound = tree.disk_bound and tree.disk_bound // unit
+            tree = replace(
+                tree, sizes=sizes_of(*map(scaled, tree.sizes)), states=states, prices=prices, disk_bound=disk_bound
+            )
             problem = Problem(tree, group_calls(tree), problem.is_late, problem.stretches)
         self.problem = problem
 

@@ -44,5 +44,9 @@ def memory_grid(problem: Problem, round_up: bool = False, largest: int = LARGEST
 
 
 def cost_grid(problem: Problem, round_up: bool = False) -> Scale:
-    """Covers the extra cost of making every call joint."""
-    return Scale.covering(problem.cost_step, int(problem.tree.costs.total.sum()), round_up)
+    """Covers the extra cost of making every call joint, in each place, and of putting all tape on the disk."""
+    storage = problem.tree.storage
+    total = sum(int(problem.joint_costs(place).sum()) for place in storage.places)
+    return Scale.covering(
+        problem.cost_step, total + (storage.has_disk and int(problem.spilling_costs().sum())), round_up
+    )

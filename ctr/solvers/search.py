@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from fractions import Fraction
+from operator import le
 from typing import NamedTuple
 
 from ctr._base.clock import Clock, Stop
@@ -13,6 +14,7 @@ from ctr._base.shortage import is_out_of_memory
 from ctr.model.problem import Problem
 from ctr.model.replay.results import stored_results
 from ctr.model.scheme.choice import Choice
+from ctr.model.tree import CallTree
 from ctr.solvers.progress import DIRECT, Progress
 
 QUICK_REPLAY = 50_000
@@ -30,7 +32,7 @@ class _Parent(NamedTuple):
     """The search that another works for, and what it takes over from that one."""
 
     search: Search
-    lift: Callable[[Incumbent], Incumbent] | None
+    lift: Callable[[Incumbent], Incumbent | None] | None
     """Turns a scheme into one for the parent's tree. It is None if they are of no use there."""
     takes_bounds: bool
     takes_infeasibility: bool
@@ -71,12 +73,18 @@ class Search:
 
     def offer(self, choice: Choice) -> bool:
         """Replay a scheme and keep it if it is the best that fits. Returns whether it fits."""
-        peak, extra = self.problem.measure(choice)
-        if peak <= self.bound and (self.best is None or extra <= self.best.extra):
+        found = self._replayed(choice, self.running)
+        if found and (self.best is None or found.extra <= self.best.extra):
             choice = choice._replace(results=stored_results(self.problem.tree, choice))
             # A solver that has just finished the proof takes the credit for a scheme as good as the best.
-            self.adopt(Incumbent(choice, peak, extra, self.running), if_as_good=self.solved)
-        return peak <= self.bound
+            self.adopt(found._replace(choice=choice), if_as_good=self.solved)
+        return found is not None
+
+    def _replayed(self, choice: Choice, solver: str) -> Incumbent | None:
+        """It is None if the scheme does not fit."""
+        (peak, extra, disk_peak), disk_bound = self.problem.outcome(choice), self.problem.tree.disk_bound
+        fits = peak <= self.bound and (disk_bound is None or disk_peak <= disk_bound)
+        return Incumbent(choice, peak, extra, solver) if fits else None
 
     def prove(self, lower: int) -> None:
         """Note that no scheme within the bound has a smaller extra cost."""
@@ -97,7 +105,7 @@ class Search:
         problem = self.problem
         if problem.all_split_peak <= self.bound:
             self.offer(problem.groups.all_split())
-            if self.best and not self.results:
+            if self.best and not self.results and problem.all_split_is_cheapest:
                 self.prove(self.best.extra)
         elif (problem.least_memory or 0) > self.bound:
             self.infeasible = True
@@ -163,27 +171,38 @@ class Search:
         results: bool = True,
         lift: Callable[[Choice], Choice] | None = None,
         is_stand_in: bool = False,
+        bound: int | None = None,
     ) -> Search:
         """Return a child search with the same settings. What it finds in its turns reaches this one by itself.
 
         Its problem has all of this one's schemes or only some, so its schemes hold here; `lift` translates them if its
         tree is written differently. Its lower bounds hold only if it lacks no scheme. Results never lower the least
         memory, so its `infeasible` holds without them. Of a stand-in, which is another tree, nothing holds.
+
+        It may also have another storage and bound. Its schemes are then replayed here, and count only if they fit. Its
+        proofs hold only if it has room for all that this one can store, at no higher price.
         """
         problem, results = problem or self.problem, results and self.results
 
-        def lifted(found: Incumbent) -> Incumbent:
-            choice = lift(found.choice) if lift else found.choice
-            return Incumbent(choice, *self.problem.measure(choice), found.solver) if lift else found
+        bound, tree = self.bound if bound is None else bound, self.problem.tree
+        is_same = (problem.tree.prices, problem.tree.disk_bound, bound) == (tree.prices, tree.disk_bound, self.bound)
 
-        has_every_peak = not is_stand_in and problem.stretches == self.problem.stretches
-        has_every_scheme = has_every_peak and (results or not self.stores_results)
+        def lifted(found: Incumbent) -> Incumbent | None:
+            return (
+                found
+                if is_same and not lift
+                else self._replayed(lift(found.choice) if lift else found.choice, found.solver)
+            )
+
+        has_room, is_no_dearer = _compare_storage(problem.tree, bound - self.bound, tree)
+        has_every_peak = not is_stand_in and problem.stretches == self.problem.stretches and has_room
+        has_every_scheme = has_every_peak and is_no_dearer and (results or not self.stores_results)
         settings = results, self.gap, self.seed, self.threads, self.highs_options
-        child = Search(problem, self.bound, self.clock, *settings, running=self.running)
+        child = Search(problem, bound, self.clock, *settings, running=self.running)
         child._parent = _Parent(self, None if is_stand_in else lifted, has_every_scheme, has_every_peak)
         if problem is self.problem and not is_stand_in and self.best and (results or not self.best.choice.results):
             child.best = child._handed_up = self.best
-        child.lower = None if is_stand_in else self.lower
+        child.lower = self.lower if is_same and not is_stand_in else None
         return child
 
     def _hand_up(self) -> None:
@@ -196,8 +215,9 @@ class Search:
             parent.infeasible = True
         if lift and self.best and self.best is not self._handed_up:
             self._handed_up = self.best
-            if parent.best is None or self.best.extra < parent.best.extra + parent.solved:
-                parent.adopt(lift(self.best), if_as_good=True)
+            is_repriced = self.problem.tree.prices != parent.problem.tree.prices
+            if parent.best is None or is_repriced or self.best.extra < parent.best.extra + parent.solved:
+                parent.adopt(lift(self.best), if_as_good=parent.solved)
 
     @property
     def stores_results(self) -> bool:
@@ -211,3 +231,13 @@ class Search:
             self._announce()
             if not found.extra:
                 self.prove(0)
+
+
+def _compare_storage(tree: CallTree, more_memory: int, other: CallTree) -> tuple[bool, bool]:
+    """Say whether the tree has room for all that the other can store, and whether it pays no more for that."""
+    own, others = tree.prices, other.prices
+    if others.has_disk and not own.has_disk:
+        has_room = other.disk_bound is not None and more_memory >= other.disk_bound
+        return has_room, own.copy <= min(others.copy, others.write, others.read)
+    has_disk_room = tree.disk_bound is None or (other.disk_bound is not None and tree.disk_bound >= other.disk_bound)
+    return more_memory >= 0 and has_disk_room, all(map(le, own, others))

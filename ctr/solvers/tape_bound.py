@@ -20,7 +20,7 @@ ROUNDING = 1e-9
 
 
 def bound_by_tape(problem: Problem, bound: int, results: bool) -> int:
-    """In ticks. Stored results can save all runs but the one that tapes."""
+    """In ticks. Stored results can save all runs but the one that tapes, and a disk that one too."""
     tree, shape = problem.tree, problem.tree.shape
     states = np.full(len(tree), NO_STATE) if tree.states is None or not problem.stretches else tree.states
     may_join = (shape.fixed != SPLIT) & (shape.parent >= 0)
@@ -37,12 +37,14 @@ def bound_by_tape(problem: Problem, bound: int, results: bool) -> int:
     by_segment = by_segment if tree.segment_costs is None else tree.segment_costs.astype(float)
     copies = np.array(tree.copies, float)[owner[starts]] if tree.has_loops else 1.0
     tape, cost = (np.add.reduceat(each, starts) * copies for each in (tree.sizes.tape.astype(float), by_segment))
+    if has_disk := tree.storage.has_disk:
+        cost = np.minimum(cost, tape * float(tree.storage.write + tree.storage.read))
     order = np.flatnonzero(tape)[np.argsort(cost[tape > 0] / tape[tape > 0])]
     dropped, paid = (np.append(0, np.cumsum(each[order])) for each in (tape, cost))
 
     total, taped = int(dropped[-1] * (1 - ROUNDING)), [bound]
     snapshots = bound // smallest if smallest else 0
-    while smallest and not results and taped[-1] < total and (reruns := len(taped)) < MOST_RERUNS:
+    while smallest and not (results or has_disk) and taped[-1] < total and (reruns := len(taped)) < MOST_RERUNS:
         taped.append(
             bound * comb(reruns + snapshots, reruns) - smallest * reruns * comb(reruns + snapshots, reruns + 1)
         )

@@ -17,13 +17,13 @@ class Tour:
         self.leave = (self.enter + 2 * (shape.end - calls) - 1).astype(np.int32)
         self.call = np.empty(2 * len(tree), np.int32)
         self.call[self.enter] = self.call[self.leave] = calls
-        self._segment = np.empty_like(self.call)
-        self._segment[self.enter], self._segment[self.leave] = shape.segment_after - 1, shape.first_segment[1:] - 1
+        self.segment = np.empty_like(self.call)
+        self.segment[self.enter], self.segment[self.leave] = shape.segment_after - 1, shape.first_segment[1:] - 1
 
     def before_events(self, segments: Ticks) -> Ticks:
         """A tree's `tape` or `overhead` by event."""
         if not segments.any():
             return np.zeros(len(self.call), segments.dtype)  # Zeros that are only read take no memory.
-        by_event = segments[self._segment]
+        by_event = segments[self.segment]
         by_event[0] = 0
         return by_event

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ctr.model.problem import Problem
 from ctr.model.scheme.choice import Choice, in_parts
-from ctr.model.scheme.flat import as_choice, as_parts
-from ctr.model.scheme.unrolling import unrolled
+from ctr.model.scheme.flat import as_parts
+from ctr.model.scheme.unrolling import spelt_out, unrolled
 from ctr.model.ties import group_calls
 from ctr.solvers.search import Search
 
@@ -24,7 +24,7 @@ class WrittenOut:
     def spell(self, choice: Choice) -> Choice:
         if self.problem.tree is self.original.tree:
             return choice
-        return as_choice(self.problem.tree, as_parts(self.original.tree, choice))
+        return spelt_out(self.original.tree, self.problem.tree, choice)
 
     def fold(self, choice: Choice) -> Choice:
         if self.problem.tree is self.original.tree:

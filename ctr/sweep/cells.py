@@ -61,6 +61,7 @@ class Cell:
             packed,
             self.tree.calls,
             self.tree.has_loops,
+            self.tree.has_disk,
             self.bound,
             solver,
             seed,
@@ -79,7 +80,7 @@ def list_cells(sweep: Sweep, pool: Pool, trees: TreeSpool, progress: Callable[[i
     sources = list(_sources(sweep))
     built: dict[Source, BuiltTree | JobResult] = {}
     distinct = dict.fromkeys(sources)
-    limits = sweep.tree_time_limit, sweep.memory_limit
+    limits = sweep.tree_time_limit, sweep.memory_limit, sweep.copy, sweep.disk
     jobs = ((source, BuildTree(source, sweep.tightness, sweep.bounds, sweep.tie, *limits)) for source in distinct)
     progress(0, len(distinct))
     for finished in pool.run(jobs):

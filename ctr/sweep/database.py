@@ -19,8 +19,13 @@ from ctr._base.errors import InputError, quoted
 from ctr._base.text import encodable
 from ctr.sweep.worker import FailedStatus
 
-FIRST_FORMAT, FORMAT = "ctr-sweep/1", "ctr-sweep/2"
-"""The second adds the column `stretches`, and may hold schemes of `ctr-scheme/2`."""
+_ADDED = {
+    "ctr-sweep/1": (),
+    "ctr-sweep/2": ("stretches",),
+    "ctr-sweep/3": ("disk_peak", "copy_cost", "disk_cost"),
+}
+"""The columns that each format added. In earlier runs they are 0, if those have a scheme."""
+*_, FORMAT = _ADDED
 SUFFIXES = (".sqlite", ".sqlite3", ".db")
 
 # Sizes and costs are text, because SQLite's numbers would round them.
@@ -52,6 +57,9 @@ RUN_COLUMNS = {
     "solver_version": "TEXT",
     "packages": "TEXT",
     "stretches": "INTEGER",
+    "disk_peak": "TEXT",
+    "copy_cost": "TEXT",
+    "disk_cost": "TEXT",
 }
 _STORED = {"key": "TEXT", "parameters": "TEXT", **RUN_COLUMNS, "scheme": "TEXT"}
 _SCHEMA = f"""
@@ -63,23 +71,30 @@ _SCHEMA = f"""
     INSERT INTO meta VALUES ('format', '{FORMAT}'), ('axes', '{{}}');
     COMMIT;
 """
-_STRETCHES_AT_FIRST = "CASE WHEN scheme IS NOT NULL THEN 0 END"
-_UPGRADE = f"""
-    BEGIN;
-    ALTER TABLE runs ADD COLUMN stretches INTEGER;
-    UPDATE runs SET stretches = {_STRETCHES_AT_FIRST};
-    UPDATE meta SET value = '{FORMAT}' WHERE name = 'format';
-    COMMIT;
-"""
 _INSERT_RUN = f"INSERT INTO runs ({', '.join(_STORED)}) VALUES ({', '.join('?' * len(_STORED))})"
 _BUSY_SECONDS = 600
 """A commit waits this long for readers, so that loading a large table never ends a running sweep."""
 
 
+def _missing_columns(version: str) -> dict[str, str]:
+    """Give the columns that later formats added, each with its value in a run of this one."""
+    later = list(_ADDED.values())[list(_ADDED).index(version) + 1 :]
+    zero = "CASE WHEN scheme IS NOT NULL THEN CAST(0 AS {}) END"
+    return {name: zero.format(RUN_COLUMNS[name]) for names in later for name in names}
+
+
+def _upgrade(version: str) -> str:
+    added = (
+        f"ALTER TABLE runs ADD COLUMN {name} {RUN_COLUMNS[name]}; UPDATE runs SET {name} = {value};"
+        for name, value in _missing_columns(version).items()
+    )
+    return f"BEGIN; {' '.join(added)} UPDATE meta SET value = '{FORMAT}' WHERE name = 'format'; COMMIT;"
+
+
 class Database:
     def __init__(self, connection: sqlite3.Connection, version: str = FORMAT) -> None:
         self._connection = connection
-        self._missing = {"stretches": f"{_STRETCHES_AT_FIRST} AS stretches"} if version == FIRST_FORMAT else {}
+        self._missing = {name: f"{value} AS {name}" for name, value in _missing_columns(version).items()}
 
     def transaction(self) -> sqlite3.Connection:
         """A context in which all changes are committed together."""
@@ -134,8 +149,8 @@ def writing(path: str | PathLike[str]) -> Iterator[Database]:
     with _only_writer(path), _connected(path) as connection:
         if not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
             connection.executescript(_SCHEMA)
-        if _read_format(connection, path) == FIRST_FORMAT:
-            connection.executescript(_UPGRADE)
+        if (version := _read_format(connection, path)) != FORMAT:
+            connection.executescript(_upgrade(version))
         yield Database(connection)
 
 
@@ -155,7 +170,7 @@ def _read_format(connection: sqlite3.Connection, path: str | PathLike[str]) -> s
     found = is_ours and connection.execute("SELECT value FROM meta WHERE name = 'format'").fetchone()
     if not found:
         raise InputError(f"{path}: this is not the database of a sweep")
-    if found[0] not in (FIRST_FORMAT, FORMAT):
+    if found[0] not in _ADDED:
         raise InputError(f"{path}: found format {quoted(found[0])} where this release reads up to {FORMAT!r}")
     return found[0]
 

@@ -19,10 +19,13 @@ from ctr._base.errors import InputError, located
 from ctr._base.exact import read_number, to_ticks
 from ctr._base.kernels import MOST_INTERPRETED
 from ctr.api import warming
+from ctr.formats.storage import Disk
 from ctr.model.bounds import Bounds, as_number
 from ctr.model.problem import Problem
 from ctr.model.replay.tally import count_choices
+from ctr.model.scheme.stored import STORAGE_FIELDS
 from ctr.model.ties import group_calls
+from ctr.solvers import check_options
 from ctr.sweep.settings import allows_stretches, split_solver
 
 _PACKAGES = ("call-tree-reversal", "highspy", "numba", "numpy", "pyomo", "scipy")
@@ -46,6 +49,7 @@ class BuiltTree:
     calls: int
     has_loops: bool
     """Or states."""
+    has_disk: bool
     split_peak: float
     bounds: list[float]
     """One for each place on the sweep's axis of tightness or bounds."""
@@ -61,6 +65,8 @@ class BuildTree:
     tie: str | None
     seconds_allowed: float
     memory_limit: int | None
+    copy: float | str | None = None
+    disk: Disk = None
 
     def prepare(self) -> None:
         if isinstance(self.source, TreeRecipe):
@@ -74,25 +80,28 @@ class BuildTree:
             else:
                 tree = ctr.load(source)
             with located(source if isinstance(source, Path) else tree.description):
-                return self._with_bounds(tree)
+                return self._with_bounds(tree.with_storage(self.copy, self.disk))
         except InputError as error:
             return error
 
     def _with_bounds(self, tree: ctr.Tree) -> BuiltTree:
         packed = zlib.compress(pickle.dumps(tree), level=1)
+        check_options("auto", tie=self.tie, disk=tree.storage.has_disk)
         problem = Problem(tree, group_calls(tree, self.tie))
 
         @cache
         def least() -> int:
             memory = ctr.least_memory(tree, self.tie, time_limit=self.seconds_allowed / 2)
             if memory is None:
-                raise TimeoutError("the least memory with ties was not proven; raise tree_time_limit, or give bounds")
+                raise TimeoutError("the least memory was not proven; raise tree_time_limit, or give bounds")
             return to_ticks(read_number(memory), tree.memory_places)
 
-        reader = Bounds(problem, least)
+        reader = Bounds(problem, least if self.tie or tree.disk_bound is not None else None)
         bounds = [*map(reader.at, self.tightness), *(as_number(reader.read(bound)) for bound in self.bounds)]
         split_peak = tree.as_memory(problem.all_split_peak)
-        return BuiltTree(packed, tree.fingerprint, len(tree), not problem.is_plain, split_peak, bounds)
+        return BuiltTree(
+            packed, tree.fingerprint, len(tree), not problem.is_plain, tree.storage.has_disk, split_peak, bounds
+        )
 
 
 @dataclass(frozen=True)
@@ -102,6 +111,7 @@ class SolveCell:
     packed_tree: bytes
     calls: int
     has_loops: bool
+    has_disk: bool
     bound: float
     solver: str
     seed: int
@@ -116,7 +126,7 @@ class SolveCell:
         return 1.25 * self.time_limit + 5
 
     def prepare(self) -> None:
-        _warm_up(split_solver(self.solver)[0], self.calls > MOST_INTERPRETED, self.has_loops)
+        _warm_up(split_solver(self.solver)[0], self.calls > MOST_INTERPRETED, self.has_loops, self.has_disk)
 
     def run(self) -> dict[str, Any]:
         solver, result_checkpoints = split_solver(self.solver)
@@ -137,7 +147,7 @@ class SolveCell:
         scheme = solution.scheme
         counts = count_choices(solution.tree, scheme.to_choice(solution.tree)) if scheme else (None, None)
         joint, stretches = (float(count) if count and count > _LARGEST_INTEGER else count for count in counts)
-        exact = ("peak", "cost", "lower_bound", "extra_cost", "least_memory")
+        exact = ("peak", "cost", "lower_bound", "extra_cost", "least_memory", *STORAGE_FIELDS)
         return {name: repr(value) for name in exact if (value := getattr(solution, name)) is not None} | {
             "status": solution.status,
             "gap": solution.gap,
@@ -146,7 +156,7 @@ class SolveCell:
             "solve_seconds": round(solution.seconds - solution.build_seconds, 6),
             "timed_out": solution.stopped == "time limit",
             "solver_used": solution.solver,
-            "scheme": scheme and json.dumps(replace(scheme, bound_bytes=None).to_dict()),
+            "scheme": scheme and json.dumps(replace(scheme, bound_bytes=None, disk_bound_bytes=None).to_dict()),
             "joint_calls": joint,
             "stretches": stretches,
             "stored_results": scheme and len(scheme.results),
@@ -177,9 +187,9 @@ def _family(name: str) -> Any:
 
 
 @cache
-def _warm_up(solver: str, is_large: bool, has_loops: bool) -> None:
+def _warm_up(solver: str, is_large: bool, has_loops: bool, has_disk: bool) -> None:
     _versions(solver)  # of the code as it is being loaded, should the files change later in the night
-    warming.warm_up(solver, MOST_INTERPRETED + is_large, has_loops)
+    warming.warm_up(solver, MOST_INTERPRETED + is_large, has_loops, has_disk)
 
 
 @cache

@@ -37,6 +37,10 @@ Gap: Any = _number("a number from 0 up", ge=0)
 Tightness: Any = _number("between 0 (the all-split peak) and 1 (the least memory)", ge=0, most=1)
 Bound: Any = _number('a bound such as 250, "1.5GiB", "40%" or "min"', str, ge=0)
 Size: Any = _number('a size such as "4GiB"', str, ge=0)
+Price: Any = _number('a number, or a rate such as "10GB/s"', str, ge=0)
+Disk: Any = _number(
+    'a rate such as "500MB/s", a table with write, read, latency and bound, or false', str, bool, dict, ge=0
+)
 TieField: Any = Literal[TIE_FIELDS]
 Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 Parameter = Annotated[bool | int | Finite | str, Meta(description="a finite number, text, true or false")]
@@ -56,6 +60,8 @@ class _Keys(Struct):
     bounds: Axis[Bound] | None = None
     solvers: Axis[Text] | None = None
     tie: TieField | None = None
+    copy: Price | None = None
+    disk: Disk | None = None
     gap: Gap | None = None
     time_limit: Seconds | None = None
     tree_time_limit: Seconds | None = None
@@ -72,7 +78,11 @@ def read_keys(document: Mapping[str, Any]) -> dict[str, Any]:
     given = {}
     for key, value in document.items():
         with located(f"key {quoted(key)}"):
-            given[key] = _plain(value, key in _LONE_VALUE_IS_AXIS)
+            given[key] = (
+                dict(value)
+                if key == "disk" and isinstance(value, Mapping)
+                else _plain(value, key in _LONE_VALUE_IS_AXIS)
+            )
     keys = read_record(given, _Keys, noun="key")
     values = {key: getattr(keys, key) for key in given if given[key] is not None}
 

@@ -9,14 +9,14 @@ from decimal import Decimal
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from ctr.model.scheme.stored import Scheme
+from ctr.model.scheme.stored import STORAGE_FIELDS, Scheme
 from ctr.sweep.database import RUN_COLUMNS, reading
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-_EXACT = ("bound", "peak", "cost", "lower_bound", "extra_cost", "split_peak", "least_memory")
+_EXACT = ("bound", "peak", "cost", "lower_bound", "extra_cost", "split_peak", "least_memory", *STORAGE_FIELDS)
 _NUMERIC = (*_EXACT, *(name for name, kind in RUN_COLUMNS.items() if kind in ("INTEGER", "REAL")), "tightness")
 
 

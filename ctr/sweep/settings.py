@@ -18,6 +18,7 @@ from ctr._base.errors import InputError, located, quoted, unknown
 from ctr._base.extras import require_own
 from ctr._base.reading import read_text
 from ctr.formats.examples import example_files, file_or_example
+from ctr.formats.storage import Disk
 from ctr.solvers import NAMES, SOLVERS, abilities, check_options
 from ctr.sweep.keys import MAX_CELLS, read_keys
 
@@ -42,6 +43,8 @@ class Sweep:
     tree_time_limit: float = 60
     memory_limit: int | None = None
     description: str = ""
+    copy: float | str | None = None
+    disk: Disk = None
 
     @staticmethod
     def load(path: str | PathLike[str], **changes: Any) -> Sweep:
@@ -140,7 +143,9 @@ def _check_solvers(sweep: Sweep) -> None:
                 raise unknown("solver", name, ("".join(reversed(words)) for words in spellings))
             if abilities(solver).needs_states and not allows_stretches(name):
                 raise InputError(f"{solver} makes nothing but stretches, so it cannot do without them")
-            check_options(solver, result_checkpoints=result_checkpoints, tie=sweep.tie)
+            check_options(
+                solver, result_checkpoints=result_checkpoints, tie=sweep.tie, disk=sweep.disk not in (None, False)
+            )
 
 
 def _locate_generator(name: str, folders: tuple[Path, Path]) -> str:

@@ -52,7 +52,7 @@ def test_a_scheme_by_place_is_stored_and_replayed_as_the_definition(as_if_long, 
         replay, (_, lists) = ctr.replay(tree, stored), ctr.unroll(tree, stored)
         expected = oracle.replay(oracle.written_out(document), lists.joint, lists.stretches)
         assert (exact(replay.peak), exact(replay.cost)) == expected, seed
-        assert measure_parts(tree, random_parts(tree, random.Random(seed))) == measure(tree, stored.to_choice(tree))
+        assert measure_parts(tree, random_parts(tree, random.Random(seed)))[:2] == measure(tree, stored.to_choice(tree))
         actions = list(ctr.actions(tree, stored))
         assert (max(action.memory for action in actions), actions[-1].cost) == (replay.peak, replay.cost)
 

@@ -14,9 +14,10 @@ import numpy as np
 
 from ctr._base.jit import inlined, jitable
 from ctr._base.kernels import run_kernel
-from ctr.model.arrays import JOINT, NO_STATE, SPLIT, Shape, Sizes, Storage, Ticks
+from ctr.model.arrays import JOINT, NO_STATE, SPLIT, Shape, Sizes, Ticks
 from ctr.model.least.patterns import CLOSE, IN_A_ROW, OPEN, RESTARTS, Patterns, extended, keep
 from ctr.model.scheme import checkpoint
+from ctr.model.storage import Storage
 from ctr.model.tree import CallTree
 
 FEW_WAYS, MOST_WAYS = 4, 1000
@@ -55,7 +56,8 @@ def leanest_stretched(
     ample, room = 10**300 if size.hasobject else 2**62, np.array([12 * longest, 2 * calls, 8 * calls]) + 100
     while True:
         ways = *np.zeros((2, room[1]), size), np.zeros(room[1], np.int64), np.zeros(calls + 1, np.int64)
-        given, patterns = (tree.shape, sizes, states, tree.repeat_counts, tree.storage), Patterns.with_room(*room)
+        given = tree.shape, sizes, states, tree.repeat_counts, Storage(tree.hold_checkpoints)
+        patterns = Patterns.with_room(*room)
         passes = _Passes._make([*given, *ways, np.zeros((longest, 4), size), patterns])
         call, proven = calls - 1, True
         while call >= 0 and (patterns.used < room).all():
@@ -147,7 +149,7 @@ def _start(passes: _Passes, before: _Way, callee: int, count: int, memory: int, 
     """Put a stretch that begins with this callee among the starts, and return its place, or -1 if it does not fit."""
     starts, patterns, leanest = passes.starts, passes.patterns, passes.stop[callee] - 1
     base, last = before[1] + passes.states[callee], extended(patterns, before[2], OPEN, 0, 0)
-    if checkpoint.is_served(passes.storage, True):
+    if passes.storage.hold:
         last = extended(patterns, last, IN_A_ROW, 2 * passes.pattern[leanest] + 1, 1)
         way = max(before[0], base + passes.peak[leanest]), base, last
     else:

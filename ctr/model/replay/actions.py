@@ -15,6 +15,7 @@ from ctr.model.scheme.choice import Choice
 from ctr.model.scheme.flat import as_flat, as_parts
 from ctr.model.scheme.fold import inside_of
 from ctr.model.scheme.parts import Call, Checkpoint, Part, placed
+from ctr.model.storage import DISK, MEMORY, NOWHERE
 from ctr.model.tree import CallTree
 
 
@@ -52,44 +53,63 @@ class Event(NamedTuple):
     """Of the memory, in ticks."""
     calls: int = 1
     """How many calls from this one on are behind the checkpoint that is stored, run, restored or freed."""
+    price: int = 0
+    """What this copy, write or read costs."""
 
 
 def stream(tree: CallTree, choice: Choice) -> Iterator[Event]:
     """Yield each event of the reversal. One RUN stands for all calls behind a checkpoint, and for their results."""
-    root, serves = as_parts(tree, choice), checkpoint.is_served(tree.storage, True)
+    root, storage = as_parts(tree, choice), tree.storage
     assert isinstance(root, Call)
 
-    def segment(copy: CallCopy, number: int, back: bool) -> Event:
+    def segment(part: Call, copy: CallCopy, number: int, back: bool) -> list[Event]:
+        """As for all work, the events come in the order of the recording."""
         tape = tree.tape[copy.call][number]
-        return Event(Kind.REVERSE, copy, number, -tape) if back else Event(Kind.PUSH, copy, number, tape)
+        events = [Event(Kind.REVERSE, copy, number, -tape) if back else Event(Kind.PUSH, copy, number, tape)]
+        if number in part.spilled:
+            kind, moved, price = (
+                (Kind.READ_TAPE, -tape, checkpoint.restoring) if back else (Kind.WRITE_TAPE, tape, checkpoint.storing)
+            )
+            events.append(Event(kind, copy, number, -moved, 1, price(storage, tape, DISK)))
+        return events
 
     def call(part: Call, copy: CallCopy, back: bool) -> list[Any]:
-        work: list[Any] = [segment(copy, 0, back)]
+        work: list[Any] = segment(part, copy, 0, back)
         if inside := inside_of(tree, part, copy.call):
-            work += (row, inside, copy, 0, False, back), segment(copy, len(tree.callees[copy.call]), back)
+            work += (
+                (row, inside, part, copy, 0, NOWHERE, back),
+                *segment(part, copy, len(tree.callees[copy.call]), back),
+            )
         return work[::-1] if back else [Event(Kind.RECORD, copy), *work]
 
-    def row(part: Part, caller: CallCopy, place: int, is_served: bool, back: bool) -> list[Any]:
+    def row(part: Part, owner: Call, caller: CallCopy, first: int, found: int, back: bool) -> list[Any]:
         if isinstance(part, Call):
-            return call(part, caller.callee(tree, place), back)
+            return call(part, caller.callee(tree, first), back)
         if isinstance(part, Checkpoint):
-            return behind_checkpoint(part, caller, place, is_served, back)
+            return behind_checkpoint(part, owner, caller, first, found, back)
         work: list[Any] = []
-        for piece, start in placed(part, place):
-            if start != place and (number := tree.segment_before(caller.call, start)):
-                work.append(segment(caller, number, back))
-            work.append((row, piece, caller, start, is_served and start == place, back))
+        for piece, start in placed(part, first):
+            if start != first and (number := tree.segment_before(caller.call, start)):
+                work += segment(owner, caller, number, back)
+            work.append((row, piece, owner, caller, start, found if start == first else NOWHERE, back))
         return work[::-1] if back else work
 
-    def behind_checkpoint(part: Checkpoint, caller: CallCopy, place: int, is_served: bool, back: bool) -> list[Any]:
-        copy, calls = caller.callee(tree, place), part.length
-        size = 0 if is_served else checkpoint.size(calls, tree.checkpoint[copy.call], tree.state[copy.call] or 0)
-        store, restore, free = STATE if calls > 1 or is_served else ARGUMENTS
+    def behind_checkpoint(
+        part: Checkpoint, owner: Call, caller: CallCopy, start: int, found: int, back: bool
+    ) -> list[Any]:
+        copy, calls, is_served = caller.callee(tree, start), part.length, checkpoint.is_served(storage, found)
+        size = checkpoint.size(calls, tree.checkpoint[copy.call], tree.state[copy.call] or 0)
+        place = MEMORY if is_served else part.place
+        store, restore, free = (STATE if calls > 1 or is_served else ARGUMENTS)[place]
+        kept, written = (size, 0) if place == MEMORY else (0, size)
         if not back:
-            return [Event(store, copy, None, size, calls), Event(Kind.RUN, copy, None, 0, calls)][is_served:]
-        again = [(row, part.inside, caller, place, serves, phase) for phase in (False, True)]
-        freed = [] if is_served else [Event(free, copy, None, -size, calls)]
-        return [Event(restore, copy, None, 0, calls), *([*again, *freed] if tree.storage.hold else [*freed, *again])]
+            stored = Event(store, copy, None, kept, calls, checkpoint.storing(storage, size, place, found))
+            return [stored, Event(Kind.RUN, copy, None, 0, calls)][is_served:]
+        held, inner = checkpoint.beneath(storage, written), checkpoint.found_after(storage, place)
+        restored = Event(restore, copy, None, held, calls, checkpoint.restoring(storage, size, place, found))
+        again = [(row, part.inside, owner, caller, start, inner, phase) for phase in (False, True)]
+        freed = [] if is_served or not (storage.hold or place == MEMORY) else [Event(free, copy, None, -size, calls)]
+        return [restored, *([*again, *freed] if storage.hold else [*freed, *again])]
 
     return _worked_off([(call, root, CallCopy(0), False), (call, root, CallCopy(0), True)])
 
@@ -146,11 +166,11 @@ def _result_visits(tree: CallTree, choice: Choice) -> Callable[[CallCopy], int]:
 
 def actions_of(tree: CallTree, choice: Choice) -> Iterator[Action]:
     memory = cost = 0
-    for kind, (call, marks, _, _), segment, change, _ in spelt_out_events(tree, choice):
+    for kind, (call, marks, _, _), segment, change, _, price in spelt_out_events(tree, choice):
         in_use = memory + (tree.overhead[call][segment or 0] if kind is Kind.REVERSE else change)
         if kind is Kind.RUN and segment is None:
             cost += tree.cost[call]
-        elif kind is Kind.RECORD or (segment and kind is not Kind.REVERSE):
+        elif kind is Kind.RECORD or (segment and kind in (Kind.RUN, Kind.PUSH)):
             cost += tree.segment_cost[call][segment or 0]
-        memory += change
+        memory, cost = memory + change, cost + price
         yield Action(kind, tree.ids[call] + marks, segment, tree.as_memory(in_use), tree.as_cost(cost))

@@ -6,9 +6,10 @@ from functools import reduce
 from typing import NamedTuple
 
 from ctr.model.scheme import checkpoint
-from ctr.model.scheme.binomial import extra_runs, spine
+from ctr.model.scheme.binomial import spine
 from ctr.model.scheme.fold import Algebra, Stored, fold
 from ctr.model.scheme.parts import Binomial, Part
+from ctr.model.storage import DISK
 from ctr.model.tree import CallTree
 
 
@@ -31,16 +32,17 @@ Figures = tuple[Memory, int]
 """A part's memory and its extra cost."""
 
 
-def measure_parts(tree: CallTree, root: Part) -> tuple[int, int]:
-    """Return the peak and the extra cost, in ticks. Results play no part."""
+def measure_parts(tree: CallTree, root: Part) -> tuple[int, int, int]:
+    """Return the peak, the extra cost and the disk's peak, in ticks. Results play no part."""
     memory, extra = fold(root, Measuring(tree))
-    return memory.reach, extra
+    return memory.reach, extra, fold(root, _MeasuringDisk(tree))[0].reach if tree.storage.has_disk else 0
 
 
 class Measuring(Algebra[Figures]):
-    def segment(self, call: int, segment: int) -> Figures:
+    def segment(self, call: int, segment: int, is_spilled: bool) -> Figures:
         tape = self.tree.tape[call][segment]
-        return Memory(tape, tape + self.tree.overhead[call][segment]), 0
+        memory = Memory(0 if is_spilled else tape, tape + self.tree.overhead[call][segment])
+        return memory, checkpoint.spilling(self.storage, tape) if is_spilled else 0
 
     def in_turn(self, values: list[Figures]) -> Figures:
         memories, extras = zip(*values, strict=True)
@@ -50,8 +52,8 @@ class Measuring(Algebra[Figures]):
         return unit[0].times(count), count * unit[1]
 
     def checkpoint(self, stored: Stored, inside: Figures) -> Figures:
-        reach = checkpoint.reach(self.storage, stored.size, inside[0].reach)
-        return Memory(stored.size, reach), inside[1] + stored.cost
+        reach = checkpoint.reach(self.storage, stored.size, inside[0].reach, stored.place)
+        return Memory(checkpoint.kept(stored.size, stored.place), reach), inside[1] + stored.cost
 
     def restarts(self, stored: Stored, after: Figures, unit: Figures, count: int) -> Figures:
         memory, extra = self.checkpoint(stored, after)
@@ -60,8 +62,22 @@ class Measuring(Algebra[Figures]):
     def binomial(self, part: Binomial, single: Stored, several: Stored, unit: Figures, is_served: bool) -> Figures:
         first = 0 if is_served else None
         below = below_unit(part.times, part.snapshots, single.size, several.size, self.storage.hold, first)
-        extra = part.times * unit[1] + single.cost * extra_runs(part.times, part.snapshots)
-        return Memory(below.kept + unit[0].kept, below.reach + unit[0].reach), extra
+        return Memory(below.kept + unit[0].kept, below.reach + unit[0].reach), part.times * unit[1] + single.cost
+
+
+class _MeasuringDisk(Measuring):
+    """Its memory is the disk, from which all that is read is gone."""
+
+    def segment(self, call: int, segment: int, is_spilled: bool) -> Figures:
+        size = self.tree.tape[call][segment] * is_spilled
+        return Memory(size, size), 0
+
+    def checkpoint(self, stored: Stored, inside: Figures) -> Figures:
+        size = stored.size * (stored.place == DISK)
+        return Memory(size, max(size, inside[0].reach)), 0
+
+    def binomial(self, part: Binomial, single: Stored, several: Stored, unit: Figures, is_served: bool) -> Figures:
+        return unit
 
 
 def below_unit(steps: int, snapshots: int, single: int, several: int, hold: bool, first: int | None) -> Memory:

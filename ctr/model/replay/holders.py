@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ctr.model.arrays import copies_of
-from ctr.model.replay.machine import KINDS, Kind, measure, replay
+from ctr.model.replay.machine import ARGUMENTS, KINDS, STATE, Kind, measure, replay
 from ctr.model.replay.timeline import OVERHEAD, USES, Interval, Timeline
 from ctr.model.scheme.choice import Choice
 from ctr.model.scheme.flat import as_flat, uses_machine
+from ctr.model.storage import DISK, MEMORY
 from ctr.model.tree import CallTree
 
 
@@ -33,6 +34,10 @@ def holders_at_peak(tree: CallTree, choice: Choice) -> list[Holder]:
     if kind is Kind.REVERSE:
         done[KINDS.index(kind), subject] -= 1
         held[OVERHEAD, np.searchsorted(first_segment, subject, "right") - 1] = sizes.overhead[subject]
+    # What is written leaves the memory, and what is read enters it. A checkpoint only stays there if it is held.
+    done[KINDS.index(Kind.PUSH)] += done[KINDS.index(Kind.READ_TAPE)] - done[KINDS.index(Kind.WRITE_TAPE)]
+    for kinds in (ARGUMENTS, STATE) if tree.hold_checkpoints else ():
+        done[KINDS.index(kinds[MEMORY][0])] += done[KINDS.index(kinds[DISK][1])]
     for use, size, begun, ended in (
         ("tape", sizes.tape, Kind.PUSH, Kind.REVERSE),
         ("checkpoints", sizes.checkpoint, Kind.STORE_ARGUMENTS, Kind.FREE_ARGUMENTS),

@@ -13,12 +13,12 @@ import numpy as np
 from ctr.model.arrays import NO_STATE, Sizes, Ticks
 from ctr.model.replay.machine import measure
 from ctr.model.replay.results import plan_results
-from ctr.model.scheme import checkpoint
-from ctr.model.scheme.binomial import extra_runs, most_steps, spine
+from ctr.model.scheme.binomial import most_steps, spine
 from ctr.model.scheme.choice import Choice, Flat
 from ctr.model.scheme.flat import as_flat, as_parts, uses_machine
 from ctr.model.scheme.fold import Algebra, Stored, fold
 from ctr.model.scheme.parts import Binomial, Call
+from ctr.model.storage import DISK, Storage
 from ctr.model.tree import CallTree
 
 
@@ -47,7 +47,10 @@ class Tally:
     stretches: Ticks
     """By call, how many begin at it."""
     recomputed: Ticks
-    """By call, the cost that is added by its being joint, and by those stretches."""
+    """By call, the cost of the runs that are added by its being joint, and by those stretches."""
+    written: Ticks
+    spilled: Ticks
+    """By call, how many checkpoints that begin at it, and how many of its tape segments, go to the disk."""
 
     @cached_property
     def joint(self) -> Ticks:
@@ -70,7 +73,7 @@ class Tally:
 def tally(tree: CallTree, choice: Choice) -> Tally:
     if uses_machine(tree, choice):
         return _of_copies(tree, as_flat(tree, choice))
-    counting = _Counting(tree)
+    counting = _Counting(tree.priced(Storage(has_disk=tree.prices.has_disk)) if any(tree.prices) else tree)
     fold(as_parts(tree, choice), counting)
     return counting.handed_down()
 
@@ -86,9 +89,14 @@ def _of_copies(tree: CallTree, flat: Flat) -> Tally:
     plan, origin, joint = plan_results(tree, flat, with_visits=True), flat.copies.origin[:-1], flat.joint.nonzero()[0]
     count, first, visits = len(origin), origin[np.append(joint, flat.first)], plan.visits[: len(origin)]
     run = np.append(tree.costs.total[origin[joint]] - plan.saved[joint], flat.run - plan.saved[count:])
-    cost = checkpoint.cost(tree.storage, run.astype(object if run.sum(dtype=float) > 2**62 else run.dtype))
+    cost = run.astype(object if run.sum(dtype=float) > 2**62 else run.dtype)
     groups = origin, flat.joint, plan.is_stored[:count], np.broadcast_to(1, count), visits, visits
-    return Tally(*groups, np.bincount(origin[flat.first], minlength=len(tree)), _by_call(len(tree), first, cost))
+    counted: list[Any] = [flat.first, flat.first[:0], flat.first[:0]]
+    if len(flat.on_disk):
+        copies = np.arange(count)
+        counted[1:] = np.append(copies, flat.first)[flat.on_disk], np.append(copies, flat.copies.parent)[flat.spilled]
+    stretches, written, spilled = (np.bincount(origin[each], minlength=len(tree)) for each in counted)
+    return Tally(*groups, stretches, _by_call(len(tree), first, cost), written, spilled)
 
 
 _Use = tuple[int, bool, Copies]
@@ -101,17 +109,18 @@ class _Counting(Algebra[int]):
 
     def __init__(self, tree: CallTree) -> None:
         super().__init__(tree)
-        self._nodes: list[tuple[list[_Use], int, bool, int, int]] = [([], 0, False, 0, 0)]
+        self._nodes: list[tuple[list[_Use], int, bool, tuple[int, ...]]] = [([], 0, False, ())]
 
-    def _node(self, uses: list[_Use], first: int = 0, is_call: bool = False, stretches: int = 0, cost: int = 0) -> int:
-        self._nodes.append((uses, first, is_call, stretches, cost))
+    def _node(self, uses: list[_Use], first: int = 0, is_call: bool = False, *sums: int) -> int:
+        """The sums are what it adds to the tally's last arrays, in their order."""
+        self._nodes.append((uses, first, is_call, sums))
         return len(self._nodes) - 1
 
-    def segment(self, call: int, segment: int) -> int:
+    def segment(self, call: int, segment: int, is_spilled: bool) -> int:
         return 0
 
     def call(self, part: Call, call: int, body: int) -> int:
-        return self._node([(body, False, _ONCE)], call, is_call=True)
+        return self._node([(body, False, _ONCE)], call, True, 0, 0, 0, len(part.spilled))
 
     def in_turn(self, values: list[int]) -> int:
         return self._node([(value, False, _ONCE) for value in values if value])
@@ -120,7 +129,8 @@ class _Counting(Algebra[int]):
         return self._node([(unit, False, Copies(count, 0, 0))])
 
     def checkpoint(self, stored: Stored, inside: int) -> int:
-        return self._node([(inside, stored.calls == 1, _RUN_ONCE)], stored.call, False, stored.calls > 1, stored.cost)
+        sums = stored.calls > 1, stored.cost, stored.place == DISK
+        return self._node([(inside, stored.calls == 1, _RUN_ONCE)], stored.call, False, *sums)
 
     def restarts(self, stored: Stored, after: int, unit: int, count: int) -> int:
         uses = [(after, Copies(1, count, count)), (unit, _ONCE), (unit, Copies(count - 1, 1, count - 1))]
@@ -129,27 +139,25 @@ class _Counting(Algebra[int]):
     def binomial(self, part: Binomial, single: Stored, several: Stored, unit: int, is_served: bool) -> int:
         uses = [(unit, is_alone and single.calls == 1, some) for is_alone, some in _binomial_steps(part)]
         stretches = part.times - 1 - sum(copies.number for _, is_joint, copies in uses if is_joint)
-        return self._node(uses, single.call, False, stretches, single.cost * extra_runs(part.times, part.snapshots))
+        return self._node(uses, single.call, False, stretches, single.cost)
 
     def handed_down(self) -> Tally:
         """From the root down, a node is met after all that use it."""
-        (stretches, recomputed), groups = np.zeros((2, len(self.tree)), object), []
+        totals, groups = np.zeros((4, len(self.tree)), object), []
         used: dict[int, dict[tuple[bool, bool], Copies]] = defaultdict(dict)
         used[len(self._nodes) - 1][False, False] = _ONCE
         for node in range(len(self._nodes) - 1, 0, -1):
-            uses, first, is_call, begun, cost = self._nodes[node]
+            uses, first, is_call, sums = self._nodes[node]
             for (is_joint, _), (number, least, most) in used.pop(node, {}).items():
                 groups += [(first, is_joint, False, number, least, most)] * is_call
-                stretches[first] += number * begun
-                recomputed[first] += number * cost
+                for total, each in zip(totals, sums, strict=False):
+                    total[first] += number * each
                 for inner, is_made_joint, more in uses:
                     copies = Copies(number * more.number, least + more.least, most + more.most)
                     key = is_made_joint, copies.most > 0
                     used[inner][key] = copies.plus(used[inner].get(key))
         table = np.array(groups, object).T
-        return Tally(
-            table[0].astype(int), table[1] != 0, table[2] != 0, table[3], table[4], table[5], stretches, recomputed
-        )
+        return Tally(table[0].astype(int), table[1] != 0, table[2] != 0, *table[3:], *totals)
 
 
 def _binomial_steps(part: Binomial) -> Iterator[tuple[bool, Copies]]:
@@ -170,7 +178,7 @@ def _binomial_steps(part: Binomial) -> Iterator[tuple[bool, Copies]]:
 
 
 def most_snapshots(tree: CallTree, choice: Choice) -> int:
-    """Count the most that are stored at once, with the checkpoints of the calls that give a state."""
+    """Count the most that are in memory at once, with the checkpoints of the calls that give a state."""
     if tree.states is None:
         return 0
     nothing, is_step = np.zeros(len(tree.sizes.tape), np.int64), (tree.states != NO_STATE).astype(np.int64)

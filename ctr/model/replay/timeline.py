@@ -1,4 +1,4 @@
-"""The replay's memory, step by step. A step runs the calls behind a checkpoint, or changes the memory.
+"""The replay's memory, step by step. A step runs the calls behind a checkpoint, or changes what is stored.
 
 The steps are held as a binary tree, whose nodes sum up their steps, so a question need only follow a few paths down.
 The stack machine's log is halved as needed. The fold makes equal sequences one node, and a repetition by doubling.
@@ -15,10 +15,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ctr.model.replay.fold import Memory
 from ctr.model.replay.machine import ARGUMENTS, KINDS, STATE, Kind, measure, replay
+from ctr.model.scheme import checkpoint
 from ctr.model.scheme.choice import Choice
 from ctr.model.scheme.flat import as_flat, as_parts, uses_machine
 from ctr.model.scheme.fold import Algebra, Stored, fold
+from ctr.model.storage import DISK
 from ctr.model.tree import CallTree
 
 USES = ("tape", "checkpoints", "results", "overhead", "snapshots")
@@ -35,6 +38,12 @@ _STEPS = {
     Kind.STORE_RESULT: (RESULTS, _RUNNING),
     Kind.FREE_RESULT: (RESULTS, _RUNNING),
     Kind.REVERSE: (TAPE, _INTERPRETING),
+    Kind.WRITE_ARGUMENTS: (CHECKPOINTS, _RUNNING),
+    Kind.READ_ARGUMENTS: (CHECKPOINTS, _INTERPRETING),
+    Kind.WRITE_STATE: (SNAPSHOTS, _RUNNING),
+    Kind.READ_STATE: (SNAPSHOTS, _INTERPRETING),
+    Kind.WRITE_TAPE: (TAPE, _RECORDING),
+    Kind.READ_TAPE: (TAPE, _INTERPRETING),
 }
 """The kinds of step, with the use of memory that each changes and its activity."""
 MOST_WRITTEN_OUT = 100
@@ -48,6 +57,8 @@ class Column(NamedTuple):
     """The memory of each use, at the fullest of the steps."""
     activities: list[int]
     """How many of the steps belong to each."""
+    disk: int
+    """The most that is on the disk."""
 
 
 class Instant(NamedTuple):
@@ -67,6 +78,8 @@ class Interval:
     change: tuple[int, ...]
     fullest: tuple[int, ...]
     peak_step: int
+    disk: Memory
+    """What it leaves on the disk, and the most that it has there."""
     inner: tuple[Interval, ...] = ()
     instant: Instant | None = None
     """Only a single step has one."""
@@ -108,34 +121,36 @@ class Timeline:
         return self.tree.ids[instant.call] + instant.marks
 
     def columns(self, edges: list[int]) -> list[Column]:
-        columns = [Column([], [0] * len(ACTIVITIES)) for _ in edges[1:]]
-        pending, start, held = [self._whole], 0, _NOTHING.change
+        columns = [Column([], [0] * len(ACTIVITIES), 0) for _ in edges[1:]]
+        pending, start, held, written = [self._whole], 0, _NOTHING.change, 0
         while pending:
             steps, column = pending.pop(), bisect(edges, start) - 1
             if start + steps.length > edges[column + 1]:
                 pending += reversed(steps.halves())
                 continue
-            sizes, activities = columns[column]
-            sizes[:] = max(filter(None, (tuple(sizes), _plus(held, steps.fullest))), key=sum)
-            activities[:] = _plus(activities, steps.activities)
-            start, held = start + steps.length, _plus(held, steps.change)
+            sizes, activities, disk = columns[column]
+            fullest = max(filter(None, (tuple(sizes), _plus(held, steps.fullest))), key=sum)
+            disk = max(disk, written + steps.disk.reach)
+            columns[column] = Column(list(fullest), list(_plus(activities, steps.activities)), disk)
+            start, held, written = start + steps.length, _plus(held, steps.change), written + steps.disk.kept
         return columns
 
 
-_NOTHING = Interval(0, (0,) * len(ACTIVITIES), (0,) * len(USES), (0,) * len(USES), 0)
+_NOTHING = Interval(0, (0,) * len(ACTIVITIES), (0,) * len(USES), (0,) * len(USES), 0, Memory(0, 0))
 
 
 def _plus(a: Iterable[int], b: Iterable[int]) -> tuple[int, ...]:
     return tuple(map(add, a, b))
 
 
-def _single(instant: Instant, change: int, overhead: int = 0) -> Interval:
+def _single(instant: Instant, change: int, overhead: int = 0, written: int = 0) -> Interval:
     """A segment that is reversed stays in memory until its step is over."""
     use, activity = _STEPS[instant.kind]
     changes = tuple(change * (each == use) for each in range(len(USES)))
     during = tuple(overhead * (each == OVERHEAD) for each in range(len(USES)))
     activities = tuple(int(each == activity) for each in range(len(ACTIVITIES)))
-    return Interval(1, activities, changes, during if instant.kind is Kind.REVERSE else changes, 0, instant=instant)
+    fullest = during if instant.kind is Kind.REVERSE else changes
+    return Interval(1, activities, changes, fullest, 0, Memory(written, written), instant=instant)
 
 
 def _joined(*each: Interval) -> Interval:
@@ -146,9 +161,8 @@ def _joined(*each: Interval) -> Interval:
         return a if a.length else b
     later = _plus(a.change, b.fullest)
     fullest, step = (later, a.length + b.peak_step) if sum(later) > sum(a.fullest) else (a.fullest, a.peak_step)
-    return Interval(
-        a.length + b.length, _plus(a.activities, b.activities), _plus(a.change, b.change), fullest, step, (a, b)
-    )
+    sums = _plus(a.activities, b.activities), _plus(a.change, b.change)
+    return Interval(a.length + b.length, *sums, fullest, step, a.disk.then(b.disk), (a, b))
 
 
 def _logged(tree: CallTree, choice: Choice) -> Interval:
@@ -156,9 +170,17 @@ def _logged(tree: CallTree, choice: Choice) -> Interval:
     is_reverse, overhead, after = log.kind == KINDS.index(Kind.REVERSE), np.zeros_like(log.memory), log.memory.copy()
     overhead[is_reverse] = sizes.overhead[log.subject[is_reverse]]
     after[is_reverse] -= overhead[is_reverse] + sizes.tape[log.subject[is_reverse]]
-    change = np.diff(after, prepend=0)
-    is_step = (change != 0) | (overhead != 0) | (log.kind == KINDS.index(Kind.RUN))
-    kind, copy, subject, memory, change, overhead = (column[is_step] for column in (*log[2:6], change, overhead))
+    change, written = np.diff(after, prepend=0), np.zeros_like(after)
+    for size, kinds in (
+        (sizes.checkpoint, ARGUMENTS[DISK]),
+        (tree.summable[1], STATE[DISK]),
+        (sizes.tape, (Kind.WRITE_TAPE, Kind.READ_TAPE)),
+    ):
+        for sign, each in zip((1, -1), kinds, strict=False):
+            written[log.kind == KINDS.index(each)] = sign * size[log.subject[log.kind == KINDS.index(each)]]
+    is_step = (change != 0) | (overhead != 0) | (written != 0) | (log.kind == KINDS.index(Kind.RUN))
+    columns = *log[2:6], change, overhead, written
+    kind, copy, subject, memory, change, overhead, written = (column[is_step] for column in columns)
     use, activity = np.array([_STEPS.get(each, (0, 0)) for each in KINDS], np.int8)[kind].T
 
     def summed(start: int, stop: int) -> tuple[int, ...]:
@@ -168,14 +190,17 @@ def _logged(tree: CallTree, choice: Choice) -> Interval:
 
     def single(step: int) -> Interval:
         call, marks = int(tree.unrolled.origin[copy[step]]), tree.marks_of(copy[step])
-        return _single(Instant(KINDS[kind[step]], call, subject[step], marks), int(change[step]), int(overhead[step]))
+        instant = Instant(KINDS[kind[step]], call, subject[step], marks)
+        return _single(instant, int(change[step]), int(overhead[step]), int(written[step]))
 
     class Logged(Interval):
         def __init__(self, start: int, stop: int) -> None:
             self.start, peak = start, start + int(memory[start:stop].argmax())
             activities = tuple(np.bincount(activity[start:stop], minlength=len(ACTIVITIES)).tolist())
             fullest = _plus(summed(start, peak), single(peak).fullest)
-            super().__init__(stop - start, activities, summed(start, stop), fullest, peak - start)
+            on_disk = np.cumsum(written[start:stop])
+            disk = Memory(int(on_disk[-1]), int(on_disk.max()))
+            super().__init__(stop - start, activities, summed(start, stop), fullest, peak - start, disk)
 
         def halves(self) -> tuple[Interval, ...]:
             middle = self.start + self.length // 2
@@ -197,19 +222,28 @@ class _Stepping(Algebra[_Phases]):
         super().__init__(tree)
         self._single, self._joined, self._repeated = cache(_single), cache(_joined), cache(self._doubled)
 
-    def _step(self, kind: Kind, call: int, subject: int, change: int, overhead: int = 0) -> Interval:
-        is_step = change or overhead or kind is Kind.RUN
-        return self._single(Instant(kind, call, subject), change, overhead) if is_step else _NOTHING
+    def _step(self, kind: Kind, call: int, subject: int, change: int, overhead: int = 0, written: int = 0) -> Interval:
+        is_step = change or overhead or written or kind is Kind.RUN
+        return self._single(Instant(kind, call, subject), change, overhead, written) if is_step else _NOTHING
 
     def _doubled(self, steps: Interval, count: int) -> Interval:
         if count < 2:
             return steps if count else _NOTHING
         return self._joined(self._repeated(steps, count // 2), self._repeated(steps, count - count // 2))
 
-    def segment(self, call: int, segment: int) -> _Phases:
+    def segment(self, call: int, segment: int, is_spilled: bool) -> _Phases:
         tape, overhead = self.tree.tape[call][segment], self.tree.overhead[call][segment]
         subject = int(self.tree.shape.first_segment[call]) + segment
-        return self._step(Kind.PUSH, call, subject, tape), self._step(Kind.REVERSE, call, subject, -tape, overhead)
+        push, reverse = (
+            self._step(Kind.PUSH, call, subject, tape),
+            self._step(Kind.REVERSE, call, subject, -tape, overhead),
+        )
+        if not is_spilled:
+            return push, reverse
+        write = self._step(Kind.WRITE_TAPE, call, subject, -tape, 0, tape)
+        return self._joined(push, write), self._joined(
+            self._step(Kind.READ_TAPE, call, subject, tape, 0, -tape), reverse
+        )
 
     def in_turn(self, values: list[_Phases]) -> _Phases:
         recordings, reversals = zip(*values, strict=True)
@@ -219,10 +253,14 @@ class _Stepping(Algebra[_Phases]):
         return self._repeated(unit[0], count), self._repeated(unit[1], count)
 
     def checkpoint(self, stored: Stored, inside: _Phases) -> _Phases:
-        call, size, (store, _, free) = stored.call, stored.size, STATE if stored.calls > 1 else ARGUMENTS
-        recording = self._joined(self._step(store, call, call, size), self._step(Kind.RUN, call, call, 0))
-        freed = self._step(free, call, call, -size)
-        return recording, self._joined(*inside, freed) if self.storage.hold else self._joined(freed, *inside)
+        call, (store, restore, free) = stored.call, (STATE if stored.calls > 1 else ARGUMENTS)[stored.place]
+        written = stored.size - (kept := checkpoint.kept(stored.size, stored.place))
+        recording = self._joined(self._step(store, call, call, kept, 0, written), self._step(Kind.RUN, call, call, 0))
+        held = checkpoint.beneath(self.storage, written)
+        read, freed = self._step(restore, call, call, held, 0, -written), self._step(free, call, call, -kept - held)
+        return recording, self._joined(read, *inside, freed) if self.storage.hold else self._joined(
+            read, freed, *inside
+        )
 
     def restarts(self, stored: Stored, after: _Phases, unit: _Phases, count: int) -> _Phases:
         """A run is one step however long it is, so all restarts are alike."""

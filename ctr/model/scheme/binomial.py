@@ -7,6 +7,7 @@ from collections import defaultdict
 from functools import lru_cache
 from heapq import heappop, heappush
 from math import comb
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,6 +56,29 @@ def spine(steps: int, snapshots: int) -> tuple[list[tuple[int, int, bool]], int]
         found.append((snapshots, reruns, is_full := length == most_steps(snapshots, reruns - 1)))
         steps, snapshots = (steps - length, snapshots - 1) if is_full else (length, snapshots)
     return found, steps
+
+
+class Census(NamedTuple):
+    """The checkpoints of a binomial scheme, each time as those of one step and those of several."""
+
+    every: tuple[int, int]
+    reusing: tuple[int, int]
+    """Those that begin where the one directly around them begins."""
+    first: tuple[int, int]
+    """The outermost at the first step."""
+
+
+def census(steps: int, snapshots: int) -> Census:
+    cuts, left = spine(steps, snapshots)
+    # The full sides, as their snapshots and reruns. The steps that are left in the end are one too.
+    sides = [(free - (not is_first), reruns - 1) for free, reruns, is_first in cuts]
+    sides = [(free, reruns) for free, reruns in (*sides, (left - 1, 1)) if free and reruns]
+    singles = sum(most_steps(free - 1, reruns) for free, reruns in sides)
+    several = steps - 1 - singles
+    # Each checkpoint of several steps has one that begins with it, which is single if all beside it are.
+    reusing = sum(most_steps(free - 1, reruns - 1) for free, reruns in sides if reruns > 1)
+    reusing += sum(reruns == 2 for _, reruns, is_first in cuts if is_first) + bool(cuts and not cuts[-1][2])
+    return Census((singles, several), (reusing, several - reusing), (0, 1) if cuts else (1, 0))
 
 
 def cuts(steps: int, snapshots: int) -> NDArray[np.int64]:

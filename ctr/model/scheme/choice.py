@@ -24,6 +24,21 @@ class Flat(NamedTuple):
     last: NDArray[np.int32]
     run: Ticks
     """The cost of running the stretch once."""
+    on_disk: NDArray[np.bool_]
+    """It goes by checkpoint: each copy, and then each stretch. This and the next are empty if the disk is not used."""
+    spilled: NDArray[np.bool_]
+    """It goes by segment: the first of each copy, and then the caller's that follows each copy."""
+
+
+class OnDisk(NamedTuple):
+    """Which of a scheme's checkpoints, and which of the tree's segments, lie on the disk."""
+
+    joint: Collection[int] = ()
+    stretches: Collection[Ends] = ()
+    segments: Collection[int] = ()
+
+    def __bool__(self) -> bool:
+        return any(map(len, self))
 
 
 class Choice(NamedTuple):
@@ -35,6 +50,8 @@ class Choice(NamedTuple):
     """Only a tree with loops has them. They are the whole scheme, and the lists name what is chosen in some copy."""
     flat: Flat | None = None
     """The parts written out, if the tree is so large that this is the faster way to replay them."""
+    disk: OnDisk = OnDisk()
+    """It is empty beside parts, which say this themselves."""
 
 
 def in_parts(root: Part) -> Choice:

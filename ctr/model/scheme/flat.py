@@ -5,6 +5,7 @@ from __future__ import annotations
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from ctr._base.bulk import paused_gc
 from ctr._base.kernels import run_kernel
 from ctr.model.arrays import JOINT, NO_RESULT, SPLIT
 from ctr.model.scheme import binomial, rules
-from ctr.model.scheme.choice import Choice, Flat, flags, in_parts
+from ctr.model.scheme.choice import Choice, Flat, OnDisk, flags, in_parts
 from ctr.model.scheme.fold import labelled
 from ctr.model.scheme.parts import (
     Binomial,
@@ -28,8 +29,10 @@ from ctr.model.scheme.parts import (
     nested,
     series,
     times,
+    uses_disk,
 )
-from ctr.model.scheme.ranges import RangeArray, first_crossing, outer_first
+from ctr.model.scheme.ranges import RangeArray, first_crossing, is_among, outer_first
+from ctr.model.storage import DISK, MEMORY
 from ctr.model.terms import MAX_REPLAYED
 from ctr.model.tree import CallTree
 
@@ -58,13 +61,23 @@ def as_choice(tree: CallTree, root: Part) -> Choice:
     if not uses_machine(tree, Choice(parts=root)):
         return in_parts(labelled(tree, root))
     flat = _laid_out(tree, root)
+    if not tree.has_loops:
+        return in_lists(tree, flat)
     joint, results = (_calls_of(flat.copies.origin[:-1][chosen], len(tree)) for chosen in (flat.joint, flat.results))
-    if tree.has_loops:
-        return Choice(joint, results, parts=root, flat=flat)
-    return Choice(joint, results, RangeArray(np.column_stack([flat.first, flat.last])))
+    return Choice(joint, results, parts=root, flat=flat)
 
 
-def _calls_of(origins: NDArray[np.int32], calls: int) -> Sequence[int]:
+def in_lists(tree: CallTree, flat: Flat) -> Choice:
+    """The tree has no loops, so its calls are the copies."""
+    joint, results = (_calls_of(np.flatnonzero(chosen), len(tree)) for chosen in (flat.joint, flat.results))
+    ends, disk, (shape, calls) = np.column_stack([flat.first, flat.last]), OnDisk(), (tree.shape, len(tree))
+    if len(flat.on_disk):
+        segments = np.sort(np.append(shape.first_segment[:-1], shape.segment_after)[flat.spilled]).tolist()
+        disk = OnDisk(np.flatnonzero(flat.on_disk[:calls]).tolist(), RangeArray(ends[flat.on_disk[calls:]]), segments)
+    return Choice(joint, results, RangeArray(ends), disk=disk)
+
+
+def _calls_of(origins: NDArray[Any], calls: int) -> Sequence[int]:
     """Each call is listed once. A list would take five times the memory."""
     is_chosen = np.zeros(calls, bool)
     is_chosen[origins] = True
@@ -74,17 +87,25 @@ def _calls_of(origins: NDArray[np.int32], calls: int) -> Sequence[int]:
 def as_flat(tree: CallTree, choice: Choice) -> Flat:
     if choice.flat:
         return choice.flat
-    if choice.parts or (tree.has_loops and choice.stretches):
+    if choice.parts or (tree.has_loops and (choice.stretches or choice.disk)):
         return _laid_out(tree, as_parts(tree, choice))
     joint, results = flags(choice.joint, len(tree)), flags(choice.results, len(tree))
     if tree.has_loops:
         joint, results = joint[tree.unrolled.origin[:-1]], results[tree.unrolled.origin[:-1]]
-    return _flat(tree, joint, results, *outer_first(choice.stretches).T.copy())
+    ends, on_disk, spilled = outer_first(choice.stretches), _NO_FLAGS, _NO_FLAGS
+    if disk := choice.disk:
+        by_segment, shape = flags(disk.segments, len(tree.sizes.tape)), tree.shape
+        on_disk = np.append(flags(disk.joint, len(tree)), is_among(ends, outer_first(disk.stretches)))
+        spilled = by_segment[np.append(shape.first_segment[:-1], shape.segment_after)]
+        spilled[len(tree)] = False  # Nothing follows the root.
+    return _flat(tree, joint, results, ends[:, 0].copy(), ends[:, 1].copy(), on_disk, spilled)
 
 
-def _flat(tree: CallTree, joint: NDArray[np.bool_], results: NDArray[np.bool_], first: Any, last: Any) -> Flat:
+def _flat(tree: CallTree, joint: Any, results: Any, first: Any, last: Any, on_disk: Any, spilled: Any) -> Flat:
+    if len(on_disk) and tree.hold_checkpoints:  # What a held snapshot serves is in no place.
+        on_disk[first] = on_disk[len(joint) + 1 + np.flatnonzero(first[1:] == first[:-1])] = False
     run = np.zeros(len(first), tree.costs.total.dtype)
-    flat = Flat(tree.unrolled, joint, results, first, last, run)
+    flat = Flat(tree.unrolled, joint, results, first, last, run, on_disk, spilled)
     if len(run):
         run_kernel(_cost_runs, len(joint), flat, tree.copy_offset, tree.cost_before, tree.costs.total)
     return flat
@@ -107,7 +128,9 @@ def _laid_out(tree: CallTree, root: Part) -> Flat:
     uses, stretches = defaultdict(list, {root: [np.zeros(1, np.int32)]}), [np.zeros((0, 2), np.int32)]
     if not isinstance(root, Call):
         raise rules.against_fixed(tree, 0)
-    for part in reversed(inner_first(root)):
+    parts, written = inner_first(root), stretches[:1]
+    spilled = np.zeros(2 * len(origin), bool) if any(map(uses_disk, parts)) else _NO_FLAGS
+    for part in reversed(parts):
         if part not in uses:
             continue
         slots = np.concatenate(uses.pop(part))
@@ -119,6 +142,8 @@ def _laid_out(tree: CallTree, root: Part) -> Flat:
                 for call in calls[copies.first_slot[calls + 1] - slots != np.int64(part.inside.length)][:1]:
                     raise rules.wrong_length(tree, origin[call], part.inside.length)
                 uses[part.inside].append(slots)
+            if part.spilled:
+                _spill(tree, calls, np.array([*part.spilled]), spilled)
             continue
         inner, cuts = _layout(part)
         for each, offsets in inner:
@@ -126,6 +151,9 @@ def _laid_out(tree: CallTree, root: Part) -> Flat:
         if len(cuts):
             ends = np.column_stack([cuts[:, 0], cuts[:, 0] + cuts[:, 1] - 1])
             stretches.append(copies.siblings[np.add.outer(slots, ends, dtype=np.int32)].reshape(-1, 2))
+            if uses_disk(part):
+                chosen = part.on_disk if isinstance(part, Written) else [0]
+                written.append(stretches[-1].reshape(len(slots), -1, 2)[:, chosen].reshape(-1, 2))
 
     first, last = outer_first(np.concatenate(stretches)).T
     del stretches
@@ -143,7 +171,27 @@ def _laid_out(tree: CallTree, root: Part) -> Flat:
         joint |= mode == JOINT
     for call in origin[results][tree.sizes.result[origin[results]] == NO_RESULT]:
         raise rules.no_result(tree, call)
-    return _flat(tree, joint, results, first, last)
+    on_disk, ends = _NO_FLAGS, np.concatenate(written)
+    if len(spilled):
+        for call in origin[ends[:1, 0]] if not tree.storage.has_disk else ():
+            raise rules.no_disk(tree, call)
+        single = flags(ends[ends[:, 0] == ends[:, 1], 0], len(origin))
+        on_disk = np.append(single, is_among(np.column_stack([first, last]), ends))
+    return _flat(tree, joint, results, first, last, on_disk, spilled)
+
+
+def _spill(tree: CallTree, copies: NDArray[Any], segments: NDArray[Any], spilled: NDArray[np.bool_]) -> None:
+    """Mark these segments of each of the copies."""
+    shape, unrolled = tree.shape, tree.unrolled
+    calls = unrolled.origin[copies]
+    rules.check_spilled(
+        tree, calls[(shape.first_segment[calls + 1] - shape.first_segment[calls]).argmin()], int(segments.max())
+    )
+    spilled[copies] = 0 in segments
+    # Any other segment follows the last copy of a callee.
+    callees = tree.callee_before[np.add.outer(shape.first_segment[calls], segments[segments > 0])]
+    last = copies[:, None] + tree.copy_offset[callees] + (tree.repeat_counts[callees] - 1) * unrolled.size[callees]
+    spilled[len(unrolled.parent) + last] = True
 
 
 def _layout(part: Part) -> tuple[Iterable[tuple[Part, Any]], NDArray[Any]]:
@@ -173,7 +221,7 @@ def _layout(part: Part) -> tuple[Iterable[tuple[Part, Any]], NDArray[Any]]:
     return found.items(), _NO_CUTS
 
 
-_NO_CUTS = np.zeros((0, 2), np.int32)
+_NO_CUTS, _NO_FLAGS = np.zeros((0, 2), np.int32), np.zeros(0, bool)
 
 
 @paused_gc()
@@ -182,16 +230,29 @@ def as_parts(tree: CallTree, choice: Choice, origin: Sequence[int] | None = None
     if choice.parts:
         return choice.parts
     joint, results = set(choice.joint), set(choice.results)
-    opened, closed = (Counter(ends[side] for ends in choice.stretches) for side in (0, 1))
+    written, closed = {*choice.disk.stretches, *choice.disk.joint}, Counter(last for _, last in choice.stretches)
+    opened: dict[int, tuple[int, ...]] = defaultdict(tuple)
+    for first, last in outer_first(choice.stretches).tolist():
+        opened[first] += (DISK if (first, last) in written else MEMORY,)
+    spilled = {call: frozenset(segments) for call, segments in tree.by_call(choice.disk.segments)}
     known: dict[object, Part] = {}
     of_call: dict[int, Part] = {}
     for call in range(len(tree) - 1, -1, -1):
-        callees = tuple((opened[c], of_call.pop(c), tree.repeat[c], closed[c]) for c in tree.callees[call])
+        callees = tuple((opened.get(c, ()), of_call.pop(c), tree.repeat[c], closed[c]) for c in tree.callees[call])
         # Equal copies must get the same object, so that `series` can count them.
-        label = origin[call] if origin else call
-        if (key := (label, callees, call in results, call in joint)) not in known:
+        label, own = origin[call] if origin else call, spilled.get(call, frozenset())
+        if origin and own:
+            own = _of_origin(tree, origin, call, own)
+        if (key := (label, callees, call in results, own, call in joint, call in written)) not in known:
             inside = nested((begun, times(part, count), ended) for begun, part, count, ended in callees)
-            split = Call(label, series(inside) if inside else None, call in results)
-            known[key] = Checkpoint(split) if call in joint else split
+            split = Call(label, series(inside) if inside else None, call in results, own)
+            known[key] = Checkpoint(split, DISK if call in written else MEMORY) if call in joint else split
         of_call[call] = known[key]
     return of_call[0]
+
+
+def _of_origin(tree: CallTree, origin: Sequence[int], call: int, segments: frozenset[int]) -> frozenset[int]:
+    """Number an unrolled call's segments as its origin does, which has none between two copies."""
+    callees = [-1, *(origin[callee] for callee in tree.callees[call]), -2]
+    real = [segment for segment, (before, after) in enumerate(pairwise(callees)) if before != after]
+    return frozenset(number for number, segment in enumerate(real) if segment in segments)

@@ -14,6 +14,7 @@ import numpy as np
 from ctr._base.bulk import paused_gc
 from ctr._base.nested import Nested, finish
 from ctr.model.scheme import checkpoint, rules
+from ctr.model.scheme.binomial import census, extra_runs
 from ctr.model.scheme.parts import (
     JOINT_CALL,
     SPLIT_CALL,
@@ -30,6 +31,7 @@ from ctr.model.scheme.parts import (
     series,
     times,
 )
+from ctr.model.storage import MEMORY, NOWHERE, Storage
 from ctr.model.tree import CallTree
 
 Value = TypeVar("Value")
@@ -42,17 +44,20 @@ class Stored(NamedTuple):
     """The first of the calls behind it."""
     calls: int
     size: int
-    is_served: bool
+    """The room that it takes in its place."""
+    place: int
     cost: int
 
 
-def stored_at(tree: CallTree, caller: int, place: int, calls: int, is_served: bool) -> Stored:
+def stored_at(tree: CallTree, caller: int, start: int, calls: int, place: int = MEMORY, found: int = NOWHERE) -> Stored:
     """Describe the checkpoint before so many of a caller's calls."""
-    (first, copy), (last, last_copy) = tree.callee_at(caller, place), tree.callee_at(caller, place + calls - 1)
-    size = 0 if is_served else checkpoint.size(calls, tree.checkpoint[first], tree.state[first] or 0)
+    (first, copy), (last, last_copy) = tree.callee_at(caller, start), tree.callee_at(caller, start + calls - 1)
+    size = checkpoint.size(calls, tree.checkpoint[first], tree.state[first] or 0)
     run = (last_copy + 1) * tree.total_cost[last] - copy * tree.total_cost[first]
     run += int(tree.cost_before[last] - tree.cost_before[first]) if last != first else 0
-    return Stored(first, calls, size, is_served, checkpoint.cost(tree.storage, run))
+    cost = checkpoint.cost(tree.storage, run, size, place, found)
+    is_served = checkpoint.is_served(tree.storage, found)
+    return Stored(first, calls, 0 if is_served else size, MEMORY if is_served else place, cost)
 
 
 def inside_of(tree: CallTree, part: Call, call: int) -> Part | None:
@@ -70,7 +75,7 @@ class Algebra(ABC, Generic[Value]):
         self.tree, self.storage = tree, tree.storage
 
     @abstractmethod
-    def segment(self, call: int, segment: int) -> Value: ...
+    def segment(self, call: int, segment: int, is_spilled: bool) -> Value: ...
 
     @abstractmethod
     def in_turn(self, values: list[Value]) -> Value: ...
@@ -90,7 +95,10 @@ class Algebra(ABC, Generic[Value]):
         return body
 
     def binomial(self, part: Binomial, single: Stored, several: Stored, unit: Value, is_served: bool) -> Value | None:
-        """Give a closed form, or None to have the part cut up. The checkpoints are those of one unit and of two."""
+        """Give a closed form, or None to have the part cut up.
+
+        The checkpoints are those of one unit and of two. The cost of `single` is that of all checkpoints together.
+        """
         return None
 
 
@@ -109,98 +117,125 @@ class Walk(Generic[Value]):
 
     def __init__(self, algebra: Algebra[Value]) -> None:
         self.algebra, self.tree = algebra, algebra.tree
-        self.serves = checkpoint.is_served(algebra.storage, True)
-        """Whether a stretch's snapshot serves a checkpoint that begins with it."""
         self.stretches: set[tuple[int, int]] = set()
         self._done: dict[object, Value] = {}
+        self._spilled: dict[int, frozenset[int]] = {}
+        """The segments on the disk of each call that is being walked."""
 
     def call(self, part: Call, call: int) -> Nested[Value]:
         if (part, call) not in self._done:
             tree, algebra = self.tree, self.algebra
             if part.result and tree.result[call] is None:
                 raise rules.no_result(tree, call)
-            body = algebra.segment(call, 0)
+            if part.spilled:
+                rules.check_spilled(tree, call, max(part.spilled))
+            self._spilled[call] = part.spilled
+            body = self._segment(call, 0)
             if inside := inside_of(tree, part, call):
                 if inside.length != tree.places[call][-1]:
                     raise rules.wrong_length(tree, call, inside.length)
-                callees = yield self.part(inside, call, 0, False)
-                body = algebra.in_turn([body, callees, algebra.segment(call, len(tree.callees[call]))])
+                callees = yield self.part(inside, call, 0)
+                body = algebra.in_turn([body, callees, self._segment(call, len(tree.callees[call]))])
             self._done[part, call] = algebra.call(part, call, body)
         return self._done[part, call]
 
-    def part(self, part: Part, caller: int, place: int, is_served: bool = False) -> Nested[Value]:
+    def part(self, part: Part, caller: int, start: int, found: int = NOWHERE) -> Nested[Value]:
         tree = self.tree
-        first, copy = tree.callee_at(caller, place)
+        first, copy = tree.callee_at(caller, start)
         if isinstance(part, Call):
             if tree.fixed[first] == "joint":
                 raise rules.against_fixed(tree, first)
             return (yield self.call(part, first))
-        last, last_copy = tree.callee_at(caller, place + part.length - 1)
+        last, last_copy = tree.callee_at(caller, start + part.length - 1)
         # Cutting a binomial part makes equal ones again and again, so those are known by their numbers.
         name = (part.unit, part.times, part.snapshots) if isinstance(part, Binomial) else part
-        key = name, first, None if first == last else copy, is_served
+        key = name, first, None if first == last else (copy, self._spilled.get(caller)), found
         if key not in self._done:
             value = None
             if isinstance(part, Checkpoint):
-                value = yield self._checkpoint(part, caller, place, is_served)
+                value = yield self._checkpoint(part, caller, start, found)
             elif isinstance(part, Restarts):
-                value = yield self._restarts(part, caller, place, is_served, last_copy + 1)
-            elif isinstance(part, Times | Binomial) and first == last:
-                value = yield self._loop(part, caller, place, is_served)
-            self._done[key] = (yield self._pieces(part, caller, place, is_served)) if value is None else value
+                value = yield self._restarts(part, caller, start, found, last_copy + 1)
+            elif isinstance(part, Times) and first == last and found == NOWHERE:
+                value = self.algebra.times((yield self.part(part.unit, caller, start)), part.times)
+            elif isinstance(part, Binomial) and first == last:
+                value = yield self._binomial(part, caller, start, found)
+            self._done[key] = (yield self._pieces(part, caller, start, found)) if value is None else value
         return self._done[key]
 
-    def _pieces(self, part: Part, caller: int, place: int, is_served: bool) -> Nested[Value]:
+    def _segment(self, call: int, segment: int) -> Value:
+        return self.algebra.segment(call, segment, segment in self._spilled.get(call, ()))
+
+    def _pieces(self, part: Part, caller: int, first: int, found: int) -> Nested[Value]:
         values = []
-        for piece, start in placed(part, place):
-            if start != place and (segment := self.tree.segment_before(caller, start)):
-                values.append(self.algebra.segment(caller, segment))
-            values.append((yield self.part(piece, caller, start, is_served and start == place)))
+        for piece, start in placed(part, first):
+            if start != first and (segment := self.tree.segment_before(caller, start)):
+                values.append(self._segment(caller, segment))
+            values.append((yield self.part(piece, caller, start, found if start == first else NOWHERE)))
         return self.algebra.in_turn(values)
 
-    def _stored(self, caller: int, place: int, calls: int, is_served: bool) -> Stored:
-        stored = stored_at(self.tree, caller, place, calls, is_served)
+    def _stored(self, caller: int, start: int, calls: int, place: int = MEMORY, found: int = NOWHERE) -> Stored:
+        stored = stored_at(self.tree, caller, start, calls, place, found)
+        if place not in self.tree.storage.places:
+            raise rules.no_disk(self.tree, stored.call)
         if calls > 1:
-            self.stretches.add((stored.call, self.tree.callee_at(caller, place + calls - 1)[0]))
+            self.stretches.add((stored.call, self.tree.callee_at(caller, start + calls - 1)[0]))
         elif self.tree.fixed[stored.call] == "split":
             raise rules.against_fixed(self.tree, stored.call)
         return stored
 
-    def _checkpoint(self, part: Checkpoint, caller: int, place: int, is_served: bool) -> Nested[Value]:
-        stored, inside = self._stored(caller, place, part.length, is_served), part.inside
+    def _checkpoint(self, part: Checkpoint, caller: int, start: int, found: int) -> Nested[Value]:
+        stored, inside = self._stored(caller, start, part.length, part.place, found), part.inside
         while isinstance(inside, Written) or (inside.length == 1 and not isinstance(inside, Call | Checkpoint)):
             inside = series(pieces(inside))
         if isinstance(inside, Checkpoint):
             raise rules.error(self.tree, stored.call, rules.GIVEN_TWICE)
         if isinstance(inside, Call):
             return self.algebra.checkpoint(stored, (yield self.call(inside, stored.call)))
-        return self.algebra.checkpoint(stored, (yield self.part(inside, caller, place, self.serves)))
+        found = checkpoint.found_after(self.algebra.storage, part.place)
+        return self.algebra.checkpoint(stored, (yield self.part(inside, caller, start, found)))
 
-    def _loop(self, part: Times | Binomial, caller: int, place: int, is_served: bool) -> Nested[Value | None]:
-        algebra, length, unit = self.algebra, part.unit.length, (yield self.part(part.unit, caller, place, False))
-        if isinstance(part, Times):
-            return None if is_served else algebra.times(unit, part.times)
-        single = self._stored(caller, place, length, False)
+    def _binomial(self, part: Binomial, caller: int, start: int, found: int) -> Nested[Value | None]:
+        storage, length = self.algebra.storage, part.unit.length
+        single, reused = self._stored(caller, start, length), checkpoint.found_after(storage, MEMORY)
         if isinstance(part.unit, Checkpoint):
             raise rules.error(self.tree, single.call, "the unit of a binomial part has a checkpoint of its own")
-        several = self._stored(caller, place, 2 * length, False) if part.times > part.snapshots + 1 else single
-        return algebra.binomial(part, single, several, unit, is_served)
+        if reused != NOWHERE and _opens_with_checkpoint(part.unit):
+            return None  # The units are not alike then, since only some find a snapshot.
+        several = self._stored(caller, start, 2 * length) if part.times > part.snapshots + 1 else single
+        cost = length * self.tree.total_cost[single.call] * extra_runs(part.times, part.snapshots)
+        if storage.copy:
+            for stored, every, reusing, first in zip(
+                (single, several), *census(part.times, part.snapshots), strict=True
+            ):
+                cost += every * checkpoint.restoring(storage, stored.size, MEMORY)
+                cost += (every - reusing - first) * checkpoint.storing(storage, stored.size, MEMORY)
+                cost += first * checkpoint.storing(storage, stored.size, MEMORY, found)
+        unit = yield self.part(part.unit, caller, start)
+        is_served = checkpoint.is_served(storage, found)
+        return self.algebra.binomial(part, single._replace(cost=cost), several, unit, is_served)
 
-    def _restarts(self, part: Restarts, caller: int, place: int, is_served: bool, in_loop: int) -> Nested[Value | None]:
+    def _restarts(self, part: Restarts, caller: int, start: int, found: int, in_loop: int) -> Nested[Value | None]:
         """The closed form is for the units in the last loop, which has `in_loop` of the part's calls."""
         after, unit = part.after, part.unit
         is_plain = after.length > 1 and not isinstance(after, Checkpoint | Written)
         count = min(part.times - (not is_plain), (in_loop - 1) // unit.length)
-        if count < 2 or is_served != self.serves:
+        if count < 2 or found != checkpoint.found_after(self.algebra.storage, MEMORY):
             return None
         if count < part.times:
             after = Restarts(after, unit, part.times - count)
-        each = stored_at(self.tree, caller, place + after.length, unit.length, False).cost
-        stored = self._stored(caller, place, part.length - unit.length, is_served)
+        each = unit.length * self.tree.total_cost[self.tree.callee_at(caller, start + after.length)[0]]
+        stored = self._stored(caller, start, part.length - unit.length, MEMORY, found)
         stored = stored._replace(cost=count * stored.cost - count * (count - 1) // 2 * each)
-        before = yield self.part(after, caller, place, is_served)
-        later = yield self.part(unit, caller, place + after.length, False)
+        before = yield self.part(after, caller, start, found)
+        later = yield self.part(unit, caller, start + after.length)
         return self.algebra.restarts(stored, before, later, count)
+
+
+def _opens_with_checkpoint(part: Part) -> bool:
+    while not isinstance(part, Call | Checkpoint | Binomial | Restarts):
+        part = pieces(part)[0]
+    return not isinstance(part, Call)
 
 
 class _Labelling(Algebra[Part | None]):
@@ -208,13 +243,13 @@ class _Labelling(Algebra[Part | None]):
 
     def __init__(self, tree: CallTree, is_strict: bool) -> None:
         super().__init__(tree)
-        self.storage, self._is_strict = self.storage._replace(hold=False), is_strict
+        self.storage, self._is_strict = Storage(), is_strict
         self._made: dict[object, Part] = {}
 
     def _once(self, kind: type[Part], *fields: object) -> Part:
         return self._made.get((kind, *fields)) or self._made.setdefault((kind, *fields), kind(*fields))
 
-    def segment(self, call: int, segment: int) -> None:
+    def segment(self, call: int, segment: int, is_spilled: bool) -> None:
         return None
 
     def call(self, part: Call, call: int, body: Part | None) -> Part:
@@ -223,7 +258,7 @@ class _Labelling(Algebra[Part | None]):
                 raise rules.error(self.tree, part.call, f"the tree has call {self.tree.ids[call]!r} in its place")
             if body and not part.inside:
                 raise rules.wrong_length(self.tree, call, 0)
-        return self._once(Call, call, body, part.result)
+        return self._once(Call, call, body, part.result, part.spilled)
 
     def in_turn(self, values: list[Part | None]) -> Part:
         whole = series(filter(None, values))
@@ -233,7 +268,7 @@ class _Labelling(Algebra[Part | None]):
         return self._once(Times, unit, count)
 
     def checkpoint(self, stored: Stored, inside: Part | None) -> Part:
-        return self._once(Checkpoint, inside)
+        return self._once(Checkpoint, inside, stored.place)
 
     def restarts(self, stored: Stored, after: Part | None, unit: Part | None, count: int) -> Part:
         return self._once(Restarts, after, unit, count)

@@ -10,7 +10,8 @@ are taped in the first run:
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
@@ -19,6 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctr.model.scheme.binomial import first_length
+from ctr.model.storage import DISK, MEMORY
 
 ANY = -1
 
@@ -42,6 +44,8 @@ class Call(Part):
     """The replay does not read this. Parts that come from `labelled` say here which call they stand for."""
     inside: Part | None = None
     result: bool = False
+    spilled: frozenset[int] = frozenset()
+    """The numbers of its tape segments that go to the disk."""
 
     @property
     def made_of(self) -> tuple[Part, ...]:
@@ -65,6 +69,7 @@ class Checkpoint(Part):
     """Its calls are run from a checkpoint, and recorded later. One call is then joint, and several are a stretch."""
 
     inside: Part
+    place: int = MEMORY
 
     def __post_init__(self) -> None:
         self.length = self.inside.length
@@ -129,6 +134,8 @@ class Written(Part):
     way: NDArray[Any]
     stretches: NDArray[Any]
     """For each checkpoint, the first item behind it and the number of items. They nest."""
+    on_disk: Any = ()
+    """The numbers of those checkpoints that lie on the disk."""
 
     def __post_init__(self) -> None:
         uses = np.bincount(self.way, minlength=len(self.palette)).tolist()
@@ -138,6 +145,12 @@ class Written(Part):
     @property
     def made_of(self) -> tuple[Part, ...]:
         return self.palette
+
+    @property
+    def places(self) -> NDArray[Any]:
+        places = np.full(len(self.stretches), MEMORY)
+        places[np.asarray(self.on_disk, int)] = DISK
+        return places
 
 
 SPLIT_CALL = Call()
@@ -159,9 +172,11 @@ def series(parts: Iterable[Part]) -> Part:
     return merged[0] if len(merged) == 1 else Series(tuple(merged))
 
 
-def checkpointed(part: Part) -> Part:
-    """Put the part behind a checkpoint, unless it is behind one."""
-    return part if isinstance(part, Checkpoint) else Checkpoint(part)
+def checkpointed(part: Part, place: int = MEMORY) -> Part:
+    """Put the part behind a checkpoint in this place, instead of any that it has."""
+    if isinstance(part, Checkpoint):
+        return part if part.place == place else Checkpoint(part.inside, place)
+    return Checkpoint(part, place)
 
 
 def binomial(unit: Part, count: int, snapshots: int) -> Part:
@@ -183,21 +198,30 @@ def pieces(part: Part) -> tuple[Part, ...]:
             first = first_length(count, snapshots)
             return Checkpoint(binomial(unit, first, snapshots)), binomial(unit, count - first, snapshots - 1)
         case Written(palette, way, stretches):
-            ends = stretches[:, 0], stretches.sum(axis=1) - 1
-            opened, closed = (np.bincount(each, minlength=len(way)).tolist() for each in ends)
-            return tuple(nested(zip(opened, map(palette.__getitem__, way.tolist()), closed, strict=True)))
+            opened: dict[int, list[int]] = defaultdict(list)
+            order = np.argsort(-stretches[:, 1], kind="stable")
+            for first, place in zip(stretches[order, 0].tolist(), part.places[order].tolist(), strict=True):
+                opened[first].append(place)
+            closed = np.bincount(stretches.sum(axis=1) - 1, minlength=len(way)).tolist()
+            items = enumerate(way.tolist())
+            return tuple(nested((opened.get(item, ()), palette[each], closed[item]) for item, each in items))
     return part.made_of
 
 
-def nested(items: Iterable[tuple[int, Part, int]]) -> list[Part]:
-    """Put parts behind their checkpoints. Each comes with the number of those that begin, and that end, with it."""
+def nested(items: Iterable[tuple[Sequence[int], Part, int]]) -> list[Part]:
+    """Put parts behind their checkpoints.
+
+    Each comes with the places of those that begin with it, the outermost first, and the number that end with it.
+    """
     levels: list[list[Part]] = [[]]
+    places: list[int] = []
     for opened, part, closed in items:
-        levels += [[] for _ in range(opened)]
+        levels += [[] for _ in opened]
+        places += opened
         levels[-1].append(part)
         for _ in range(closed):
             inside = series(levels.pop())
-            levels[-1].append(Checkpoint(inside))
+            levels[-1].append(Checkpoint(inside, places.pop()))
     return levels[0]
 
 
@@ -206,6 +230,16 @@ def placed(part: Part, start: int) -> Iterator[tuple[Part, int]]:
     for piece in pieces(part):
         yield piece, start
         start += piece.length
+
+
+def uses_disk(part: Part) -> bool:
+    """Say whether the part itself puts anything there."""
+    match part:
+        case Call(spilled=spilled):
+            return bool(spilled)
+        case Checkpoint(place=place):
+            return place == DISK
+    return isinstance(part, Written) and len(part.on_disk) > 0
 
 
 def inner_first(root: Part) -> list[Part]:

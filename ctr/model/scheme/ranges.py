@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ctr._base.kernels import run_kernel
 
 Ends = tuple[int, int]
+_AS_ONE_NUMBER = np.array([2**32, 1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,10 @@ def outer_first(ranges: Collection[Ends] | NDArray[Any]) -> NDArray[np.int32]:
     keys.view("<i8").sort(axis=0)
     keys[:, 0] ^= -1
     return keys[:, ::-1]
+
+
+def is_among(ends: NDArray[Any], others: NDArray[Any]) -> NDArray[np.bool_]:
+    return np.isin(ends @ _AS_ONE_NUMBER, others @ _AS_ONE_NUMBER)
 
 
 def first_crossing(starts: NDArray[Any], stops: NDArray[Any]) -> tuple[int, int] | None:

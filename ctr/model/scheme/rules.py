@@ -29,6 +29,17 @@ def no_result(tree: CallTree, call: int, field: str = "") -> InputError:
     return error(tree, call, "the tree gives this call no result size", field)
 
 
+def no_disk(tree: CallTree, call: int, field: str = "") -> InputError:
+    return error(tree, call, "the scheme puts it on a disk, but the tree's 'storage' has no 'disk'", field)
+
+
+def check_spilled(tree: CallTree, call: int, segment: int, field: str = "tape_on_disk") -> None:
+    if not tree.storage.has_disk:
+        raise no_disk(tree, call, field)
+    if segment >= (count := int(tree.shape.first_segment[call + 1] - tree.shape.first_segment[call])):
+        raise error(tree, call, f"it has {count:,} tape segment(s), so none has the number {segment:,}", field)
+
+
 def wrong_length(tree: CallTree, call: int, length: int) -> InputError:
     return error(tree, call, f"it makes {tree.places[call][-1]:,} call(s), but the part inside it covers {length:,}")
 

@@ -11,10 +11,9 @@ from ctr._base.bulk import paused_gc
 from ctr._base.errors import InputError, quoted
 from ctr._base.labels import LabelFinder
 from ctr.model.arrays import FREE, NO_RESULT, Ticks, costs_of, shape_of, sizes_of
-from ctr.model.scheme import checkpoint
-from ctr.model.scheme.choice import Choice
-from ctr.model.scheme.flat import as_choice, as_parts
-from ctr.model.scheme.ranges import outer_first
+from ctr.model.scheme.choice import Choice, OnDisk
+from ctr.model.scheme.flat import as_flat, as_parts, in_lists
+from ctr.model.scheme.ranges import is_among, outer_first
 from ctr.model.terms import MAX_UNROLLED
 from ctr.model.tree import CallTree
 
@@ -61,14 +60,20 @@ def unroll(tree: CallTree, choice: Choice) -> tuple[CallTree, Choice]:
     if not tree.has_loops:
         return tree, choice
     flat, _ = unrolled(tree)
-    return flat, as_choice(flat, as_parts(tree, choice))
+    return flat, spelt_out(tree, flat, choice)
+
+
+def spelt_out(tree: CallTree, flat: CallTree, choice: Choice) -> Choice:
+    """Give the same scheme for the tree with its loops written out."""
+    return in_lists(flat, as_flat(tree, Choice(parts=as_parts(tree, choice))))
 
 
 def wrapped(tree: CallTree, choice: Choice) -> tuple[CallTree, Choice, Sequence[int]]:
     """Make each stretch the joint call that it behaves as. Also return each call's origin, or -1 for those."""
     if not choice.stretches:
         return tree, choice, range(len(tree))
-    (first, last), old = outer_first(choice.stretches).T, tree.shape
+    ends_given, old = outer_first(choice.stretches), tree.shape
+    first, last = ends_given.T
     of = np.insert(np.arange(len(tree)), first, -1)
     calls, stretches = np.flatnonzero(of >= 0), np.flatnonzero(of < 0)
     end = np.insert(old.end, first, old.end[last]).tolist()
@@ -88,7 +93,7 @@ def wrapped(tree: CallTree, choice: Choice) -> tuple[CallTree, Choice, Sequence[
     source[shape.first_segment[stretches + 1] - 1] = -1
     size, states = np.insert(tree.summable[0].checkpoint, first, 0), tree.summable[1]
     size[stretches] = states[first]
-    if checkpoint.is_served(tree.storage, True):
+    if tree.storage.hold:
         size[stretches + 1] = 0
     cost = _taken(np.array([cost for costs in tree.segment_cost for cost in costs], object), source)
     ends, (tape, overhead) = iter(last.tolist()), (_taken(sizes, source) for sizes in tree.sizes[:2])
@@ -104,7 +109,11 @@ def wrapped(tree: CallTree, choice: Choice) -> tuple[CallTree, Choice, Sequence[
         segment_costs=None,
     )
     joint = sorted([*stretches.tolist(), *calls[list(choice.joint)].tolist()])
-    return plain, Choice(joint, calls[list(choice.results)].tolist()), of.tolist()
+    written = np.append(
+        calls[list(choice.disk.joint)], stretches[is_among(ends_given, outer_first(choice.disk.stretches))]
+    )
+    disk = OnDisk(written.tolist(), (), np.flatnonzero(np.isin(source, list(choice.disk.segments))).tolist())
+    return plain, Choice(joint, calls[list(choice.results)].tolist(), disk=disk), of.tolist()
 
 
 def _taken(by_segment: Ticks, source: Ticks) -> Ticks:

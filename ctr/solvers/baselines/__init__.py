@@ -1,10 +1,11 @@
-"""The baselines: the greedy LMI, LMD and SMI, and Revolve, as published and with no repairs.
+"""The baselines: the greedy LMI, LMD and SMI, Revolve and H-Revolve, as published and with no repairs.
 
 The greedy ones follow Herwig's thesis ("Integer Program Solving Call Tree Reversal", 2016, section 2.4).
 """
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ctr.solvers.declaration import Solver
@@ -45,4 +46,20 @@ REVOLVE = Solver(
     is_baseline=True,
     loops=True,
     needs_states=True,
+)
+
+
+def _hrevolve(search: Search) -> None:
+    from ctr.solvers.baselines.hrevolve import hrevolve
+
+    hrevolve(search)
+
+
+HREVOLVE = replace(
+    REVOLVE,
+    name="hrevolve",
+    use="a baseline: Revolve between snapshots on a disk",
+    run=_hrevolve,
+    disk=True,
+    needs_disk=True,
 )

@@ -22,7 +22,7 @@ def switch_greedily(search: Search, name: str, to_joint: bool, largest_first: bo
     problem, tree = search.problem, search.problem.tree
     tour, fixed = Tour(tree), problem.groups.fixed
     tape, overhead = tour.before_events(tree.sizes.tape), tour.before_events(tree.sizes.overhead)
-    checkpoint, run_cost, bound = tree.sizes.checkpoint, tree.costs.total, min(search.bound, problem.size_sum)
+    checkpoint, run_cost, bound = tree.sizes.checkpoint, problem.joint_costs(), min(search.bound, problem.size_sum)
     allowance = search.best.extra if search.best else int(run_cost.sum()) + 1
     is_large = len(tree) > compile_above
     if is_large and tape.dtype == object:
@@ -42,5 +42,5 @@ def switch_greedily(search: Search, name: str, to_joint: bool, largest_first: bo
     arguments = profile, order, run_cost, to_joint, tree.hold_checkpoints, bound, allowance, search.clock.flag
     if compiled(switch_in_turn)(*arguments) if is_large else switch_in_turn(*map(for_python, arguments)):
         joint = np.flatnonzero(joint_leave[calls:])
-        if search.best is None or tree.costs.total[joint].sum() < search.best.extra:
+        if search.best is None or problem.joint_costs()[joint].sum() < search.best.extra:
             search.offer(Choice(joint.tolist()))

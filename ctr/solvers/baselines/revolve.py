@@ -6,10 +6,10 @@ It does not look inside a step. All other calls are split or, as by Tapenade's d
 from __future__ import annotations
 
 from bisect import bisect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import accumulate, groupby
-from typing import NamedTuple
 
 from ctr._base.clock import Clock, OutOfTimeError
 from ctr._base.nested import Nested, finish
@@ -17,48 +17,80 @@ from ctr.model.scheme.binomial import first_stretch, least_reruns
 from ctr.model.scheme.choice import Choice
 from ctr.model.scheme.flat import as_choice
 from ctr.model.scheme.parts import Call, Part, Restarts, binomial, checkpointed, series, times
-from ctr.solvers.routines import Routine, routines_of
+from ctr.solvers.routines import Loop, Routine, routines_of
 from ctr.solvers.search import Search
 
 MOST_JOINT_STEPS = 200_000
 """Of a loop whose step is fixed as joint, and which is therefore written out. A longer one gets no stretches."""
 
 
-class _Steps(NamedTuple):
-    """A row's loops: each one's step, and the place after its last."""
+class Row:
+    """Consecutive loops, with the part of each one's step."""
 
-    parts: list[Part]
-    ends: list[int]
-    clock: Clock
+    def __init__(self, loops: Sequence[Loop], parts: list[Part], clock: Clock) -> None:
+        self.loops, self.parts, self.clock = loops, parts, clock
+        self.ends = list(accumulate(loop.times for loop in loops))
+
+    def revolve(self, snapshots: int, start: int = 0, stop: int | None = None) -> Part:
+        return finish(_binomial(self, start, stop or self.ends[-1], snapshots))
 
 
 def revolve(search: Search) -> None:
     if not search.clock.expired:
         search.running = "revolve"
         with suppress(OutOfTimeError):
-            _try_snapshots(search)
+            if not search.offer(search.problem.groups.all_split()) and search.problem.stretches:
+                around = Surroundings(search)
+                for others_joint in around.modes:
+                    around.most_snapshots(others_joint)
 
 
-def _try_snapshots(search: Search) -> None:
-    problem = search.problem
-    if search.offer(problem.groups.all_split()) or not problem.stretches:
-        return
-    rows = _longest_rows(routines := routines_of(problem))
-    loops = [routine.loops[number] for routine, its_rows in rows.items() for row in its_rows for number in row]
-    if not loops:
-        return
-    snapshot = max(1, sum((loop.step.state or 0) + loop.gap.tape for loop in loops) // len(loops))
-    has_other_calls = len(routines) > len({loop.step for loop in loops}) + 1
-    for others_joint in (False, True) if has_other_calls else (False,):
+class Surroundings:
+    """A tree's longest rows, and the calls around them and inside their steps."""
+
+    def __init__(self, search: Search) -> None:
+        self.search, self.routines = search, routines_of(search.problem)
+        self.rows = _longest_rows(self.routines)
+        self.loops = [routine.loops[number] for routine, rows in self.rows.items() for row in rows for number in row]
+        self.count = sum(map(len, self.rows.values()))
+        has_other_calls = len(self.routines) > len({loop.step for loop in self.loops}) + 1
+        self.modes = [False, True][: bool(self.loops) * (1 + has_other_calls)]
+        """Whether the other calls are joint."""
+
+    def most_snapshots(self, others_joint: bool) -> int:
+        """Offer Revolve with more and more, and return the most that fit."""
+        search, loops = self.search, self.loops
+        snapshot = max(1, sum((loop.step.state or 0) + loop.gap.tape for loop in loops) // len(loops))
         fitting, too_many = 0, sum(loop.times for loop in loops)
         snapshots, tries = 1, 0
         while fitting + 1 < too_many and not search.clock.expired:
-            choice = _scheme(search, routines, rows, snapshots, others_joint)
-            spare = search.bound - problem.measure(choice)[0]
+            choice = self.scheme(others_joint, partial(Row.revolve, snapshots=snapshots))
+            spare = search.bound - search.problem.measure(choice)[0]
             fitting, too_many = (snapshots, too_many) if search.offer(choice) else (fitting, snapshots)
             # The spare memory tells how many more fit, which is exact for one loop of equal steps.
             guess = snapshots + spare // snapshot if (tries := tries + 1) < 4 else (fitting + too_many) // 2
             snapshots = min(max(guess, fitting + 1), too_many - 1)
+        return fitting
+
+    def scheme(self, others_joint: bool, reverse: Callable[[Row], Part]) -> Choice:
+        # Each routine has a part for where it stands inside a step, and may have another for outside all rows.
+        inner: dict[Routine, Call] = {}
+        outer: dict[Routine, Call] = {}
+
+        def in_mode(routine: Routine, split: Call) -> Part:
+            return checkpointed(split) if routine.fixed == "joint" or (others_joint and not routine.fixed) else split
+
+        for routine in self.routines:
+            loops = routine.loops
+            parts = [times(in_mode(step, inner[step]), count) for step, count, _ in loops]
+            inner[routine] = Call(routine.call, series(parts) if parts else None)
+            parts = [times(in_mode(step, outer[step]), count) for step, count, _ in loops]
+            for row in reversed(self.rows.get(routine, ())):
+                own = loops[row.start : row.stop]
+                calls = [checkpointed(inner[step]) if step.fixed else inner[step] for step, _, _ in own]
+                parts[row.start : row.stop] = [reverse(Row(own, calls, self.search.clock))]
+            outer[routine] = Call(routine.call, series(parts) if parts else None)
+        return as_choice(self.search.problem.tree, outer[self.routines[-1]])
 
 
 def _longest_rows(routines: list[Routine]) -> dict[Routine, list[range]]:
@@ -95,31 +127,7 @@ def _rows(routine: Routine) -> Iterator[range]:
             yield range(row[0], row[-1] + 1)
 
 
-def _scheme(
-    search: Search, routines: list[Routine], rows: dict[Routine, list[range]], snapshots: int, others_joint: bool
-) -> Choice:
-    # Each routine has a part for where it stands inside a step, and may have another for outside all rows.
-    inner: dict[Routine, Call] = {}
-    outer: dict[Routine, Call] = {}
-
-    def in_mode(routine: Routine, split: Call) -> Part:
-        return checkpointed(split) if routine.fixed == "joint" or (others_joint and not routine.fixed) else split
-
-    for routine in routines:
-        loops = routine.loops
-        parts = [times(in_mode(step, inner[step]), count) for step, count, _ in loops]
-        inner[routine] = Call(routine.call, series(parts) if parts else None)
-        parts = [times(in_mode(step, outer[step]), count) for step, count, _ in loops]
-        for row in reversed(rows.get(routine, ())):
-            own = loops[row.start : row.stop]
-            calls = [checkpointed(inner[step]) if step.fixed else inner[step] for step, _, _ in own]
-            steps = _Steps(calls, list(accumulate(loop.times for loop in own)), search.clock)
-            parts[row.start : row.stop] = [finish(_binomial(steps, 0, steps.ends[-1], snapshots))]
-        outer[routine] = Call(routine.call, series(parts) if parts else None)
-    return as_choice(search.problem.tree, outer[routines[-1]])
-
-
-def _binomial(steps: _Steps, start: int, stop: int, snapshots: int) -> Nested[Part]:
+def _binomial(steps: Row, start: int, stop: int, snapshots: int) -> Nested[Part]:
     """Stretches are only written out where they hold steps of several loops."""
     parts: list[Part] = []
     while True:
@@ -139,7 +147,7 @@ def _binomial(steps: _Steps, start: int, stop: int, snapshots: int) -> Nested[Pa
             start, snapshots = start + length, snapshots - 1
 
 
-def _from_one_snapshot(steps: _Steps, start: int, stop: int) -> Part:
+def _from_one_snapshot(steps: Row, start: int, stop: int) -> Part:
     first, second = (steps.parts[bisect(steps.ends, place)] for place in (start, start + 1))
     whole = series([checkpointed(first), second])
     while (place := start + whole.length) < stop:

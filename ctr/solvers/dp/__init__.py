@@ -20,4 +20,6 @@ def solve(search: Search) -> None:
     solve_in_rounds(search)
 
 
-SOLVER = Solver(name="dp", use="any size, up to millions of calls", run=solve, proves=True, libraries=("numba",))
+SOLVER = Solver(
+    name="dp", use="any size, up to millions of calls", run=solve, proves=True, disk=True, libraries=("numba",)
+)

@@ -45,8 +45,11 @@ class FrontierSearch:
             [problem.measure(problem.leanest.choice), problem.measure(problem.groups.all_split())]
         )
         self.low, self.high = self.points[0][0], self.points[-1][0]
-        self.lower: Points = [(self.low, self.points[-1][1])]
-        self.exact = len(self.points) == 1 and problem.leanest.proven
+        self.least_extra = self.points[-1][1]
+        if not problem.all_split_is_cheapest:
+            self.high, self.least_extra = problem.size_sum, 0
+        self.lower: Points = [(self.low, self.least_extra)]
+        self.exact = self.points[0][1] == self.least_extra and problem.leanest.proven
         self.stopped: Stop | None = None
 
     @property

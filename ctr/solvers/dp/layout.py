@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ctr._base.kernels import run_kernel
 from ctr.model.arrays import JOINT, SPLIT, Shape, Ticks
 from ctr.model.problem import Problem
+from ctr.model.storage import DISK
 from ctr.solvers.dp.sizes import LARGEST_WIDE, encoded
 from ctr.solvers.dp.walks import call_type, event_type, job_type
 from ctr.solvers.scale import cost_grid, memory_grid
@@ -46,14 +47,16 @@ class Layout:
             problem.twin,
         )
         calls["may_split"], calls["may_join"] = shape.fixed != JOINT, shape.fixed != SPLIT
-        calls["run_cost"] = self.cost(tree.costs.total)
+        calls["run_cost"] = self.cost(problem.joint_costs())
         checkpoint = self.memory(tree.sizes.checkpoint).copy()
         checkpoint[0] = 0
         held = checkpoint * int(tree.hold_checkpoints)
-        lowest = _stack_on_entry(shape, tour, tape, checkpoint, 0 * held, highest=False)
+        lowest = _stack_on_entry(shape, tour, tape, checkpoint, 0 * held, highest=False) * (not tree.storage.has_disk)
         highest = _stack_on_entry(shape, tour, tape, checkpoint, held, highest=True)
         calls["checkpoint"], calls["held"] = self.encoded(checkpoint), self.encoded(held)
         calls["lowest"], calls["highest"] = self.encoded(lowest), self.encoded(highest)
+        self.tour = tour if tree.storage.has_disk else None
+        self.to_disk: NDArray[Any] = self._to_disk(tour) if self.tour else calls[:0].copy()
         self.size = (tour.leave - tour.enter + 1) // 2
 
         # A curve is needed only for the free memory that can occur at some call with that subtree.
@@ -64,6 +67,17 @@ class Layout:
         self.distinct = np.flatnonzero(calls["twin"] == jobs["call"]).astype(np.int32)
         self.merges = int(self.size[self.distinct].sum(dtype=np.int64))
         """How many merges one round takes."""
+
+    def _to_disk(self, tour: Tour) -> NDArray[Any]:
+        """Describe putting each call's checkpoint there, and the segment before each event, as joint calls."""
+        segments: Any = np.zeros(len(self.events), self.calls.dtype)
+        sizes = self.problem.tree.sizes
+        segments["held"] = self.encoded(sum(self.memory(tour.before_events(each)) for each in sizes[:2]))
+        segments["run_cost"], segments["may_join"] = self.cost(tour.before_events(self.problem.spilling_costs())), True
+        decisions = np.concatenate([self.calls, segments])
+        decisions["run_cost"][: len(self.calls)] = self.cost(self.problem.joint_costs(DISK))
+        decisions["checkpoint"], decisions["may_split"] = 0, True
+        return decisions
 
     @cached_property
     def large_callees(self) -> dict[int, list[int]]:

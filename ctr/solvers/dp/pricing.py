@@ -6,7 +6,8 @@ it costs one more run. Put a price p on that stack, and let each callee d take i
     W[c] = p x own tape[c] + sum of min(W[d], run[d] + p x checkpoint[d])
 
 Every scheme for c that fits into b then costs at least W[c] - p b. So each price gives a line below the call's curve,
-and the upper envelope of a few such lines and of zero is a convex curve below it.
+and the upper envelope of a few such lines and of zero is a convex curve below it. With a disk, tape and
+checkpoints cost no more than they would there.
 """
 
 from __future__ import annotations
@@ -32,10 +33,14 @@ def priced_curves(layout: Layout, calls: NDArray[Any], least: NDArray[Any]) -> t
     own_tape, run = layout.memory(tree.own_tape).astype(float), layout.calls["run_cost"]
     checkpoint = layout.calls["checkpoint"]
     prices = np.array([*PRICES, 0]) * max(1, run[0]) / max(1, own_tape.sum())
+    spilling, on_disk = np.inf, np.full(1, np.inf)
+    if (storage := tree.storage).has_disk:
+        spilling = (storage.write + storage.read) * layout.memory.unit / layout.cost.unit
+        on_disk = layout.to_disk["run_cost"][: len(tree)]
     heights = np.zeros((len(prices), len(calls)))
     for line, price in enumerate(prices[:-1]):
-        total = price * own_tape
-        run_kernel(_add_cheaper_modes, len(tree), tree.shape.parent, run + price * checkpoint, total)
+        total, as_joint = min(price, spilling) * own_tape, np.minimum(run + price * checkpoint, on_disk)
+        run_kernel(_add_cheaper_modes, len(tree), tree.shape.parent, as_joint, total)
         heights[line] = total[calls]
     heights *= 1 - 4 * (len(tree) + 4) * np.finfo(float).eps  # This is more than rounding can have added to them.
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ctr._base.clock import Clock, OutOfTimeError
 from ctr._base.jit import compiled
-from ctr.model.scheme.choice import Choice
+from ctr.model.scheme.choice import Choice, OnDisk
 from ctr.solvers.dp.curves import NOISE, piece_type, view_type
 from ctr.solvers.dp.layout import SMALL_SUBTREE, Layout
 from ctr.solvers.dp.pricing import LARGEST_UNPRICED, priced_curves
@@ -58,16 +58,19 @@ class Round:
         calls, depth, size = len(layout.calls), int(layout.calls["depth"].max()), layout.size_type
         self._allowed, self._kept_end, self._lock = memory_allowance(calls), 0, threading.RLock()
 
-        curves, nothing = np.zeros(calls, view_type(size)), np.empty(0, piece_type(size))
-        first_flip, last_flip = np.zeros((2, calls), np.int64)
+        curves, nothing = np.zeros(calls + 1, view_type(size)), np.empty(0, piece_type(size))
+        flips = np.zeros((2, calls + len(layout.to_disk)), np.int64)
         entry_free: NDArray[Any] = np.empty(calls, size)
-        self.shared = Shared(
-            layout.events, layout.calls, curves, nothing, first_flip, last_flip, entry_free, clock.flag
+        disk = layout.to_disk, np.zeros(len(layout.to_disk), bool)
+        self.shared = Shared._make(
+            [layout.events, layout.calls, curves, nothing, *flips, entry_free, clock.flag, *disk]
         )
+        curves["stop"][-1] = 1
+        self._keep(np.arange(0), np.zeros(1, nothing.dtype))
         self.workspaces = []
         self.idle: SimpleQueue[int] = SimpleQueue()
         for worker in range(threads):
-            own = Workspace(np.zeros(1, REGISTERS), np.zeros(depth + 2, curves.dtype), nothing, np.empty(0, size))
+            own = Workspace(np.zeros(1, REGISTERS), np.zeros(depth + 3, curves.dtype), nothing, np.empty(0, size))
             own.registers["shortening"] = shortening
             self.workspaces.append(own)
             self.idle.put(worker)
@@ -79,9 +82,8 @@ class Round:
     def assume_nesting_is_free(self) -> None:
         """Take each callee's curve as zero wherever it fits at all: a lower bound that needs no walks."""
         layout, curves = self.layout, self.shared.curves
-        curves["start"], curves["stop"] = 0, 1  # They all share one flat piece.
-        curves["least"] = layout.encoded(layout.problem.leanest.of_call // layout.memory.unit)
-        self._keep(np.arange(0), np.zeros(1, self.shared.kept.dtype))
+        curves["start"], curves["stop"] = 0, 1  # They all share the pool's first piece.
+        curves["least"][:-1] = layout.encoded(layout.problem.leanest.of_call // layout.memory.unit)
 
     def estimate_nesting(self) -> None:
         """As `assume_nesting_is_free`, but a larger callee's curve is the bound that prices of memory give."""
@@ -127,7 +129,7 @@ class Round:
 
     def walk_root(self, bound: int) -> int | None:
         """A lower bound on the extra cost within this bound, in ticks, or None if nothing fits."""
-        self.shared.entry_free[:] = -1
+        self.shared.entry_free[:], self.shared.is_on_disk[:] = -1, False
         jobs = self.layout.jobs[:1].copy()
         jobs["low"] = jobs["high"] = self.layout.encoded(self.layout.memory.limit(bound))
         [value] = self._run_all(jobs, decide=True)
@@ -141,7 +143,13 @@ class Round:
             jobs = self.layout.jobs[joint]
             jobs["low"] = jobs["high"] = entry_free[joint]
             self._run_all(jobs, decide=True)
-        return Choice(np.flatnonzero(entry_free.real >= 0).tolist())
+        choice = Choice(np.flatnonzero(entry_free.real >= 0).tolist())
+        if not self.layout.tour:
+            return choice
+        written, spilled = np.split(self.shared.is_on_disk, [len(entry_free)])
+        return choice._replace(
+            disk=OnDisk(np.flatnonzero(written).tolist(), (), self.layout.tour.segment[spilled].tolist())
+        )
 
     def proven(self, value: float, round_up: bool = True) -> int:
         """A curve's value as a lower bound in ticks, allowing for the rounding errors of sloped pieces.
@@ -149,7 +157,7 @@ class Round:
         Costs are whole, so one bound may be rounded up; the corners of a line that must stay a bound may not.
         """
         # Each merge may be off by NOISE, and each shortening by a few roundings of that size.
-        margin = 8 * NOISE * len(self.layout.calls) * (abs(value) + 1) if self.shortened else 0
+        margin = 8 * NOISE * len(self.shared.first_flip) * (abs(value) + 1) if self.shortened else 0
         return max(0, (math.ceil if round_up else math.floor)(value - margin)) * self.layout.cost.unit
 
     def _run_all(self, jobs: NDArray[Any], decide: bool) -> list[float]:

@@ -3,6 +3,7 @@
 The walk carries the least extra cost of all that comes after, as a curve over the memory still free. A tape segment
 shifts that curve. At a callee it becomes the cheaper of two: the curve after walking on through the callee's inside
 (split), and one more run + the callee's own curve + the curve from before that, shifted by the checkpoint (joint).
+With a disk, the callee has a third choice and each segment a second. Both are joint calls whose checkpoint is empty.
 
 Each thread keeps its curves in one pool, which it uses as a stack. At a callee of depth d it looks like this:
 
@@ -64,6 +65,9 @@ REGISTERS = np.dtype(
 )
 """The state of one thread's walk, which lasts from one call of the kernel to the next."""
 
+GROWTH_WITH_DISK = 20
+"""The three merges of an event, one upon the other, write at most this many times what the first can."""
+
 DONE, HALTED, FULL, TOO_LONG = range(4)
 FROM_BELOW, FROM_ABOVE, NEVER = range(3)
 """How a curve that is too long is shortened."""
@@ -73,15 +77,18 @@ class Shared(NamedTuple):
     events: Any
     calls: Any
     curves: Any
-    """Each call's own curve, found under its twin."""
+    """Each call's own curve, found under its twin. A last one is zero everywhere."""
     kept: Any
     """The pool of those curves, which the kernel only reads."""
     first_flip: Any
     last_flip: Any
-    """Each call's part of `flips`: the free memories at which its cheaper mode changes, starting from split."""
+    """Each decision's part of `flips`: the free memories at which its cheaper mode changes, starting from split."""
     entry_free: Any
     """The memory that is free on recording each joint call, or -1 for a split call."""
     halt: Any
+    to_disk: Any
+    """With a disk, these are the decisions after those of the calls: one for each call, and one for each event."""
+    is_on_disk: Any
 
 
 class Workspace(NamedTuple):
@@ -132,33 +139,48 @@ def _set(view: Any, start: int, stop: int, shift: Any, least: Any) -> None:
 def _walk(shared: Shared, own: Workspace, job: Any, limit: int, first: int, last: int) -> int:
     """Before each event, the deepest frame is the least extra cost of all that the job's call does after the event."""
     pool, frames, registers = own.stack, own.frames, own.registers[0]
-    top = shared.calls[job.call]
+    top, count, has_disk = shared.calls[job.call], len(shared.calls), len(shared.to_disk) > 0
     stairs = registers.shortening != FROM_BELOW and registers.flip < 0
     for position in range(first, last - 1, -1):
         event = shared.events[position]
         call = shared.calls[event.call]
-        rest, split = frames[call.depth], frames[call.depth + 1]
-        if position == call.leave:
-            _set(split, rest.start, rest.stop, rest.shift, rest.least)
-            current = split
-        else:
-            inside = shared.curves[call.twin]
-            out = max(rest.stop, split.stop)
+        rest, split, inside = frames[call.depth], frames[call.depth + 1], shared.curves[call.twin]
+        is_leaving, is_spilled = position == call.leave, has_disk and event.tape != 0
+        if is_spilled or not is_leaving:
             # Each piece of the three curves starts one range of memory, in which the two modes cross at most once.
-            most = 2 * (rest.stop - rest.start + split.stop - split.start + inside.stop - inside.start + 2)
+            others = 0 if is_leaving else split.stop - split.start + inside.stop - inside.start
+            most = 2 * (rest.stop - rest.start + others + 2) * (GROWTH_WITH_DISK if has_disk else 1)
+            out = rest.stop if is_leaving else max(rest.stop, split.stop)
             registers.position, registers.stack_needed = position, out + (3 * most if most > limit else most)
             registers.flips_needed = registers.flip + most if registers.flip >= 0 else 0
             if registers.stack_needed > len(pool) or registers.flips_needed > len(own.flips):
                 return FULL
             if shared.halt[0]:
                 return HALTED
-            low = minus(job.low, minus(minus(call.highest, top.highest), top.held))
-            high = minus(job.high, minus(call.lowest, top.lowest))
+        depth = call.depth + is_leaving
+        current, spare = frames[depth], frames[depth + 1]
+        if is_leaving:
+            _set(current, rest.start, rest.stop, rest.shift, rest.least)
+        low = minus(job.low, minus(minus(call.highest, top.highest), top.held))
+        high = minus(job.high, minus(call.lowest, top.lowest))
+        for stage in range(2 if is_leaving else 0, 3):
+            if stage == 2:
+                _set(spare, current.start, current.stop, plus(current.shift, event.tape), current.least)
+                spare.least = plus(larger(current.least, event.overhead), event.tape)
+                if not is_spilled:
+                    current.shift, current.least = spare.shift, spare.least
+                    break
+                inside, low = shared.curves[count], minus(low, low)
+            elif stage == 1 and not has_disk:
+                continue
+            decision = stage * count + (position if stage == 2 else event.call)
+            mode = shared.to_disk[decision - count] if stage else call
+            out = max(current.stop, spare.stop)
             stop, flip = cheaper_mode(
-                pool, split, rest, shared.kept, inside, call, (low, high), out, own.flips, registers.flip, stairs
+                pool, spare, current, shared.kept, inside, mode, (low, high), out, own.flips, registers.flip, stairs
             )
             if flip >= 0:
-                shared.first_flip[event.call], shared.last_flip[event.call] = registers.flip, flip
+                shared.first_flip[decision], shared.last_flip[decision] = registers.flip, flip
                 registers.flip = flip
             if stop - out > limit:
                 if registers.shortening == NEVER:
@@ -169,12 +191,10 @@ def _walk(shared: Shared, own: Workspace, job: Any, limit: int, first: int, last
                     if from_above
                     else shorten_from_below(pool, out, stop, high, limit, registers)
                 )
-            start = frames[call.depth - 1].stop
+            # The curve after the call is needed once more if its checkpoint can also go to the disk.
+            target, start = (spare, current.stop) if has_disk and not stage else (current, frames[depth - 1].stop)
             least = pool[out].free if stop > out else inf
-            _set(rest, start, move(pool, out, stop, start), 0.0, least)
-            current = rest
-        current.shift = plus(current.shift, event.tape)
-        current.least = plus(larger(current.least, event.overhead), event.tape)
+            _set(target, start, move(pool, out, stop, start), 0.0, least)
     return DONE
 
 
@@ -197,17 +217,28 @@ def _follow(shared: Shared, own: Workspace, job: Any, curve: Any) -> None:
     if below(free, curve.least):
         return
     own.registers[0].value = value_at(own.stack, curve, free)
-    position = top.enter + 1
+    position, count, has_disk = top.enter + 1, len(shared.calls), len(shared.to_disk) > 0
     while position < top.leave:
         event = shared.events[position]
         call = shared.calls[event.call]
-        free = minus(free, event.tape)
+        if has_disk and event.tape != 0 and _is_flipped(shared, own, 2 * count + position, free):
+            shared.is_on_disk[count + position] = True
+        else:
+            free = minus(free, event.tape)
         if position == call.enter:
-            flips_passed = 0
-            for flip in range(shared.first_flip[event.call], shared.last_flip[event.call]):
-                flips_passed += not below(free, own.flips[flip])
-            if flips_passed % 2:
-                shared.entry_free[event.call] = minus(free, call.held)
-                free = minus(free, call.checkpoint)
-                position = call.leave
+            is_written = has_disk and _is_flipped(shared, own, count + event.call, free)
+            if is_written or _is_flipped(shared, own, event.call, free):
+                shared.entry_free[event.call], position = minus(free, call.held), call.leave
+                if is_written:
+                    shared.is_on_disk[event.call] = True
+                else:
+                    free = minus(free, call.checkpoint)
         position += 1
+
+
+@inlined
+def _is_flipped(shared: Shared, own: Workspace, decision: int, free: Any) -> bool:
+    passed = 0
+    for flip in range(shared.first_flip[decision], shared.last_flip[decision]):
+        passed += not below(free, own.flips[flip])
+    return passed % 2 == 1

@@ -27,6 +27,7 @@ SOLVER = Solver(
     proves=True,
     results=True,
     ties=True,
+    disk=True,
     wants_start=True,
     # A larger model would take gigabytes, and HiGHS would prove nothing on it. Results make it five times as large.
     most_calls=50_000,

@@ -15,6 +15,7 @@ from ctr.solvers.blame import to_blame
 from ctr.solvers.ip.digits import Digits, StretchDigits
 from ctr.solvers.ip.model import BasicModel
 from ctr.solvers.ip.moments import Moment, highest_moment
+from ctr.solvers.ip.storage_model import StorageModel
 from ctr.solvers.ip.stretch_model import StretchModel
 
 
@@ -93,7 +94,19 @@ class StretchCuts(Cuts):
         return self._one_of(self._changes(choice, choice.joint, not_stored) + dropped)
 
 
+class StorageCuts(Cuts):
+    """Each rules out just the one scheme."""
+
+    def overflow(self, choice: Choice, bound: int) -> pyo.Block:
+        return self.no_cheaper(choice)
+
+    def no_cheaper(self, choice: Choice) -> pyo.Block:
+        return self._one_of(1 - switch if is_on else switch for switch, is_on in self.built.settings(choice))
+
+
 def cuts_for(built: BasicModel) -> Cuts:
+    if isinstance(built, StorageModel):
+        return StorageCuts(built, Digits(built))
     return StretchCuts(built, StretchDigits(built)) if isinstance(built, StretchModel) else Cuts(built, Digits(built))
 
 

@@ -42,6 +42,9 @@ def takes_stretches(tree: CallTree, results: bool = False) -> bool:
 def formulate(problem: Problem, results: bool) -> WrittenOut:
     """For a model that leaves out no scheme. Where there is none, the error says what to change."""
     tree, tie = problem.tree, problem.groups.tie
+    if not tree.storage.is_plain and (tie or results):
+        refused = "ties" if tie else "result checkpoints"
+        raise InputError(f"with {refused}, the integer program takes no 'storage'; pass --no-disk and --copy 0")
     without = "for the one without stretches, pass --no-stretches or stretches=False"
     if tie and problem.stretches and TiedLoops(tree, problem.groups).longest:
         raise InputError(f"with ties, each number of snapshots has an integer program of its own; {without}")

@@ -28,7 +28,7 @@ OVERFLOWS_BEFORE_SECURING = 2
 
 def build_and_solve(search: Search) -> None:
     """It goes on from the best scheme and the bound that the search has."""
-    if not search.problem.stretches:
+    if not search.problem.stretches and (search.problem.groups.tie or not search.problem.tree.has_loops):
         _build_and_solve(search)
         return
     written_out, search.obstacle = WrittenOut(search.problem), None

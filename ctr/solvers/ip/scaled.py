@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ctr.model.problem import Problem
+from ctr.model.scheme import checkpoint
 
 LARGEST_BOUND = 2**14
 """HiGHS's tolerances are absolute, about 1e-6, and it calls wrong answers optimal on sizes such as 1e9."""
@@ -45,15 +46,21 @@ class ScaledProblem:
 
         step = problem.size_step
         bound = min(bound, problem.size_sum) // step * step
-        self.memory_unit = _unit(step, bound, LARGEST_BOUND)
-        self.cost_unit = _unit(problem.cost_step, tree.one_run, LARGEST_COST)
+        self.memory_unit = unit_for(step, bound, LARGEST_BOUND)
+        stored = (
+            0 if tree.storage.is_plain else checkpoint.cost(tree.storage, 0, problem.size_sum, tree.storage.places[-1])
+        )
+        self.cost_unit = unit_for(problem.cost_step, tree.one_run + stored, LARGEST_COST)
         self.bound = bound / self.memory_unit + SLACK
         self._negligible = NEGLIGIBLE / max(Counter(self.twin).values())
         self._lowest = self._lowest_stacks()
 
     def size(self, ticks: int) -> float:
-        size = ticks / self.memory_unit
-        return 0 if size < self._negligible else min(size, math.ceil(self.bound) + 1)
+        return self.in_unit(ticks, self.memory_unit, self.bound)
+
+    def in_unit(self, ticks: int, unit: int, bound: float) -> float:
+        size = ticks / unit
+        return 0 if size < self._negligible else min(size, math.ceil(bound) + 1)
 
     def cost(self, ticks: int) -> float:
         return ticks / self.cost_unit
@@ -109,6 +116,6 @@ class ScaledProblem:
         return lowest
 
 
-def _unit(divisor: int, total: int, largest: int) -> int:
+def unit_for(divisor: int, total: int, largest: int) -> int:
     """1 for small numbers; else their common divisor, times a power of two that brings the total below `largest`."""
     return 1 if total < largest else divisor << (total // (divisor * largest)).bit_length()

@@ -16,12 +16,15 @@ from ctr.solvers.ip.cuts import cuts_for
 from ctr.solvers.ip.highs import Highs, HighsResult
 from ctr.solvers.ip.model import BasicModel, ResultModel
 from ctr.solvers.ip.scaled import SLACK, ScaledProblem
+from ctr.solvers.ip.storage_model import StorageModel
 from ctr.solvers.ip.stretch_model import StretchModel
 
 
 def build(problem: Problem, bound: int, results: bool, clock: Clock) -> BasicModel:
     scaled = ScaledProblem(problem, bound, results)
     plain, with_results = (StretchModel, CombinedModel) if problem.stretches else (BasicModel, ResultModel)
+    if not (problem.tree.storage.is_plain or problem.groups.tie):
+        plain = StorageModel
     built = (with_results if results else plain)(scaled)
     for call in scaled.calls:
         clock.check()

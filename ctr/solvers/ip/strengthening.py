@@ -12,10 +12,13 @@ import pyomo.core as pyo
 
 from ctr._base.clock import Clock
 from ctr.solvers.ip.model import BasicModel
+from ctr.solvers.ip.storage_model import StorageModel
 from ctr.solvers.ip.stretch_model import StretchModel
 
 
 def strengthen(built: BasicModel, clock: Clock) -> None:
+    if isinstance(built, StorageModel):
+        return
     if isinstance(built, StretchModel):
         _drop_last_stretches(built)
         return

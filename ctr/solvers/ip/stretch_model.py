@@ -39,7 +39,7 @@ def possible_stretches(tree: CallTree) -> Iterator[tuple[Ends, int]]:
 class StretchModel(BasicModel):
     def __init__(self, scaled: ScaledProblem) -> None:
         super().__init__(scaled)
-        self.runs = dict(possible_stretches(self.tree))
+        self.runs = dict(possible_stretches(self.tree)) if scaled.problem.stretches else {}
         self.model.stretch = pyo.Var(pyo.Set(dimen=2, initialize=list(self.runs)), domain=pyo.Binary)
         self.opens: dict[int, Any] = {}
         """For each call at which a stretch can begin, whether one does."""
@@ -108,6 +108,9 @@ class Stacks:
         self, built: StretchModel, let: Linearizer, size: Callable[[int], float], suffix: str = "", at_most: float = inf
     ) -> None:
         self.built, self.let, self.size, self.suffix, self.at_most = built, let, size, suffix, at_most
+        self.holds = built.tree.hold_checkpoints
+        self.share: Callable[[str, tuple[int, int]], Any] = lambda _switches, _key: 1
+        """Says whether a checkpoint or a segment lies in this place, given the name of its switches for the disk."""
         self.stack: dict[tuple[int, int], Any] = {}
         self.held: dict[int, Any] = {}
         """The checkpoint or snapshot that stays below a call while it is recorded."""
@@ -117,22 +120,27 @@ class Stacks:
     def add(self, call: int) -> None:
         """Callees come before their callers."""
         tree, size, name = self.built.tree, self.size, f"stack{self.suffix}"
-        stack = self.stack[call, 0] = self.let.sum(name, (call, 0), size(tree.tape[call][0]), self.at_most)
+        stack = self.stack[call, 0] = self.let.sum(name, (call, 0), self._tape(call, 0), self.at_most)
         before = {}
         for segment, callee in enumerate(tree.callees[call], 1):
-            before[callee], tape, closing = stack, size(tree.tape[call][segment]), self.built.closing.get(callee, {})
+            before[callee], tape, closing = stack, self._tape(call, segment), self.built.closing.get(callee, {})
             cases = [(1 - sum(closing.values()), stack + self.left[callee] + tape)]
-            cases += [(is_so, before[first] + size(tree.state[first] or 0) + tape) for first, is_so in closing.items()]
+            for first, is_so in closing.items():
+                snapshot = size(tree.state[first] or 0) * self.share("on_disk", (first, callee))
+                cases.append((is_so, before[first] + snapshot + tape))
             stack = self.stack[call, segment] = self.let.one_of(name, (call, segment), cases, self.at_most)
         if call:
             self._add_modes(call, recorded=stack)
 
+    def _tape(self, call: int, segment: int) -> Any:
+        return self.size(self.built.tree.tape[call][segment]) * self.share("tape_on_disk", (call, segment))
+
     def _add_modes(self, call: int, recorded: Any) -> None:
         tree, joint, opens = self.built.tree, self.built.joint(call), self.built.opens.get(call)
-        checkpoint, snapshot = self.size(tree.checkpoint[call]), 0
-        self.held[call] = checkpoint * joint if tree.hold_checkpoints else 0
-        if tree.hold_checkpoints and opens is not None:
+        size, snapshot = self.size(tree.checkpoint[call]), 0
+        checkpoint, self.held[call] = size * self.share("on_disk", (call, call)), size * joint if self.holds else 0
+        if self.holds and opens is not None:
             state = self.size(tree.state[call] or 0)
             self.held[call] = self.let.either(f"held{self.suffix}", call, opens, state, self.held[call])
-            checkpoint, snapshot = checkpoint * (1 - opens), state * opens
+            checkpoint, snapshot = checkpoint - size * opens, state * opens
         self.left[call] = snapshot + self.let.either(f"kept{self.suffix}", call, joint, checkpoint, recorded)

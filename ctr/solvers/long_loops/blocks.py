@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctr.model.scheme import checkpoint
+from ctr.model.storage import DISK, MEMORY, NOWHERE, Storage
 from ctr.solvers.long_loops.grid import CORNER, EXACT, OPTION, RANGE, Block
 from ctr.solvers.long_loops.step_costs import StepCosts
 from ctr.solvers.long_loops.steps import NO_KIND, Steps
@@ -66,7 +67,7 @@ def blocks_of(
     steps: Steps, kind: NDArray[Any], costs: Sequence[StepCosts], most: int, high: int
 ) -> tuple[list[Block], NDArray[np.float64]]:
     """Also give what one run costs of each group of steps that share a price."""
-    ends = borders(steps, most)
+    ends, storage = borders(steps, most), steps.problem.tree.storage
     # Leaving steps out of a scheme keeps it within its bound, and makes it no dearer.
     is_known = ~steps.has_callees | (kind != NO_KIND)
     ratio = np.log((steps.kept + steps.gap + 1) / (steps.weight + 1e-9))
@@ -75,7 +76,9 @@ def blocks_of(
         own = slice(start, stop)
         known = start + np.flatnonzero(is_known[own])
         group = _groups(ratio[known], steps.reach[known].clip(0, high) / (high or 1), 2 * most // (len(ends) - 1))
-        gap = steps.gap[own].min()
+        gap, state, spilled = steps.gap[own].min(), steps.state[own].min(), 0
+        if storage.has_disk:
+            gap, spilled = 0, gap
         lot = np.where(kind[known] == NO_KIND, _classes(np.log1p(steps.kept[known]), SIZES, 0.002), SIZES + kind[known])
         lot = lot + (SIZES + len(costs)) * (steps.may_split[known] + 2 * (steps.may_join[known] + 2 * group))
         order = np.argsort(lot, kind="stable")
@@ -92,15 +95,25 @@ def blocks_of(
             Block(
                 steps=float(steps.start[stop] - steps.start[start]),
                 run=float(steps.weight[own] @ steps.times[own]),
-                state=steps.state[own].min(),
+                state=state,
                 gap=gap,
-                overhead=steps.overhead[own].min(),
+                overhead=steps.overhead[own].min() + spilled,
                 gap_cost=steps.gap_cost[own].max(),
                 options=np.concatenate(options),
+                **transfers(storage, state),
                 has_others=len(known) < stop - start,
             )
         )
     return blocks, np.array(weights)
+
+
+def transfers(storage: Storage, state: float, unit: float = 1) -> dict[str, Any]:
+    """Give a block's `storing` and `restoring`, in this unit of cost."""
+    prices = {"storing": checkpoint.storing, "restoring": checkpoint.restoring}
+    size = state if state < inf else 0.0
+    return {
+        name: tuple(price(storage, size, place) / unit for place in (MEMORY, DISK)) for name, price in prices.items()
+    }
 
 
 def _groups(ratio: NDArray[Any], reach: NDArray[Any], most: int) -> NDArray[np.int64]:
@@ -129,24 +142,29 @@ def _options(steps: Steps, members: NDArray[Any], costs: StepCosts | None) -> It
         made["kind"], made["edge"], made["heavy"], made["light"] = kind, edge, weight.max(), weight.min()
         return made
 
-    def joint(role: int, size: float) -> NDArray[Any]:
+    def joint(role: int, size: float, place: int, found: int = NOWHERE) -> NDArray[Any]:
         """Its run is one more of the step, without the segment after it."""
-        reach = np.maximum(size, checkpoint.beneath(storage, size) + peaks)
-        made = options(role, size, reach, own - steps.gap_cost[members].max())
+        kept, extra = checkpoint.kept(size, place), own - steps.gap_cost[members].max()
+        cost = checkpoint.cost(storage, extra, min(size, arguments), place, found)
+        made = options(role, kept, np.maximum(kept, checkpoint.beneath(storage, size) + peaks), cost)
         made["reruns"] = 1
         return made
 
     peaks, own = (costs.peaks, costs.own_below) if costs else (steps.reach[members].min(), 0.0)
-    if steps.may_join[members[0]]:
-        yield joint(ITEM, steps.checkpoint[members].min())
-        if storage.hold and (state := steps.state[members].min()) < inf:
-            yield joint(SERVED, state)
+    arguments, state = steps.checkpoint[members].min(), steps.state[members].min()
+    for place in storage.places if steps.may_join[members[0]] else ():
+        yield joint(ITEM, arguments, place)
+        if state < inf and checkpoint.found_after(storage, place) == place:
+            yield joint(SERVED + place, state if storage.hold else arguments, place, place)
+        if not steps.may_split[members[0]]:
+            yield joint(LAST, min(arguments, state if storage.hold else inf), place)
     if not steps.may_split[members[0]]:
-        yield joint(LAST, min(steps.checkpoint[members].min(), steps.state[members].min() if storage.hold else inf))
         return
     yield options(LAST, 0, peaks, own)
     if not costs:
         yield options(ITEM, steps.kept[members].min(), peaks, 0.0)
+        if storage.has_disk:
+            yield options(ITEM, 0, peaks, checkpoint.spilling(storage, steps.kept[members].min()))
     elif len(costs.costs):
         # An entry also stands for the ways that need less, down to the band and the column before it.
         kept = np.append(costs.kept[0], costs.kept[:-1] + 1)[costs.columns]

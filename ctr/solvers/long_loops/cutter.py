@@ -13,7 +13,9 @@ from ctr._base.clock import Clock
 from ctr._base.jit import compiled
 from ctr.model.scheme import checkpoint
 from ctr.model.scheme.parts import JOINT_CALL, SPLIT_CALL, Checkpoint, Part, Written, binomial, series, times
+from ctr.model.storage import MEMORY, NOWHERE
 from ctr.solvers.long_loops import cutting
+from ctr.solvers.long_loops.blocks import transfers
 from ctr.solvers.long_loops.cutting import BINOMIAL, NO_NODE, NODE, PLAIN, STRETCH
 from ctr.solvers.long_loops.greedy import greedy_stretches
 from ctr.solvers.long_loops.grid import OPTION, Block
@@ -63,23 +65,25 @@ class Cutter:
         order = np.lexsort((extra, reach))
         own_ways = order[extra[order] < np.minimum.accumulate(np.append(inf, extra[order][:-1]))]
 
-        def options(role: int, chosen: Any, size: float | None = None) -> NDArray[Any]:
+        def options(role: int, chosen: Any, size: float | None = None, found: int = NOWHERE) -> NDArray[Any]:
             made = np.zeros(len(chosen), OPTION)
             made["role"], made["heavy"], made["light"] = role, 1, 1
             made["kept"], made["reach"], made["extra"] = kept[chosen], reach[chosen], extra[chosen]
             if size is not None:
                 made["kept"], made["reruns"] = size, 1
                 made["reach"] = np.maximum(size, checkpoint.beneath(self.row.storage, size) + made["reach"])
-                made["extra"] -= mean(steps.gap_cost) / weight
+                made["extra"] += (checkpoint.cost(storage, 0, arguments, MEMORY, found) - mean(steps.gap_cost)) / weight
             return made
 
-        size, may_split = ceil(mean(steps.checkpoint) - 1e-6), mean(steps.may_split) >= 0.5
+        storage, arguments = steps.problem.tree.storage, ceil(mean(steps.checkpoint) - 1e-6)
+        size, may_split = arguments, mean(steps.may_split) >= 0.5
         found = [options(LAST, own_ways, None if may_split else size)]
         found += [options(ITEM, np.flatnonzero((kept < kept[0]) | (extra == 0) | (reach < reach[0])))] * may_split
         found += [options(ITEM, own_ways, size)] * (mean(steps.may_join) >= 0.5 or not may_split)
-        found += [options(SERVED, own_ways, state)] * (self.row.storage.hold and state < inf)
-        gap_cost = mean(steps.gap_cost) / weight
-        return Block(count.sum(), count.sum(), state, ceil(mean(steps.gap) - 1e-6), 0, gap_cost, np.concatenate(found))
+        if state < inf and checkpoint.found_after(storage, MEMORY) != NOWHERE:
+            found.append(options(SERVED, own_ways, state if storage.hold else size, MEMORY))
+        gap = ceil(mean(steps.gap) - 1e-6), 0, mean(steps.gap_cost) / weight
+        return Block(count.sum(), count.sum(), state, *gap, np.concatenate(found), **transfers(storage, state, weight))
 
     def read(self, ladder: Ladder, ends: Sequence[int], free: float, room: float = 0, is_opening: bool = False) -> Part:
         """Give the scheme of the range from the first of the `ends` to the last.
@@ -95,7 +99,7 @@ class Cutter:
             known = np.full(0 if is_written else min(4 * (stop - start), 2 * most) + 1, NO_NODE, np.int32)
             nodes, done, count = np.zeros(len(ends) + 256, NODE), 0, len(ends) - 1
             nodes[["first", "stop"]][:count] = np.rec.fromarrays([ends[:-1], ends[1:]])
-            nodes[["free", "room", "is_opening"]][:count] = free, room, is_opening
+            nodes[["free", "room", "is_opening", "table"]][:count] = free, room, is_opening, is_opening
             while is_written or count <= most:
                 work = self.row, ladder, nodes, known, distinct
                 done, count = compiled(cutting.cut)(*work, done, count, self.clock.flag)
@@ -133,7 +137,7 @@ class Cutter:
         rows, start = nodes.tolist(), self.steps.start
         # A stretch that must leave room can be as long as its range, and its inside has no room.
         for number in np.lexsort((nodes["room"], nodes["stop"] - nodes["first"])).tolist():
-            first, stop, length, count, _, _, _, move, inside, rest, _ = rows[number]
+            first, stop, length, count, _, _, _, move, inside, rest, _, _ = rows[number]
             if move == PLAIN:
                 loops = range(np.searchsorted(start, first, side="right") - 1, np.searchsorted(start, stop))
                 part = series(

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 
 from ctr._base.jit import jitable
+from ctr.model.scheme.checkpoint import found_after
+from ctr.model.storage import MEMORY, NOWHERE
 from ctr.solvers.long_loops import ladder as advice
 from ctr.solvers.long_loops.ladder import Ladder, binomially, capacity, cell_of, cost_of, rung_for
 from ctr.solvers.long_loops.ranges import (
@@ -32,11 +34,12 @@ NODE = np.dtype(
     [(name, "i8") for name in ("first", "stop", "length", "times")]
     + [(name, "f8") for name in ("free", "room", "kept")]
     + [(name, "i4") for name in ("move", "inside", "rest")]
-    + [("is_opening", "?")],
+    + [("is_opening", "?"), ("table", "i1")],
     align=True,
 )
 """A range, and its first move: `times` items of `length` steps, each of which leaves `kept`. A move is a step's way, or
-one of the following. What is left to do is NO_NODE, or the nodes `inside` and `rest`."""
+one of the following. What is left to do is NO_NODE, or the nodes `inside` and `rest`. The ladder's `table` is 1 where
+the range's first checkpoint finds a snapshot."""
 PLAIN, STRETCH, BINOMIAL = -2, -3, -4
 """Every step in its cheapest way; equal stretches; or Revolve with `times` snapshots on units of `length` steps."""
 NO_NODE = -1
@@ -69,7 +72,7 @@ def cut(
         else:
             steps, end, times = max(2.0, length_of(loops, first, stop) / ladder.length), first, 1
             # The range is known not to be plain, whatever the ladder says.
-            long = max(1, rung_for(ladder, 1 if node.is_opening else 0, steps, free, node.room))
+            long = max(1, rung_for(ladder, node.table, steps, free, node.room))
             if long < ladder.rungs.shape[1]:
                 for rung in range(long - 1, long + 1):
                     most_kept = _advice(ladder, node, step, steps, rung, long)
@@ -98,12 +101,13 @@ def cut(
             is_stretch, inside = node.move == STRETCH, nodes[count]
             inside.first, inside.stop, inside.free = first, first + node.length, free - (node.times - is_stretch) * size
             inside.room, inside.is_opening = 0.0, is_stretch and row.storage.hold
+            inside.table = is_stretch and found_after(row.storage, MEMORY) != NOWHERE
             node.inside = _shared(loops, nodes, known, count)
             count += node.inside == count
         if end < stop and node.move != BINOMIAL:
             rest = nodes[count]
             rest.first, rest.stop, rest.free = end, stop, free - node.times * size
-            rest.room, rest.is_opening = node.room, False
+            rest.room, rest.is_opening, rest.table = node.room, False, 0
             node.rest = _shared(loops, nodes, known, count)
             count += node.rest == count
         done += 1
@@ -123,7 +127,7 @@ def _shared(loops: Any, nodes: Any, known: Any, number: int) -> int:
     slot = (node.stop * 1_000_003 + int(node.free) % 2_147_483_647 * 7919) % len(known)
     while known[slot] != NO_NODE:
         other = nodes[known[slot]]
-        if other.stop == node.stop and other.free == node.free and other.is_opening == node.is_opening:
+        if other.stop == node.stop and other.free == node.free and other.table == node.table:
             return known[slot]
         slot = (slot + 1) % len(known)
     known[slot] = number
@@ -134,7 +138,7 @@ def _shared(loops: Any, nodes: Any, known: Any, number: int) -> int:
 def _move(ladder: Ladder, node: Any, rung: int) -> float:
     """Fluid moves fill the cell below their own, so they are looked up one cell higher."""
     cell = cell_of(ladder, node.free + (ladder.cell - 1 if ladder.snapshot < ladder.cell else 0.0))
-    return ladder.rungs[1 if node.is_opening else 0, rung, cell].move
+    return ladder.rungs[node.table, rung, cell].move
 
 
 @jitable

@@ -38,7 +38,7 @@ class StretchFrontierSearch(FrontierSearch):
                 if self._is_done:
                     return
         with suppress(MemoryError):
-            for pieces in lengths(routines_of(below.problem)) if options <= MOST_OPTIONS else ():
+            for pieces in lengths(self.problem, routines_of(below.problem)) if options <= MOST_OPTIONS else ():
                 is_last = [self._round(pieces, scaled) for scaled in dict.fromkeys([below, above])][-1]
                 if self._is_done:
                     return
@@ -101,7 +101,7 @@ class StretchFrontierSearch(FrontierSearch):
     def _raise_lower(self, proven: Points) -> None:
         """Each is a bound on the cost at that memory, and so at any less. `lower` is the staircase that they give."""
         steps: Points = []
-        for peak, extra in sorted([*self.lower, *proven, (self.high, self.points[-1][1])], reverse=True):
+        for peak, extra in sorted([*self.lower, *proven, (self.high, self.least_extra)], reverse=True):
             if peak >= self.low and (not steps or extra > steps[-1][1]):
                 steps.append((peak, extra))
         corners: dict[int, int] = {}

@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctr.model.scheme.binomial import least_reruns
-from ctr.solvers.long_loops.tables import BLOCK, ITEM, LAST, NONE, SLOT, WAY, Grid
+from ctr.model.storage import MEMORY, Storage
+from ctr.solvers.long_loops.tables import BLOCK, ITEM, LAST, NONE, SERVED, SLOT, WAY, Grid
 from ctr.solvers.stretches.graph import Staircase
 
 MANY_ITEMS = 64
@@ -50,6 +51,9 @@ class Block(NamedTuple):
     gap_cost: float
     """These three describe the segment after a step."""
     options: NDArray[Any]
+    storing: tuple[float, float]
+    restoring: tuple[float, float]
+    """These go by place, and are for a snapshot."""
     has_others: bool = False
     """Whether some steps have no options here, and so take no memory and earn nothing."""
 
@@ -75,7 +79,7 @@ def likely_levels(blocks: list[Block], free: int) -> int:
     if state == inf:
         return 4 + int(min(4 * block.own(least) * runs, MOST_LEVELS - 4))
     snapshots = int(max(1, min(steps, (free - least) // (state + block.gap or 1))))
-    inner = min(block.own((free + least) / 2) * runs, MOST_LEVELS)
+    inner = min((block.own((free + least) / 2) + block.restoring[MEMORY]) * runs, MOST_LEVELS)
     return least_reruns(steps, snapshots) + 2 + int(2 * inner)
 
 
@@ -127,24 +131,36 @@ class Cells:
     def _lift(self, size: Any) -> Any:
         return np.clip(np.ceil(size / float(self.size)) - 1, 0, len(self.frees) * self.is_bound)
 
-    def grid(self, hold: bool, after: Staircase) -> tuple[Grid, NDArray[Any]]:
+    def grid(self, storage: Storage, after: Staircase) -> tuple[Grid, NDArray[Any]]:
         """Also give the option behind each of its ways."""
         rows, laid, first_way, first_slot = [], [self._ways(block) for block in self.blocks], 0, 0
         for block, (ways, slots, _) in zip(self.blocks, laid, strict=True):
             snapshot = block.state + block.gap
             per_cell = self._per_cell(snapshot, block) if self._is_fluid(snapshot, block) else 0.0
-            is_loose = self.is_bound and (block.has_others or per_cell > 0 or ways["per_cell"].any())
+            is_loose = self.is_bound and (
+                block.has_others or storage.has_disk or per_cell > 0 or ways["per_cell"].any()
+            )
             lift = self._lift(snapshot) if self.is_bound else -1
             cells = np.searchsorted(self.frees, block.overhead), self._whole(block.state), lift
-            rows.append(
-                (first_way, first_slot, *cells, block.steps == 1, is_loose, block.state, per_cell, block.gap_cost)
+            served = block.options["kept"][block.options["role"] == SERVED].min(initial=inf) + block.gap
+            numbers = (
+                block.steps,
+                block.state,
+                per_cell,
+                block.gap_cost,
+                self._whole(served),
+                block.storing,
+                block.restoring,
             )
+            rows.append((first_way, first_slot, *cells, block.steps == 1, is_loose, *numbers))
             first_way, first_slot = first_way + len(ways), first_slot + len(slots)
         blocks = np.array([*rows, (first_way, first_slot, *rows[0][2:])], BLOCK)
         ways, slots, options = map(np.concatenate, zip(*laid, strict=True))
         stretch_cells = np.array([[self._whole(a.state + z.gap) for z in self.blocks] for a in self.blocks])
         after = np.ascontiguousarray(after[0], float), np.ascontiguousarray(after[1], float)
-        return Grid(self.frees, blocks, ways, slots, stretch_cells, hold, self.is_bound, *after), options
+        return Grid(
+            self.frees, blocks, ways, slots, stretch_cells, storage.in_outline(), self.is_bound, *after
+        ), options
 
     def _ways(self, block: Block) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
         options, sizes = block.options, block.sizes

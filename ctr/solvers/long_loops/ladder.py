@@ -6,6 +6,7 @@ counted in runs of a step.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import ceil, inf, sqrt
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from ctr._base.clock import Clock
 from ctr._base.jit import compiled, inlined, jitable
+from ctr.model.storage import Storage
 from ctr.solvers.long_loops import tables
 from ctr.solvers.long_loops.grid import MOST_LEVELS, WORK_PER_CELL, Block, Cells, affordable_cells, likely_levels
 from ctr.solvers.long_loops.tables import ANY, INSIDE, ITEM, LAST, NONE, Tables
@@ -47,15 +49,27 @@ class Ladder(NamedTuple):
     """That of the typical step."""
 
 
-def ladder_of(block: Block, length: float, top: int, cells: int, rungs: int, hold: bool, clock: Clock) -> Ladder:
-    """The block's options are counted in runs. It gets up to `rungs` for each run, of which half are evenly apart."""
+def ladder_of(
+    block: Block,
+    length: float,
+    top: int,
+    cells: int,
+    rungs: int,
+    storage: Storage,
+    clock: Clock,
+    aim: Callable[[Ladder], float] | None,
+) -> Ladder:
+    """The block's options are counted in runs. It gets up to `rungs` for each run, of which half are evenly apart.
+
+    The others lie near the price of the whole loop. It gets half as many again at the prices that `aim` asks for.
+    """
     items = block.options[block.options["role"] == ITEM]
     lean = items[np.lexsort((items["extra"] + items["reruns"], items["kept"]))[0]]
     spare = min(SPARE_LEVELS, WORK_PER_CELL // (len(block.sizes) + 2), ceil(block.steps) + 1)
     levels = max(spare, likely_levels([block], top))
     levels = levels if levels <= MOST_LEVELS else max(spare, 3)
     layout = Cells([block], top, affordable_cells([block], levels, cells), is_bound=False)
-    grid, options = layout.grid(hold, (np.zeros(0), np.zeros(0)))
+    grid, options = layout.grid(storage, (np.zeros(0), np.zeros(0)))
     share = options["kept"] / (block.options["kept"][block.options["reruns"] == 0].max(initial=0) or 1)
     moves = np.where(options["role"] == LAST, NO_MOVE, np.where(options["reruns"], JOINT, share))
     # A stretch does not run the segment after it, so its steps can earn one level beyond the price.
@@ -102,6 +116,9 @@ def ladder_of(block: Block, length: float, top: int, cells: int, rungs: int, hol
         if doubt <= CLOSE * (cheap + slope * (block.steps - short)) or slope % 1 in columns:
             break
         add_rung(slope % 1)
+    for _ in range(rungs // 2 if aim else 0):
+        if aim and np.abs(np.array([*columns]) - (offset := aim(stacked()) % 1)).min() > JUST_ABOVE:
+            add_rung(offset)
     return stacked()
 
 

@@ -16,6 +16,7 @@ from ctr.solvers.long_loops.grid import Block
 from ctr.solvers.long_loops.ladder import Ladder, ladder_of
 from ctr.solvers.long_loops.steps import Steps
 from ctr.solvers.long_loops.tables import ITEM
+from ctr.solvers.long_loops.two_level import TwoLevel
 from ctr.solvers.stretches.graph import Graph
 
 UNEVEN_CELLS = 512
@@ -31,6 +32,8 @@ class Detail(NamedTuple):
     rungs: int
     ceiling: float
     """Options that cost more are left out."""
+    disk: float
+    """The room that the row may take there."""
 
 
 def places_in(steps: Steps, count: int) -> tuple[list[int], list[int]]:
@@ -87,7 +90,14 @@ class Phase:
         cells = max(min(cells, 1024), int(cells * block.steps / self.places[-1]))
         if 1 < len(self.loops) < len(self.cutter.steps):
             cells = min(cells, UNEVEN_CELLS)
-        return ladder_of(block, float(length), top, cells, rungs, row.storage.hold, self.graph.clock)
+        disk = self.on_disk
+        aim = (lambda ladder: disk.cost(ladder, top, 0)[1]) if disk else None
+        return ladder_of(block, float(length), top, cells, rungs, row.storage, self.graph.clock, aim)
+
+    @cached_property
+    def on_disk(self) -> TwoLevel | None:
+        share = (self.places[self.stop] - self.places[self.first]) / self.places[-1]
+        return TwoLevel(self.cutter, self.loops, self.detail.disk * share) if self.detail.disk else None
 
     @cached_property
     def ways(self) -> list[tuple[int, int, float]]:

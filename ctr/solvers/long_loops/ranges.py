@@ -15,13 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctr._base.jit import inlined, jitable
-from ctr.model.arrays import Storage
 from ctr.model.scheme import checkpoint
+from ctr.model.storage import Storage
 from ctr.solvers.long_loops.steps import Steps
 
 LOOP = np.dtype(
     [("start", "i8")]
-    + [(name, "f8") for name in ("state", "gap", "checkpoint", "run", "kept", "reach", "overhead", "least")]
+    + [(name, "f8") for name in ("state", "gap", "checkpoint", "run", "copying", "kept", "reach", "overhead", "least")]
     + [("length", "f8"), ("length_before", "f8")]
     + [(name, "f8", 2) for name in ("size", "chain_reach", "size_before")]
     + [("leaf", "f8", 3), ("inner", "f8", 3)]
@@ -54,6 +54,7 @@ def ranges_of(steps: Steps, kind: NDArray[Any], ways: Sequence[NDArray[Any]], hi
     loops, with_end["start"] = with_end[:-1], steps.start
     for name in "state", "gap", "checkpoint", "run", "kept", "reach", "may_split", "may_join":
         loops[name] = getattr(steps, name)
+    loops["copying"] = checkpoint.cost(storage, 0, steps.checkpoint)
     first_way = np.cumsum([0, *map(len, ways)])
     loops["first_way"], loops["stop_way"] = np.append(first_way[:-1], 0)[kind], np.append(first_way[1:], 0)[kind]
     with_state = np.where(steps.state < inf, np.arange(len(steps)), len(steps))
@@ -92,7 +93,7 @@ def ranges_of(steps: Steps, kind: NDArray[Any], ways: Sequence[NDArray[Any]], hi
     length = np.minimum(cheapest[0] + steps.gap, high)
     length = loops["length"] = length + (np.average(length, weights=steps.times) or 1) / 100
     with_end["length_before"][1:] = np.cumsum(length * steps.times)
-    return Ranges(with_end, np.vstack([np.zeros((0, 3)), *ways]).view(WAY).ravel(), storage)
+    return Ranges(with_end, np.vstack([np.zeros((0, 3)), *ways]).view(WAY).ravel(), storage.without_disk().in_outline())
 
 
 def _plant(loops: NDArray[Any], which: int, leaves: NDArray[Any]) -> None:
@@ -234,9 +235,9 @@ def cheapest_way(
         reach = max(reach, step.overhead)
         if step.may_split and extra < best[3] and held + kept <= most_kept and held + reach <= free:
             best = code, held + kept, held + reach, extra
-        reach = checkpoint.reach(row.storage, size, reach)
-        if step.may_join and extra + step.run < best[3] and size <= most_kept and reach <= free:
-            best = code + 1, size, reach, extra + step.run
+        reach, extra = checkpoint.reach(row.storage, size, reach), extra + step.run + step.copying
+        if step.may_join and extra < best[3] and size <= most_kept and reach <= free:
+            best = code + 1, size, reach, extra
         if not best[3]:
             break
     return best

@@ -13,16 +13,18 @@ from math import ceil, comb, inf, log
 import numpy as np
 from numpy.typing import NDArray
 
-from ctr.model.scheme.parts import Part
+from ctr.model.storage import Storage
 from ctr.solvers.long_loops.grid import MOST_LEVELS, Block, Cells, affordable_cells, likely_levels
 from ctr.solvers.long_loops.prices import ROUNDING, PriceSearch
 from ctr.solvers.long_loops.tables import ITEM
-from ctr.solvers.stretches.graph import IMPOSSIBLE, Cursor, Curve, Graph, Staircase
+from ctr.solvers.stretches.graph import IMPOSSIBLE, Curve, Graph, Staircase
 
 ROUGH_CELLS, OUTLINE_RATIO, OUTLINE_PRICES = 1024, 4, 12
 """Of the cuts that only outline the curve: their cells, the ratio of their anchors, and the prices that each tries."""
 CUT_STEPS = 512
 """Only its anchor decides a bound, so a cut is kept more coarsely than its grid."""
+LEVELS_WITH_DISK = 32
+"""Only a disk that takes thousands of steps' time for a snapshot lets a step run more often."""
 MOST_COUNTED = 64
 """Snapshots. With more, no loop needs over a dozen runs of a step."""
 
@@ -32,7 +34,7 @@ class RelaxedRow:
     graph: Graph
     blocks: list[Block]
     weights: NDArray[np.float64]
-    hold: bool
+    storage: Storage
     cells: int
     tries: int
     """How many sets of prices the cutting planes may try."""
@@ -51,9 +53,6 @@ class RelaxedRow:
         curve = self.graph.add_given(node.least, [after], node.curve)
         self.nodes[curve.node] = node
         return curve
-
-    def read(self, cursor: Cursor) -> tuple[Part, Cursor]:
-        raise TypeError("a relaxation has no scheme")
 
 
 class RowNode:
@@ -101,10 +100,11 @@ class RowNode:
 
     def _cut(self, anchor: int, cells: int, highest: float = 0, tries: int = 0) -> None:
         row, levels = self.row, likely_levels(self.row.blocks, anchor) if self.row.has_states else 1
+        levels = min(levels, LEVELS_WITH_DISK) if row.storage.has_disk else levels
         ends, costs = np.array([anchor]), np.zeros(1)
         if row.weights.any() and levels <= 2 * MOST_LEVELS:
             layout = Cells(row.blocks, anchor, affordable_cells(row.blocks, levels, min(cells, row.cells)), True)
-            search = PriceSearch(layout.grid(row.hold, self._after())[0], row.weights, row.graph.clock)
+            search = PriceSearch(layout.grid(row.storage, self._after())[0], row.weights, row.graph.clock)
             self._price = search.one_price(self._price)
             if tries and len(row.weights) > 1:
                 search.own_prices(tries, row.tolerance)
@@ -112,8 +112,9 @@ class RowNode:
                 search.at(price)
             kept = np.unique(np.linspace(len(layout.frees) - 1, 0, CUT_STEPS).astype(int))
             ends, costs = layout.frees[kept], np.max([plane.bounds[kept] for plane in search.planes], axis=0)
-        counted = sum(_counted(row.blocks[: last + 1], anchor, row.hold) for last in range(len(row.blocks)))
-        costs[-1] = max(costs[-1], counted * (1 - ROUNDING))
+        if not row.storage.has_disk:
+            counted = sum(_counted(row.blocks[: last + 1], anchor, row.storage.hold) for last in range(len(row.blocks)))
+            costs[-1] = max(costs[-1], counted * (1 - ROUNDING))
         self._cuts[anchor] = ends, np.ceil(costs)
 
     def _after(self) -> Staircase:

@@ -88,7 +88,7 @@ class LongRows:
         self, high: int, resolution: Resolution, is_bound: bool, clock: Clock, gap: float = 0, ceiling: float = inf
     ) -> Recurrence:
         """A graph with too many options raises a MemoryError."""
-        if count_options(self.routines) > MOST_OPTIONS:
+        if count_options(self.problem, self.routines) > MOST_OPTIONS:
             raise MemoryError
         recurrence = Recurrence(self.problem, high, clock)
         for routine, steps in self.steps.items():
@@ -96,16 +96,30 @@ class LongRows:
             costs = list(self._step_costs(members, high, resolution, is_bound, clock))
             if is_bound:
                 blocks, weights = blocks_of(steps, kind, costs, resolution.blocks, high)
-                settings = recurrence.hold, resolution.cells, resolution.tries, max(1e-5, gap / 10)
+                settings = recurrence.storage, resolution.cells, resolution.tries, max(1e-5, gap / 10)
                 recurrence.long_rows[routine] = RelaxedRow(recurrence.graph, blocks, weights, *settings)
             else:
                 # A long loop with few other calls is best cut as a whole. One round also tries those apart.
                 is_whole = steps.is_one_loop and not self.is_step and (len(steps) == 1 or resolution != ROUNDS[1])
-                detail = Detail(1 if is_whole else resolution.places, resolution.cells, resolution.rungs, ceiling)
+                detail = Detail(
+                    1 if is_whole else resolution.places,
+                    resolution.cells,
+                    resolution.rungs,
+                    ceiling,
+                    self._disk_for(steps),
+                )
                 recurrence.long_rows[routine] = Skeleton(
                     recurrence.graph, Cutter(steps, kind, costs, high, clock), detail
                 )
         return recurrence.add(self.routines)
+
+    def _disk_for(self, steps: Steps) -> float:
+        """The rows share a bounded disk by their costs. One inside a step gets none of it."""
+        tree = self.problem.tree
+        if not tree.storage.has_disk or tree.disk_bound is None:
+            return inf if tree.storage.has_disk else 0
+        weights = {each: each.weight @ each.times + 1 for each in self.steps.values()}
+        return 0 if self.is_step else min(tree.disk_bound, 2**1000) * (weights[steps] / sum(weights.values()))
 
     def _step_costs(
         self, members: list[Any], high: int, resolution: Resolution, is_bound: bool, clock: Clock
@@ -113,7 +127,7 @@ class LongRows:
         for calls in members:
             step = LongRows(envelope(self.problem, calls, np.minimum if is_bound else np.maximum), is_step=True)
             # Each band takes a walk through the step, so large steps get fewer.
-            options = (count_options(step.routines) + 200) * len(members)
+            options = (count_options(step.problem, step.routines) + 200) * len(members)
             bands = int(max(FEWEST_BANDS, min(resolution.bands, MOST_BAND_OPTIONS // options)))
             yield StepCosts(step.graph(2 * high, resolution.inner, is_bound, clock), resolution.pieces, bands)
 
@@ -153,7 +167,8 @@ def _entered(recurrence: Recurrence, cursor: Cursor) -> Iterator[Cursor]:
 
 def solve_in_rounds(search: Search, rounds: int | None) -> None:
     below, above = Scaled.both(search.problem, search.bound)
-    before = 1.0, inf
+    # A graph cannot count the room on a disk, so a bounded one gets only schemes here.
+    before, can_prove = (1.0, inf), search.problem.tree.disk_bound is None
     with suppress(OutOfTimeError):
         rows_of = {scaled: LongRows(scaled.problem) for scaled in {below, above}}
         for resolution in ROUNDS[:rounds]:
@@ -163,7 +178,7 @@ def solve_in_rounds(search: Search, rounds: int | None) -> None:
             is_late, is_in_reach = resolution in ROUNDS[2:], now[0] ** 2 <= search.gap * before[0]
             if is_late and search.gap and not (has_gained or is_in_reach):
                 return
-            before, halves = now, [(_offer_schemes, above), (_prove_bound, below)]
+            before, halves = now, [(_offer_schemes, above), *[(_prove_bound, below)] * can_prove]
             # Uneven steps gain little from more places, so what is left of their gap is mostly the bound's.
             for work, scaled in halves[::-1] if is_late and rows_of[above].is_uneven else halves:
                 if search.over:

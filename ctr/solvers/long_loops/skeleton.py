@@ -3,7 +3,7 @@
 The row is divided into `phases`. A range within a phase costs what its ladder says. Any other begins with a stretch up
 to a later place, or with a *chain* of stretches or steps over a part of its first phase. Or it ends with *restarts*:
 its last phase comes in pieces, each after a stretch over all that is before it. The costs are estimates, but every
-option surely fits.
+option surely fits. With a disk, a whole phase can also be reversed in two levels.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ import numpy as np
 
 from ctr._base.jit import compiled
 from ctr._base.nested import Nested, finish
+from ctr.model.scheme import checkpoint
 from ctr.model.scheme.parts import Part, Restarts, Written, checkpointed, series
 from ctr.solvers.long_loops import ranges
 from ctr.solvers.long_loops.cutter import Cutter
@@ -26,11 +27,13 @@ from ctr.solvers.long_loops.phases import Detail, Phase, places_in
 from ctr.solvers.routines import MOST_WRITTEN
 from ctr.solvers.stretches.graph import NOTHING, Cursor, Curve, Graph, Option, Staircase
 
-WHOLE, STRETCH, CHAIN, RESTARTS, LEAVING = range(5)
+WHOLE, STRETCH, CHAIN, RESTARTS, LEAVING, ON_DISK = range(6)
 SAMPLES = 96
 """A range's cost is estimated for about so many amounts of memory."""
 ROOMS = 8
 """So many amounts of memory are tried for what follows a row that is one phase."""
+DISK_SAMPLES, DISK_ROOMS = 12, 3
+"""The same for a phase in two levels, whose cost changes little with either."""
 
 
 @lru_cache(1024)
@@ -38,6 +41,10 @@ def _counts(steps: int, places: int) -> list[int]:
     """List the numbers of pieces that are tried. They include all small numbers, and those of all short pieces."""
     some = np.unique(np.geomspace(1, steps, ceil(log2(steps) * (1 + places / 32)) + 1).round())
     return sorted({*some.astype(int).tolist(), *np.ceil(steps / some[some < 32]).astype(int).tolist()} - {1})
+
+
+def _cost_on_disk(phase: Phase, free: float, room: float) -> float:
+    return phase.on_disk.cost(phase.ladder, free, room)[0] if phase.on_disk and room <= free else inf
 
 
 class Skeleton:
@@ -48,6 +55,7 @@ class Skeleton:
         self.is_greedy = False
         """Whether reading tapes as many steps as fit, where the graph's choice would leave memory unused."""
         steps = cutter.steps
+        self._cost = partial(checkpoint.cost, steps.problem.tree.storage)
         borders, self.places = places_in(steps, detail.places)
         ends = pairwise(np.searchsorted(self.places, steps.start[borders]).tolist())
         phases = [
@@ -67,7 +75,7 @@ class Skeleton:
             (
                 np.append(0, np.cumsum(each * steps.times))[before] + (places - steps.start[before]) * each[before]
             ).tolist()
-            for each in (steps.weight, steps.extra + steps.run * ~steps.may_split)
+            for each in (steps.weight, steps.extra + self._cost(steps.run, steps.checkpoint) * ~steps.may_split)
         )
         self._paid[0] = self._extra[0] = 0.0
         self._moves: list[tuple[int, int, int]] = [(STRETCH, place, 0) for place in range(len(places))]
@@ -77,6 +85,7 @@ class Skeleton:
         self._ranges: dict[tuple[int, int, bool], Curve] = {}
         self._chains_over = cache(lambda *key: list(self._new_chains(*key)))
         self._afters: list[Curve] = []
+        self._spilled: list[int] = []
         self._last_segment: dict[int, Curve | None] = {}
         """By node: what follows the row, if it is only a segment. A last chain need not leave more than it takes."""
 
@@ -87,9 +96,9 @@ class Skeleton:
             following: dict[int, Curve] = {}
             for first in range(stop - 1, -1, -1):
                 for is_opening in {False, self.hold and self._state[first] is not None}:
-                    self._ranges[first, stop, is_opening] = self.graph.add(
-                        self._options(first, stop, following, is_opening)
-                    )
+                    options = self._options(first, stop, following, is_opening)
+                    options += self._on_disk(first, following) if stop == last and not is_opening else []
+                    self._ranges[first, stop, is_opening] = self.graph.add(options)
                 following[first] = self._ranges[first, stop, False].above(self._gap[first])
                 if stop == last and self._phase[first].stop == last:
                     self._chains_over(first, last, False)
@@ -98,42 +107,62 @@ class Skeleton:
         last = len(self.places) - 1
         following, curve = {last: after}, self._ranges[0, last, False]
         for first in range(last - 1, -1, -1) if after != NOTHING else ():
-            options = self._options(first, last, following, False)
-            if last == 1 and after.least <= self.graph.high:
-                least = max(self._ranges[0, 1, False].least, after.least)
-                leaving = self.graph.add_given(least, [after], partial(self._estimate_leaving, after, least))
-                self._afters.append(after)
-                options.append((self._tag(LEAVING, last, len(self._afters) - 1), 0, NOTHING, leaving))
+            options = self._options(first, last, following, False) + self._on_disk(first, following)
+            if last == 1:
+                options += self._leaving_option(LEAVING, 0, after, self._ranges[0, 1, False].least)
             curve = self.graph.add(options)
             following[first] = curve.above(self._gap[first])
             self._last_segment[curve.node] = None if after.node else after
         return curve
 
-    def _leaving(self, after: Curve, frees: Any) -> tuple[Any, Any]:
-        """Give for each amount of memory the cost of the row with what follows, and the room to leave for that."""
-        ladder, steps, pieces = self._phase[0].ladder, self.places[-1], self.graph.pieces(after)
-        rooms = (
-            np.unique(pieces["free"][np.linspace(0, len(pieces) - 1, ROOMS).astype(int)].clip(1))
-            if len(pieces)
-            else np.ones(1)
-        )
+    def _on_disk(self, first: int, following: dict[int, Curve]) -> list[Option]:
+        phase = self._phase[first]
+        if first != phase.first or not phase.on_disk:
+            return []
+        return self._leaving_option(ON_DISK, first, following.get(phase.stop, NOTHING), phase.on_disk.least)
+
+    def _leaving_option(self, move: int, first: int, after: Curve, least: float) -> list[Option]:
+        """Give the option in which a whole phase leaves so much room for what follows as is best."""
+        if (least := max(least, after.least)) > self.graph.high:
+            return []
+
+        def provide(low: int, high: int) -> Staircase:
+            samples = SAMPLES if move == LEAVING else DISK_SAMPLES
+            frees = np.unique(np.linspace(max(low, least), high, samples).round()) if least <= high else np.zeros(0)
+            costs = np.minimum.accumulate(self._leaving(move, first, after, frees)[0]) if len(frees) else frees
+            is_step = costs < np.append(inf, costs)[:-1]
+            return frees[is_step], costs[is_step]
+
+        self._afters.append(after)
+        tag = self._tag(move, self._phase[first].stop, len(self._afters) - 1)
+        return [(tag, 0, NOTHING, self.graph.add_given(least, [after], provide))]
+
+    def _leaving(self, move: int, first: int, after: Curve, frees: Any) -> tuple[Any, Any]:
+        """Give for each amount of memory the cost of the phase with what follows, and the room to leave for that."""
+        phase, starts = self._phase[first], self.graph.pieces(after)["free"]
+        chosen = np.linspace(0, len(starts) - 1, ROOMS if move == LEAVING else DISK_ROOMS).astype(int)
+        rooms = np.unique(starts[chosen].clip(after != NOTHING)) if len(starts) else np.ones(1)
         free, room = (each.ravel() for each in np.meshgrid(np.asarray(frees, float), rooms))
+        if move == LEAVING:
+            costs = self._in_memory_leaving(free, room)
+        else:
+            # The phase can also leave all memory, if it ends on the disk.
+            free, room = np.append(free, frees), np.append(room, frees)
+            costs = np.array([_cost_on_disk(phase, *each) for each in zip(free, room, strict=True)])
+        costs = np.floor(costs) + 1 + self._extra[phase.stop] - self._extra[first] + self.graph.sample(after, room)
+        by_room, rooms = (each.reshape(-1, len(frees)) for each in (costs, room))
+        return by_room.min(axis=0), rooms[by_room.argmin(axis=0), np.arange(len(frees))]
+
+    def _in_memory_leaving(self, free: Any, room: Any) -> Any:
+        ladder, steps, row = self._phase[0].ladder, self.places[-1], self.cutter.row.loops
         # Only whole snapshots count, since the ladder would take a part of one for a part of its stretch.
         usable = (free - room) // ladder.snapshot * ladder.snapshot if 0 < ladder.snapshot < inf else free - room
         compiled(estimate)(ladder, 0, float(steps), 1, 0.0, free, free - usable, costs := np.empty(len(free)))
-        costs = np.floor(costs.clip(0) * self._paid[1] / steps) + 1 + self._extra[1] + self.graph.sample(after, room)
-        need, row = compiled(ranges.need_keeping), self.cutter.row.loops
+        need = compiled(ranges.need_keeping)
         fits = [
             need(row, self.hold, 0, steps, each - left, False) <= each for each, left in zip(free, room, strict=True)
         ]
-        by_room = np.where(fits, costs, inf).reshape(len(rooms), -1)
-        return by_room.min(axis=0), rooms[by_room.argmin(axis=0)]
-
-    def _estimate_leaving(self, after: Curve, least: float, low: int, high: int) -> Staircase:
-        frees = np.unique(np.linspace(max(low, least), high, SAMPLES).round()) if least <= high else np.zeros(0)
-        costs = np.minimum.accumulate(self._leaving(after, frees)[0]) if len(frees) else frees
-        is_step = costs < np.append(inf, costs)[:-1]
-        return frees[is_step], costs[is_step]
+        return np.where(fits, costs.clip(0) * self._paid[1] / steps, inf)
 
     def _tag(self, move: int, place: int, number: int = 0) -> int:
         self._moves.append((move, place, number))
@@ -148,11 +177,11 @@ class Skeleton:
         for end, after in following.items():
             cost = paid[end] - paid[first] - self._gap_cost[end]
             if places[end] - places[first] > 1 and state is not None:
-                options.append((end, cost, self._ranges[first, end, self.hold], after.above(state)))
+                options.append((end, self._cost(cost, state), self._ranges[first, end, self.hold], after.above(state)))
             elif places[end] - places[first] == 1 and self._step[first]["may_split"] and self._step[first]["may_join"]:
                 size = state or 0 if is_opening else int(self._step[first]["checkpoint"])
                 inside = self._ranges[first, end, False].above(size * self.hold)
-                options.append((end, cost, inside, after.above(size)))
+                options.append((end, self._cost(cost, size), inside, after.above(size)))
         for end in {first + 1, phase.stop} & following.keys():
             options += [
                 (*chain, following[end].above(kept)) for *chain, kept in self._chains_over(first, end, is_opening)
@@ -161,7 +190,7 @@ class Skeleton:
         start = max(self._phase[stop - 1].first, first + 1)
         start += places[start] - places[first] == 1
         if state is not None and stop not in following and start < stop:
-            inside, before = self._ranges[first, start, self.hold], paid[start] - paid[first]
+            inside, before = self._ranges[first, start, self.hold], self._cost(paid[start] - paid[first], state / 2)
             for tag, count, within, pieces in self._restarts_over(start, stop):
                 if count * before + within < self.detail.ceiling:
                     options.append((tag, count * before + within, inside, pieces.above(state)))
@@ -200,7 +229,7 @@ class Skeleton:
             before = (count - 1) * (block.state + block.gap)
             if 2 * count <= steps and before < self.graph.high:
                 pieces = self._in_pieces(first, stop, count, self.hold, block.state + block.gap)
-                yield chain(paid - count * self._gap_cost[stop], pieces, before + block.state)
+                yield chain(paid + count * self._cost(-self._gap_cost[stop], block.state), pieces, before + block.state)
 
     def _in_pieces(self, first: int, stop: int, count: int, is_opening: bool = False, stride: float = 0) -> Curve:
         """Give the curve of a range within one phase, as so many pieces that each have `stride` less than the last."""
@@ -248,7 +277,8 @@ class Skeleton:
         is_step = costs < np.append(inf, costs[:-1])
         return frees[is_step], costs[is_step]
 
-    def read(self, cursor: Cursor) -> tuple[Part, Cursor]:
+    def read(self, cursor: Cursor, spilled: list[int]) -> tuple[Part, Cursor]:
+        self._spilled = spilled
         if self.is_greedy and len(self.places) == 2 and cursor[0] == self._ranges[0, 1, False].node:
             return self.cutter.greedily(cursor[1]), (0, 0)
         return finish(self._range(0, len(self.places) - 1, cursor, False))
@@ -263,10 +293,13 @@ class Skeleton:
             if self.is_greedy and move in (STRETCH, CHAIN) and (spare := self._spare(first, end, cursor)):
                 kept = number if move == CHAIN else self._state[first] or 0
                 move, number, cursor = CHAIN, kept + spare, (cursor[0], cursor[1] - spare)
-            if move == LEAVING:
-                after = self._afters[number]
-                room = int(self._leaving(after, [free])[1][0])
-                parts.append(read(self._phase[0].ladder, places, free, room))
+            if move in (LEAVING, ON_DISK):
+                after, phase = self._afters[number], self._phase[first]
+                room = int(self._leaving(move, first, after, [free])[1][0])
+                if move == ON_DISK and phase.on_disk:
+                    parts.append(phase.on_disk.read(phase.ladder, free, room, self._spilled))
+                else:
+                    parts.append(read(phase.ladder, places, free, room))
                 cursor = after.at(room)
             elif move in (WHOLE, CHAIN):
                 room = free - number if move == CHAIN else 0

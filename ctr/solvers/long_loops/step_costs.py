@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from math import inf
 from typing import Any
 
@@ -9,6 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctr._base.nested import finish
+from ctr.model.least.spilled import all_on_disk
+from ctr.model.replay.machine import measure
+from ctr.model.scheme.flat import as_parts
 from ctr.model.scheme.parts import Part
 from ctr.solvers.stretches.graph import Curve
 from ctr.solvers.stretches.reading import read_scheme
@@ -67,6 +71,12 @@ class StepCosts:
         self._alone = self.peaks[falls]
         alone = np.column_stack([self._alone.clip(max=self.tape), self._alone, self.own[falls]])
         return (np.vstack([tabled, alone]) - [0, 0, self._fixed_extra]).clip(0)
+
+    @cached_property
+    def spilled(self) -> tuple[Part, float]:
+        """The step with all on the disk, and what that costs more than all split."""
+        tree = self._recurrence.problem.tree
+        return as_parts(tree, all_on_disk(tree)), max(0, measure(tree, all_on_disk(tree))[1] - self._fixed_extra)
 
     def part(self, way: int) -> Part:
         recurrence = self._recurrence

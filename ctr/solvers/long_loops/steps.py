@@ -49,6 +49,9 @@ class Steps:
     def __len__(self) -> int:
         return len(self.call)
 
+    def loop_at(self, step: int) -> int:
+        return int(np.searchsorted(self.start, step, side="right")) - 1
+
     @property
     def is_one_loop(self) -> bool:
         longest = self.times.argmax()

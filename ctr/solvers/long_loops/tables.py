@@ -10,7 +10,9 @@ depends on the number of steps. With r runs due, the blocks a to z to come, and 
                          (r - price) run + extra + H[r, a, z](b - kept),  record a step in one of its ways
                          H[r + 1, a, k](b) + H[r, k, z](b - state) )      a stretch that ends in block k
 
-An item that is too small for the grid is *fluid*: it is taken by the cell, in fractions.
+An item that is too small for the grid is *fluid*: it is taken by the cell, in fractions. A bound takes one that has no
+size at all apart from those, as often as its block has steps. That holds for every item on the disk, and so the best
+price is at most that at which one of them breaks even.
 """
 
 from __future__ import annotations
@@ -21,13 +23,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ctr._base.jit import inlined, jitable
+from ctr.model.scheme.checkpoint import found_after, kept
+from ctr.model.storage import DISK, MEMORY, NOWHERE, Storage
 
 BODY, ANY, INSIDE, PLAIN = range(4)
 """The tables. ANY is H. In a bound it has one cell of fluid items for free, since those may fill most of a cell before
 it is taken, and BODY is H without that. INSIDE has two steps or more. If checkpoints are held, it goes by the memory
-before its snapshot is stored, and PLAIN is what it would be otherwise."""
+before its snapshot is stored, and PLAIN is what it would be otherwise. If not, PLAIN is the inside of a stretch on
+the disk."""
 ITEM, LAST, SERVED = range(3)
-"""Where a way can stand: before other steps, at the end of a stretch, or first on a snapshot that is held."""
+"""Where a way can stand: before other steps, at the end of a stretch, or first in one. That has a role for each place
+in which it can find the snapshot, from SERVED on."""
 NONE = -1
 
 WAY = np.dtype(
@@ -39,11 +45,12 @@ SLOT = np.dtype([("cells", "i8"), ("kept", "f8"), ("value", "f8"), ("way", "i8")
 """The ways of one size, and while the tables are filled the best of them. `cells` is NONE for fluid ones."""
 BLOCK = np.dtype(
     [(name, "i8") for name in ("first_way", "first_slot", "first_rest", "state_cells", "lift", "is_single", "is_loose")]
-    + [(name, "f8") for name in ("state", "per_cell", "gap_cost")]
+    + [(name, "f8") for name in ("steps", "state", "per_cell", "gap_cost")]
+    + [("served_cells", "i8"), ("storing", "f8", 2), ("restoring", "f8", 2)]
 )
 """A last block only ends the ways and the slots of the one before. Fluid stretches are valued `lift` cells higher:
 for a bound where the first of those in a cell began, and for a scheme where the last ended. A stretch of a loose block
-may hold fewer than two of its steps."""
+may hold fewer than two of its steps. The pairs go by place, and are for a snapshot."""
 
 
 class Grid(NamedTuple):
@@ -55,7 +62,8 @@ class Grid(NamedTuple):
     slots: Any
     stretch_cells: Any
     """It goes by the block in which a stretch begins, and that in which it ends."""
-    hold: bool
+    storage: Storage
+    """Its prices only say whether there are any. With a disk, the segments between steps take no memory."""
     is_bound: bool
     after_frees: Any
     after_costs: Any
@@ -78,7 +86,12 @@ class Tables(NamedTuple):
     @staticmethod
     def new(grid: Grid, levels: int) -> Tables:
         blocks = len(grid.blocks) - 1
-        shape = levels + 1, blocks * (blocks + 1) // 2, 3 + grid.hold, len(grid.frees)
+        shape = (
+            levels + 1,
+            blocks * (blocks + 1) // 2,
+            3 + (grid.storage.hold or grid.storage.has_disk),
+            len(grid.frees),
+        )
         columns = (np.empty(np.prod(shape), kind) for kind in ("f8", "f8", "i4", "i4", "i4"))
         return Tables._make([*columns, shape])
 
@@ -140,16 +153,25 @@ def fill(grid: Grid, prices: Any, tables: Tables, halt: Any) -> None:
                     _own_block(grid, prices, tables, depth, first, last)
 
 
+@inlined
+def _inside(grid: Grid, place: int) -> int:
+    return INSIDE if place == MEMORY or grid.storage.hold else PLAIN
+
+
 @jitable
 def _stretches_to_later_blocks(grid: Grid, tables: Tables, depth: int, first: int, last: int) -> None:
-    body, value = row_of(grid, tables, depth, first, last, BODY), tables.value
-    for end in range(first + 1, last + 1 if grid.blocks[first].state < inf else 0):
-        block, taken = grid.blocks[end], grid.stretch_cells[first, end]
-        if end + block.is_single <= last:
-            inside = row_of(grid, tables, depth - 1, first, end, INSIDE)
+    body, value, own = row_of(grid, tables, depth, first, last, BODY), tables.value, grid.blocks[first]
+    for end in range(first + 1, last + 1 if own.state < inf else 0):
+        block = grid.blocks[end]
+        for place in range(1 + grid.storage.has_disk if end + block.is_single <= last else 0):
+            taken, fixed = (
+                kept(grid.stretch_cells[first, end], place),
+                own.storing[place] + own.restoring[place] - block.gap_cost,
+            )
+            inside = row_of(grid, tables, depth - 1, first, end, _inside(grid, place))
             rest = row_of(grid, tables, depth, end + block.is_single, last, ANY) - taken
             for cell in range(taken + block.first_rest, len(grid.frees)):
-                cost = value[inside + cell] - block.gap_cost + value[rest + cell]
+                cost = value[inside + cell] + fixed + value[rest + cell]
                 if cost < value[body + cell]:
                     _set(tables, body + cell, (cost, 1.0, NONE, inside + cell, rest + cell))
 
@@ -166,8 +188,15 @@ def _own_block(grid: Grid, prices: Any, tables: Tables, depth: int, first: int, 
     has_stretches, is_top = block.state < inf and not block.is_single, grid.is_bound and not level
     taken, lowest = grid.stretch_cells[first, first], block.first_rest if again != NONE else cells
 
+    storage, to_disk = grid.storage, (_inside(grid, DISK) - INSIDE) * cells
+    in_memory = block.storing[MEMORY] + block.restoring[MEMORY] - block.gap_cost
+    on_disk = block.storing[DISK] + block.restoring[DISK] - block.gap_cost
+    is_reused = found_after(storage, MEMORY) != NOWHERE
+    weightless = block.steps * (1 - 1e-9) if grid.is_bound else inf
+
     nothing = (inf, 0.0, NONE, NONE, NONE)
-    fluid_step, last_step, served, next_way = nothing, nothing, nothing, block.first_way
+    fluid_step, weightless_step, last_step, next_way = nothing, nothing, nothing, block.first_way
+    served, served_by_disk = nothing, nothing
     for slot in slots:
         slot.value = inf
     for cell in range(cells):
@@ -178,17 +207,26 @@ def _own_block(grid: Grid, prices: Any, tables: Tables, depth: int, first: int, 
                 last_step = _better(last_step, cost, 1.0, next_way, NONE, NONE)
             elif way.role == SERVED:
                 served = _better(served, cost, 1.0, next_way, NONE, NONE)
+            elif way.role == SERVED + DISK:
+                served_by_disk = _better(served_by_disk, cost, 1.0, next_way, NONE, NONE)
             elif cost < slots[way.slot].value:
                 slots[way.slot].value, slots[way.slot].way = cost, next_way
-            if way.per_cell:
+            if way.per_cell >= weightless:
+                weightless_step = _better(weightless_step, way.per_cell * cost, way.per_cell, next_way, NONE, NONE)
+            elif way.per_cell:
                 fluid_step = _better(fluid_step, way.per_cell * cost, way.per_cell, next_way, NONE, NONE)
             next_way += 1
 
-        best = opening = _get(tables, body + cell)
-        fluid, stretch = fluid_step, value[own + cell] - block.gap_cost if has_stretches else inf
-        if has_stretches and block.per_cell:
+        best = crossing = _get(tables, body + cell)
+        fluid, free = fluid_step, weightless_step
+        stretch = value[own + cell] + in_memory if has_stretches else inf
+        written = value[own + to_disk + cell] + on_disk if has_stretches and storage.has_disk else inf
+        free = _better(free, block.steps * written, block.steps, NONE, own + to_disk + cell, NONE)
+        if has_stretches and block.per_cell >= weightless:
+            free = _better(free, block.per_cell * stretch, block.per_cell, NONE, own + cell, NONE)
+        elif has_stretches and block.per_cell:
             at = own + max(0, min(cells - 1, cell + block.lift))
-            fluid = _better(fluid, block.per_cell * (value[at] - block.gap_cost), block.per_cell, NONE, at, NONE)
+            fluid = _better(fluid, block.per_cell * (value[at] + in_memory), block.per_cell, NONE, at, NONE)
         elif cell - taken >= lowest:
             best = _better(best, stretch + value[again + cell - taken], 1.0, NONE, own + cell, again + cell - taken)
         if cell > lowest:
@@ -199,11 +237,13 @@ def _own_block(grid: Grid, prices: Any, tables: Tables, depth: int, first: int, 
             rest = again + cell - slot.cells
             best = _better(best, slot.value + value[rest], 1.0, slot.way, NONE, rest)
 
-        # A stretch at the very end saves nothing, unless a held snapshot replaces a larger checkpoint.
-        if block.state < inf and (is_top or (grid.hold and grid.is_bound)):
-            cost = value[whole + cell] - grid.blocks[last].gap_cost
-            cost += _after(grid, grid.frees[cell] - block.state) if is_top else 0.0
-            best = _better(best, cost, 1.0, NONE, whole + cell, NONE)
+        # A stretch at the very end saves nothing, unless its snapshot serves for a larger checkpoint.
+        if block.state < inf and (is_top or (grid.is_bound and (is_reused or storage.has_disk))):
+            for place in range(1 + storage.has_disk):
+                at = whole + place * to_disk + cell
+                cost = value[at] + block.storing[place] + block.restoring[place] - grid.blocks[last].gap_cost
+                cost += _after(grid, grid.frees[cell] - kept(block.state, place)) if is_top else 0.0
+                best = _better(best, cost, 1.0, NONE, at, NONE)
         several = best
         if is_top:
             for slot in slots:
@@ -215,17 +255,29 @@ def _own_block(grid: Grid, prices: Any, tables: Tables, depth: int, first: int, 
         _set(tables, body + cell, best)
         if grid.is_bound and fluid[0] < 0:
             best = (best[0] + fluid[0], fluid[1], fluid[2], fluid[3], body + cell)
+        if free[0] < 0:
+            best = (best[0] + free[0], free[1], free[2], free[3], body + cell)
         _set(tables, body + ANY * cells + cell, best)
-        _set(tables, body + (PLAIN if grid.hold else INSIDE) * cells + cell, best if block.is_loose else several)
-        if grid.hold:
-            if cell >= block.state_cells:
-                plain = body + PLAIN * cells + cell - block.state_cells
-                opening = _get(tables, plain) if value[plain] <= opening[0] else opening
-            if cell - taken >= lowest:
-                rest = anew + cell - taken
-                opening = _better(opening, served[0] + value[rest], 1.0, served[2], NONE, rest)
-                opening = _better(opening, stretch + value[rest], 1.0, NONE, own + cell, rest)
-            _set(tables, body + INSIDE * cells + cell, opening)
+
+        # The first item of a stretch can find the snapshot there already.
+        plain = best if block.is_loose else several
+        if storage.hold:
+            _set(tables, body + PLAIN * cells + cell, plain)
+            plain = (
+                _get(tables, body + PLAIN * cells + cell - block.state_cells) if cell >= block.state_cells else nothing
+            )
+        for place in range(1 + (storage.has_disk and not storage.hold)):
+            opening, found = plain, served_by_disk if place == DISK else served
+            if found_after(storage, place) != NOWHERE:
+                saved, again_stored = block.storing[place], written if place == DISK else stretch
+                opening = _better(opening, crossing[0] - saved, crossing[1], crossing[2], crossing[3], crossing[4])
+                if cell - kept(block.served_cells, place) >= lowest:
+                    rest = anew + cell - kept(block.served_cells, place)
+                    opening = _better(opening, found[0] + value[rest], 1.0, found[2], NONE, rest)
+                if cell - kept(taken, place) >= lowest:
+                    rest, at = anew + cell - kept(taken, place), own + place * to_disk + cell
+                    opening = _better(opening, again_stored - saved + value[rest], 1.0, NONE, at, rest)
+            _set(tables, body + _inside(grid, place) * cells + cell, opening)
 
 
 @jitable

@@ -5,11 +5,20 @@ Only costs are ever relaxed, so some option always fits.
 
 from __future__ import annotations
 
+from typing import Protocol, cast
+
 from ctr._base.nested import Nested, finish
-from ctr.model.scheme.parts import SPLIT_CALL, Call, Part, checkpointed, series
-from ctr.solvers.routines import Routine
+from ctr.model.scheme.parts import SPLIT_CALL, Call, Checkpoint, Part, series
+from ctr.solvers.routines import Routine, Segment
 from ctr.solvers.stretches.graph import Cursor, Curve
-from ctr.solvers.stretches.recurrence import ALL_SPLIT, JOINT, SPLIT, Recurrence
+from ctr.solvers.stretches.recurrence import ALL_SPLIT, SPILLED, SPLIT, Recurrence
+
+
+class ReadableRow(Protocol):
+    """A long row in a graph of schemes. One in a graph of bounds has none."""
+
+    def read(self, cursor: Cursor, spilled: list[int]) -> tuple[Part, Cursor]:
+        """Give its scheme and the cursor after it. List the steps before which a segment goes to the disk."""
 
 
 def read_scheme(recurrence: Recurrence, curve: Curve, free: int) -> Part:
@@ -21,22 +30,37 @@ class _Reader:
     def __init__(self, recurrence: Recurrence) -> None:
         self.recurrence, self.graph = recurrence, recurrence.graph
         self._made: dict[object, Part] = {}
-        self._read: dict[object, Part] = {}
+        self._read: dict[object, tuple[Part, list[int]]] = {}
 
     def split(self, routine: Routine, cursor: Cursor) -> Nested[tuple[Part, Cursor]]:
         """Also give the cursor after the call."""
-        if not routine.loops:
-            return SPLIT_CALL, cursor
-        inside, cursor = yield self._calls(routine, 0, len(self.recurrence.rows[routine].steps), cursor)
-        return self._once((Call, inside), Call(inside=inside)), cursor
+        row, spilled, inside = self.recurrence.rows[routine], list[int](), None
+        cursor = self._segment(row.segments[0], cursor, 0, spilled)
+        if routine.loops:
+            inside, cursor = yield self._calls(routine, 0, len(row.steps), cursor, spilled)
+            cursor = self._segment(row.segments[-1], cursor, inside.length, spilled)
+        segments = frozenset(self.recurrence.problem.tree.segment_before(routine.call, each) for each in spilled)
+        part = self._once((Call, inside, segments), Call(inside=inside, spilled=segments))
+        return part if inside or segments else SPLIT_CALL, cursor
 
-    def _calls(self, routine: Routine, place: int, stop: int, cursor: Cursor) -> Nested[tuple[Part, Cursor]]:
-        row, parts = self.recurrence.rows[routine], []
-        while place < stop:
+    def _segment(self, segment: Segment, cursor: Cursor, calls_before: int, spilled: list[int]) -> Cursor:
+        if self.recurrence.may_spill(segment):
+            tag, _, cursor = self.graph.decide(*cursor)
+            spilled += [calls_before] * (tag == SPILLED)
+        return cursor
+
+    def _calls(
+        self, routine: Routine, first: int, stop: int, cursor: Cursor, spilled: list[int]
+    ) -> Nested[tuple[Part, Cursor]]:
+        """List each segment among them that goes to the disk, by the number of these calls that come before it."""
+        row, parts, done = self.recurrence.rows[routine], list[Part](), 0
+        while first < stop:
             self.graph.clock.check()
-            step, covered = row.steps[place], 1
+            if parts:
+                cursor = self._segment(row.segments[first], cursor, done, spilled)
+            step, calls, within = row.steps[first], 1, list[int]()
             if long_row := self.recurrence.long_rows.get(step):
-                part, cursor = long_row.read(cursor)
+                part, cursor = cast(ReadableRow, long_row).read(cursor, within)
             else:
                 tag, inside, cursor = self.graph.decide(*cursor)
                 if tag == ALL_SPLIT:
@@ -44,20 +68,27 @@ class _Reader:
                 elif tag == SPLIT:
                     part, cursor = yield self.split(step, cursor)
                 else:
-                    covered = tag
-                    key = (step, inside) if tag == JOINT else (routine, row.key(place, place + tag - 1), inside)
-                    if key not in self._read:
-                        read = (
-                            self.split(step, inside)
-                            if tag == JOINT
-                            else self._calls(routine, place, place + tag, inside)
-                        )
-                        within, _ = yield read
-                        self._read[key] = self._once(within, checkpointed(within))
-                    part = self._read[key]
+                    calls, place = divmod(tag, 2)
+                    part, within = yield self._behind_checkpoint(routine, first, calls, inside)
+                    part = part if isinstance(part, Checkpoint) else self._once((part, place), Checkpoint(part, place))
             parts.append(part)
-            place += covered
+            spilled += [done + each for each in within]
+            first, done = first + calls, done + part.length
         return self._once(tuple(parts), series(parts)), cursor
+
+    def _behind_checkpoint(
+        self, routine: Routine, first: int, calls: int, cursor: Cursor
+    ) -> Nested[tuple[Part, list[int]]]:
+        row, spilled = self.recurrence.rows[routine], list[int]()
+        key = (row.steps[first], cursor) if calls == 1 else (routine, row.key(first, first + calls - 1), cursor)
+        if key not in self._read:
+            read = (
+                self.split(row.steps[first], cursor)
+                if calls == 1
+                else self._calls(routine, first, first + calls, cursor, spilled)
+            )
+            self._read[key] = (yield read)[0], spilled
+        return self._read[key]
 
     def _once(self, key: object, part: Part) -> Part:
         """Equal parts must be the same object, so that `series` can count them."""

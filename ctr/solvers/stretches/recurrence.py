@@ -3,23 +3,29 @@
 A row of calls is walked backwards, as in `dp`. Each call has a node: the least cost of it and all that follows. Its
 options are split, joint, and a stretch up to any later call j. That costs one more run, plus the curve of the same walk
 from j back to here with nothing after it, plus the curve of what follows j, beneath the snapshot.
+
+With a disk, each checkpoint has an option for each place, and each segment has a node with two. The walk inside a
+stretch is then done once for each place in which its first checkpoint can find the snapshot.
 """
 
 from __future__ import annotations
 
+from functools import cache
 from math import ceil, inf
 from typing import Protocol
 
 from ctr._base.clock import Clock
 from ctr._base.nested import Nested, finish
 from ctr.model.problem import Problem
-from ctr.model.scheme.parts import Part
-from ctr.solvers.routines import Routine
-from ctr.solvers.stretches.graph import NOTHING, Cursor, Curve, Graph, Option
-from ctr.solvers.stretches.rows import EVERY_CHOICE, Breadth, Siblings
+from ctr.model.scheme import checkpoint
+from ctr.model.storage import MEMORY, NOWHERE
+from ctr.solvers.routines import Routine, Segment
+from ctr.solvers.stretches.graph import NOTHING, Curve, Graph, Option
+from ctr.solvers.stretches.rows import EVERY_CHOICE, Breadth, Siblings, open_storage
 
-SPLIT, JOINT = range(2)
-"""The tags of those options. A stretch's is the number of its calls."""
+SPLIT, SPILLED = range(2)
+"""The tags of a call or a segment that stays in memory, and of a segment on the disk. A checkpoint's is twice the
+number of its calls, plus its place."""
 ALL_SPLIT = -2
 """The call is split, and so is all inside it. No nodes follow for its callees."""
 
@@ -30,26 +36,25 @@ class LongRow(Protocol):
     def through(self, after: Curve) -> Curve:
         """Add its nodes to the graph, with `after` following."""
 
-    def read(self, cursor: Cursor) -> tuple[Part, Cursor]:
-        """Give its scheme, and the cursor after it."""
-
 
 class Recurrence:
     def __init__(self, problem: Problem, high: int, clock: Clock, breadth: Breadth = EVERY_CHOICE) -> None:
         self.problem, self.graph, self.breadth = problem, Graph(high, clock), breadth
-        self.hold = problem.tree.hold_checkpoints
+        self.storage = storage = open_storage(problem.tree)
+        self._found = {place: checkpoint.found_after(storage, place) for place in storage.places}
         self.long_rows: dict[Routine, LongRow] = {}
         self.rows: dict[Routine, Siblings] = {}
         self.own: dict[Routine, Curve] = {}
         """The curve of recording and reversing each routine."""
-        self._insides: dict[Routine, dict[tuple[int, int], Curve]] = {}
-        """The same for each stretch of a routine, by `Siblings.key`."""
+        self._insides: dict[Routine, dict[int, dict[tuple[int, int], Curve]]] = {}
+        """The same for each stretch of a routine, by where it finds a snapshot and by `Siblings.key`."""
 
     def add(self, routines: list[Routine]) -> Recurrence:
         """Callees come before their callers, and the long rows must be known."""
         for routine in routines:
             if not routine.long_row:
-                self.rows[routine], self._insides[routine] = Siblings(routine, self.breadth.fan), {}
+                self.rows[routine] = Siblings(routine, self.breadth.fan)
+                self._insides[routine] = {found: {} for found in (NOWHERE, *self._found.values())}
                 finish(self._add_insides(routine))
                 self.own[routine] = finish(self.through(routine, NOTHING))
         self.root = routines[-1]
@@ -65,7 +70,7 @@ class Recurrence:
     def through(self, routine: Routine, after: Curve) -> Nested[Curve]:
         """Give the curve of the routine, split, and then of what follows it."""
         row = self.rows[routine]
-        curve, following = after.behind(row.segments[-1]), {}
+        curve, following = self._behind(after, row.segments[-1]), {}
         for place in range(len(row.steps) - 1, -1, -1):
             self.graph.clock.check()
             following[place] = curve
@@ -73,46 +78,68 @@ class Recurrence:
                 curve = long_row.through(curve)
             else:
                 curve = self.graph.add((yield self._options(routine, place, following, len(row.steps))))
-            curve = curve.behind(row.segments[place])
+            curve = self._behind(curve, row.segments[place])
         return curve
 
+    def may_spill(self, segment: Segment) -> bool:
+        """Say whether the segment has a node."""
+        return self.storage.has_disk and segment.tape > 0
+
+    def _behind(self, curve: Curve, segment: Segment) -> Curve:
+        if not self.may_spill(segment):
+            return curve.behind(segment)
+        spilled = (
+            SPILLED,
+            checkpoint.spilling(self.storage, segment.tape),
+            NOTHING.behind(segment)._replace(shift=0),
+            curve,
+        )
+        return self.graph.add([(SPLIT, 0, NOTHING, curve.behind(segment)), spilled])
+
     def _add_insides(self, routine: Routine) -> Nested[None]:
-        row, insides = self.rows[routine], self._insides[routine]
-        walks = {} if self.hold else insides
+        row, ((_, walks), *openings) = self.rows[routine], self._insides[routine].items()
+        behind = cache(self._behind) if self.storage.has_disk else Curve.behind
         for last, earliest in row.earliest.items():
             self.graph.clock.check()
             following = {last: NOTHING}
             for place in range(last, earliest - 1, -1):
                 key = row.key(place, last)
                 if key not in walks:
-                    if self.hold and place < last and row.steps[place].state is not None:
-                        insides[key] = self.graph.add((yield self._options(routine, place, following, last - 1, True)))
-                    # A stretch at the very end saves nothing, unless a held snapshot replaces a larger checkpoint.
-                    limit = last - (not self.hold)
-                    walks[key] = self.graph.add((yield self._options(routine, place, following, limit)))
-                following[place - 1] = walks[key].behind(row.segments[place])
+                    for found, insides in openings if place < last and row.steps[place].state is not None else ():
+                        insides[key] = self.graph.add((yield self._options(routine, place, following, last - 1, found)))
+                    # A stretch at the very end saves nothing, unless its snapshot serves for a larger checkpoint.
+                    walks[key] = self.graph.add((yield self._options(routine, place, following, last - (not openings))))
+                following[place - 1] = behind(walks[key], row.segments[place])
 
     def _options(
-        self, routine: Routine, place: int, following: dict[int, Curve], limit: int, is_served: bool = False
+        self, routine: Routine, first: int, following: dict[int, Curve], limit: int, found: int = NOWHERE
     ) -> Nested[list[Option]]:
-        """Stretches end at `limit` at the latest. With `is_served`, a checkpoint here takes no memory."""
-        row, insides, after = self.rows[routine], self._insides[routine], following[place]
-        step, options = row.steps[place], list[Option]()
+        """Stretches end at `limit` at the latest."""
+        row, storage, after = self.rows[routine], self.storage, following[first]
+        step, options = row.steps[first], list[Option]()
         if step.fixed == "joint":
             pass
         elif after == NOTHING:
             options.append((SPLIT, 0, NOTHING, self.own[step]))
-        elif self.breadth.is_shallow or not step.loops:
+        elif self.breadth.is_shallow if step.loops else not storage.has_disk:
             kept, reach, extra = (int(column[step.call]) for column in self.problem.split)
             options.append((ALL_SPLIT, extra, Curve(0, 0, reach), after.above(kept)))
         else:
             options.append((SPLIT, 0, NOTHING, (yield self.through(step, after))))
-        if step.fixed != "split":
-            size = 0 if is_served else step.checkpoint
-            options.append((JOINT, step.run, self.own[step].above(size * self.hold), after.above(size)))
-        size = 0 if is_served else step.state or 0
-        for last in row.lasts(place, limit):
-            if inside := insides.get(row.key(place, last)):
-                inside = inside.above(size) if self.hold else inside
-                options.append((last - place + 1, row.run(place, last), inside, following[last].above(size)))
+        is_served = checkpoint.is_served(storage, found)
+
+        def terms(size: int, place: int) -> tuple[int, int, int]:
+            """Give what a checkpoint costs beyond the run, and the memory that it takes during and after its calls."""
+            cost, size = checkpoint.cost(storage, 0, size, place, found), 0 if is_served else size
+            return cost, checkpoint.beneath(storage, size), checkpoint.kept(size, place)
+
+        for place in (MEMORY,) if is_served else storage.places:
+            if step.fixed != "split":
+                cost, held, kept = terms(step.checkpoint, place)
+                options.append((2 + place, step.run + cost, self.own[step].above(held), after.above(kept)))
+            (cost, held, kept), insides = terms(step.state or 0, place), self._insides[routine][self._found[place]]
+            for last in row.lasts(first, limit):
+                if inside := insides.get(row.key(first, last)):
+                    tag, inside = 2 * (last - first + 1) + place, inside.above(held) if held else inside
+                    options.append((tag, row.run(first, last) + cost, inside, following[last].above(kept)))
         return options

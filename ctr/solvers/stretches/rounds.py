@@ -25,18 +25,20 @@ COARSEST, GROWTH = 128, 4
 
 def exact_options(problem: Problem) -> float:
     """Count the options of the graph that has every choice. It is infinite if one row alone has too many."""
-    return inf if has_long_row(problem, inf, MOST_OPTIONS) else count_options(routines_of(problem))
+    return inf if has_long_row(problem, inf, MOST_OPTIONS) else count_options(problem, routines_of(problem))
 
 
-def widest(routines: list[Routine]) -> Breadth | None:
+def widest(problem: Problem, routines: list[Routine]) -> Breadth | None:
     deep = [Breadth(fan) for fan in (inf, 64, 32, 16, 8)]
     shallow = [Breadth(fan, True) for fan in (64, 32, 16, 8, 4, 2)]
-    return next((breadth for breadth in deep + shallow if count_options(routines, breadth) <= MOST_OPTIONS), None)
+    return next(
+        (breadth for breadth in deep + shallow if count_options(problem, routines, breadth) <= MOST_OPTIONS), None
+    )
 
 
-def lengths(routines: list[Routine], breadth: Breadth = EVERY_CHOICE) -> Iterator[int]:
+def lengths(problem: Problem, routines: list[Routine], breadth: Breadth = EVERY_CHOICE) -> Iterator[int]:
     """Give the pieces of each round. They depend on the tree alone, so a stricter gap or more time only adds rounds."""
-    options = count_options(routines, breadth) or 1
+    options = count_options(problem, routines, breadth) or 1
     yield (pieces := max(COARSEST, min(int(FIRST_WORK / options), 2**14)))
     while (pieces := pieces * GROWTH) * options <= NARROW_WORK or breadth == EVERY_CHOICE:
         yield pieces
@@ -46,11 +48,11 @@ def solve_in_rounds(search: Search) -> None:
     with suppress(OutOfTimeError):
         graphs = {}
         for scaled in dict.fromkeys(Scaled.both(search.problem, search.bound)):
-            if search.over or not (breadth := widest(routines := routines_of(scaled.problem))):
+            if search.over or not (breadth := widest(search.problem, routines := routines_of(scaled.problem))):
                 return
             graphs[scaled] = Recurrence(scaled.problem, scaled.high, search.clock, breadth).add(routines)
         assert breadth
-        for pieces in lengths(routines, breadth):
+        for pieces in lengths(search.problem, routines, breadth):
             for scaled, recurrence in graphs.items():
                 if search.over:
                     return

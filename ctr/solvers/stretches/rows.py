@@ -8,6 +8,10 @@ from itertools import accumulate
 from math import inf
 from typing import NamedTuple
 
+from ctr.model.problem import Problem
+from ctr.model.scheme import checkpoint
+from ctr.model.storage import NOWHERE, Storage
+from ctr.model.tree import CallTree
 from ctr.solvers.routines import Routine
 
 LONG_ROW_OPTIONS = 10_000
@@ -82,7 +86,12 @@ class Siblings:
         return (~loop, last - first) if self._loop_of[last] == loop else (first, last)
 
 
-def count_options(routines: Iterable[Routine], breadth: Breadth = EVERY_CHOICE) -> float:
+def open_storage(tree: CallTree) -> Storage:
+    """Give the storage that a graph can use. Its curves go by the memory alone, so it cannot keep a disk's bound."""
+    return tree.storage if tree.disk_bound is None else tree.storage.without_disk()
+
+
+def count_options(problem: Problem, routines: Iterable[Routine], breadth: Breadth = EVERY_CHOICE) -> float:
     """Estimate how many options the graph will have, without building it."""
     walk: dict[Routine, float] = {}
     total = 0.0
@@ -99,4 +108,6 @@ def count_options(routines: Iterable[Routine], breadth: Breadth = EVERY_CHOICE) 
         # Each end of a stretch takes a walk back to the earliest start, but for those that equal an earlier one.
         share = 1 / 2 if fan == steps else fan * (1 + (steps // int(fan)).bit_length() / 2) / steps
         total += walk[routine] * (1 + (steps - longest + 1) * share * bool(starts))
-    return total
+    storage = open_storage(problem.tree)
+    found = {NOWHERE, *(checkpoint.found_after(storage._replace(hold=False), place) for place in storage.places)}
+    return total * len(storage.places) * len(found)

@@ -117,7 +117,7 @@ def test_a_graph_has_its_callees_in_edge_order_and_may_hold_numpy_numbers():
         ('"id":"f"', '"id":"f","fixed":"joint"', "call 'f', field 'fixed': the root is always split"),
         ('"calls"', '"hold_checkpoint":true,"calls"', "did you mean 'hold_checkpoints'"),
         ('"calls"', '"hold_checkpoints":"no","calls"', "field 'hold_checkpoints'"),
-        ("ctr-tree/1", "ctr-tree/3", "field 'format': found 'ctr-tree/3'"),
+        ("ctr-tree/1", "ctr-tree/4", "field 'format': found 'ctr-tree/4'"),
         ("\n]}", "", "cut off"),
         ("\n]}", ",\n]}", "line 6, column 1: not valid JSON"),
     ],

@@ -148,9 +148,9 @@ def test_schemes_with_stretches_are_stored_counted_and_exported(tmp_path):
 
 
 def test_a_newer_format_is_refused_by_name(database):
-    execute(database, "UPDATE meta SET value = 'ctr-sweep/3' WHERE name = 'format'")
-    assert "'ctr-sweep/3'" in results(database).stderr
-    with pytest.raises(ctr.InputError, match="'ctr-sweep/3'"):
+    execute(database, "UPDATE meta SET value = 'ctr-sweep/4' WHERE name = 'format'")
+    assert "'ctr-sweep/4'" in results(database).stderr
+    with pytest.raises(ctr.InputError, match="'ctr-sweep/4'"):
         run_sweep(Sweep.from_dict(FORKS), database)
 
 

@@ -1,0 +1,88 @@
+"""H-Revolve with two levels: Revolve in memory, between snapshots on the disk. As published, no tape goes there."""
+
+from __future__ import annotations
+
+from bisect import bisect
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from math import ceil, inf
+
+import numpy as np
+
+from ctr._base.clock import OutOfTimeError
+from ctr._base.nested import finish
+from ctr.model.scheme import checkpoint
+from ctr.model.scheme.binomial import extra_runs, least_reruns, most_steps
+from ctr.model.scheme.parts import Part
+from ctr.model.storage import DISK
+from ctr.solvers.baselines.revolve import Row, Surroundings
+from ctr.solvers.disk_level import HULL, MOST_READS, Builder, Level, Plan, plan_by_prices, plan_exactly
+from ctr.solvers.search import Search
+
+MOST_EXACT_STEPS, MOST_EXACT_WORK = 10_000, 2_000_000_000
+"""The second is the disk's snapshots x steps x steps, which then takes about a second."""
+CELLS = 128
+
+
+def hrevolve(search: Search) -> None:
+    if search.clock.expired:
+        return
+    search.running = "hrevolve"
+    with suppress(OutOfTimeError):
+        if search.offer(search.problem.groups.all_split()) or not search.problem.stretches:
+            return
+        around = Surroundings(search)
+        for others_joint in around.modes:
+            # As for Revolve, the memory has room for some snapshots beside one step. Here that may be none.
+            snapshots = around.most_snapshots(others_joint)
+            with suppress(_TooSmallError):
+                search.offer(around.scheme(others_joint, partial(_in_two_levels, search, around, snapshots)))
+
+
+class _TooSmallError(Exception):
+    """Neither place has room for a snapshot."""
+
+
+def _in_two_levels(search: Search, around: Surroundings, snapshots: int, row: Row) -> Part:
+    tree, steps = search.problem.tree, row.ends[-1]
+    size = max(max(loop.step.state or 0, loop.step.checkpoint) for loop in row.loops)
+    run = sum(loop.run for loop in row.loops) / steps or 1
+    write, read = (price(tree.storage, size, DISK) / run for price in (checkpoint.storing, checkpoint.restoring))
+    slots = steps if tree.disk_bound is None or not size else min(steps, tree.disk_bound // size // around.count)
+    if not (plan := _plan(search, steps, snapshots, slots if tree.storage.has_disk else 0, write, read)):
+        raise _TooSmallError
+    if not (part := finish(Builder(_Row(row, snapshots)).part(plan, 0))):
+        raise _TooSmallError
+    return part
+
+
+@dataclass
+class _Row:
+    row: Row
+    snapshots: int
+
+    def in_memory(self, start: int, stop: int, is_inside: bool, is_whole: bool) -> Part:
+        return self.row.revolve(self.snapshots, start, stop)
+
+    def taped(self, start: int) -> None:
+        return None
+
+    def loop_of(self, start: int, stop: int) -> int | None:
+        loop = bisect(self.row.ends, start)
+        return loop if stop <= self.row.ends[loop] else None
+
+    def may_begin(self, start: int) -> bool:
+        return True
+
+
+def _plan(search: Search, steps: int, snapshots: int, slots: int, write: float, read: float) -> Plan | None:
+    if steps <= MOST_EXACT_STEPS and (slots == steps or slots * steps**2 <= MOST_EXACT_WORK):
+        in_memory = [extra_runs(count, snapshots) if snapshots else inf for count in range(2, steps + 1)]
+        return plan_exactly(np.array([0, 0, *in_memory], float), slots, write, read, search.clock)
+    reruns = range(1 + min(least_reruns(steps, snapshots), MOST_READS) if snapshots else 1)
+    lengths = [min(steps, most_steps(snapshots, each)) for each in reruns]
+    hull = np.array([(length, extra_runs(length, snapshots)) for length in lengths], HULL)
+    batch = ceil(slots / CELLS) if slots < steps else slots
+    level = Level(float(batch), 0.0, write, read, 0.0, not search.problem.tree.storage.hold, 1)
+    return plan_by_prices(level, slots // (batch or 1), hull, hull, steps, search.clock)

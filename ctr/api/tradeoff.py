@@ -63,13 +63,14 @@ def frontier(
     clock = read_clock(time_limit)
     from ctr.solvers.dp.frontier import FrontierSearch
     from ctr.solvers.long_loops.frontier import StretchFrontierSearch
+    from ctr.solvers.running import takes_search
     from ctr.solvers.solving_frontier import SolvingFrontierSearch
 
     tree = as_tree(tree)
     problem = Problem(tree, group_calls(tree), clock.is_up, stretches)
     with clock.running():
         kind = FrontierSearch if problem.is_plain else StretchFrontierSearch
-        kind = kind if tree.disk_bound is None else SolvingFrontierSearch
+        kind = SolvingFrontierSearch if tree.disk_bound is not None or takes_search(problem) else kind
         search = kind(problem, clock, read_gap(gap), read_threads(threads))
         search.run()
         stopped = search.stopped

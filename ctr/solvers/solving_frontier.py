@@ -14,7 +14,7 @@ SAMPLED = 16
 
 class SolvingFrontierSearch(StretchFrontierSearch):
     def _refine(self) -> None:
-        known, self.low = dict[int, Search](), self.problem.priced(self.problem.tree.prices).leanest.peak
+        known, self.low = dict[int, Search](), self.problem.priced(self.problem.tree.prices).least_memory or 0
         self.lower = [(self.low, self.least_extra)]
         proven = [self._solve(bound, known) for bound in self._samples(1)[:SAMPLED]]
         if all(proven) and not self.target_gap:

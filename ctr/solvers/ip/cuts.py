@@ -15,6 +15,7 @@ from ctr.solvers.blame import to_blame
 from ctr.solvers.ip.digits import Digits, StretchDigits
 from ctr.solvers.ip.model import BasicModel
 from ctr.solvers.ip.moments import Moment, highest_moment
+from ctr.solvers.ip.overflow import ways_out
 from ctr.solvers.ip.storage_model import StorageModel
 from ctr.solvers.ip.stretch_model import StretchModel
 
@@ -95,13 +96,18 @@ class StretchCuts(Cuts):
 
 
 class StorageCuts(Cuts):
-    """Each rules out just the one scheme."""
+    built: StorageModel
 
     def overflow(self, choice: Choice, bound: int) -> pyo.Block:
-        return self.no_cheaper(choice)
+        return self._one_of(ways_out(self.built, choice, bound))
 
     def no_cheaper(self, choice: Choice) -> pyo.Block:
-        return self._one_of(1 - switch if is_on else switch for switch, is_on in self.built.settings(choice))
+        """Another checkpoint can make one cheaper, so only the checkpoints as they stand are ruled out."""
+        tape_on_disk = self.built.model.tape_on_disk
+        settings = (
+            each for each in self.built.settings(choice) if each[1] or each[0].parent_component() is not tape_on_disk
+        )
+        return self._one_of(1 - switch if is_on else switch for switch, is_on in settings)
 
 
 def cuts_for(built: BasicModel) -> Cuts:

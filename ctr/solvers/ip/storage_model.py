@@ -30,6 +30,8 @@ class StorageModel(StretchModel):
         segments = [(call, number) for call, tape in enumerate(tree.tape) for number in range(len(tape))]
         model.on_disk = pyo.Var(pyo.Set(dimen=2, initialize=list(self.chosen)), domain=pyo.Binary, bounds=disk)
         model.tape_on_disk = pyo.Var(pyo.Set(dimen=2, initialize=segments), domain=pyo.Binary, bounds=disk)
+        for call, number in segments:
+            model.tape_on_disk[call, number].setub(disk[1] if tree.tape[call][number] else 0)
         for ends, is_chosen in self.chosen.items():
             self.let.require("on_disk_is_chosen", ends, model.on_disk[ends] <= is_chosen)
         self.beginning: dict[int, list[Ends]] = defaultdict(list)

@@ -14,7 +14,7 @@ import numpy as np
 
 from ctr._base.clock import Clock
 from ctr._base.jit import compiled, inlined, jitable
-from ctr.model.storage import Storage
+from ctr.model.storage import DISK, Storage
 from ctr.solvers.long_loops import tables
 from ctr.solvers.long_loops.grid import MOST_LEVELS, WORK_PER_CELL, Block, Cells, affordable_cells, likely_levels
 from ctr.solvers.long_loops.tables import ANY, INSIDE, ITEM, LAST, NONE, Tables
@@ -25,6 +25,8 @@ JUST_ABOVE = 1e-5
 """A price this far above a whole number takes the longest of the schemes that are equally good at that number."""
 SPARE_LEVELS = 48
 """A ladder has so many if they are cheap, since it also serves for less memory."""
+LONG_PERIOD = 100
+"""The steps between two snapshots on the disk hardly take more than this many times what one of those costs."""
 SAMPLED_PIECES = 8
 ENDLESS = 1e100
 """At the highest prices, schemes can grow beyond what floats hold."""
@@ -58,16 +60,21 @@ def ladder_of(
     storage: Storage,
     clock: Clock,
     aim: Callable[[Ladder], float] | None,
+    is_periodic: bool,
 ) -> Ladder:
     """The block's options are counted in runs. It gets up to `rungs` for each run, of which half are evenly apart.
 
-    The others lie near the price of the whole loop. It gets half as many again at the prices that `aim` asks for.
+    The others lie near the price of the whole loop. It gets half as many again at the prices that `aim` asks for. The
+    scheme `is_periodic` if the disk has no bound, and then needs only the rungs for one period.
     """
     items = block.options[block.options["role"] == ITEM]
     lean = items[np.lexsort((items["extra"] + items["reruns"], items["kept"]))[0]]
     spare = min(SPARE_LEVELS, WORK_PER_CELL // (len(block.sizes) + 2), ceil(block.steps) + 1)
     levels = max(spare, likely_levels([block], top))
     levels = levels if levels <= MOST_LEVELS else max(spare, 3)
+    if is_periodic:
+        period = min(block.steps, LONG_PERIOD * (1 + block.storing[DISK] + block.restoring[DISK]))
+        levels = min(levels, 2 + likely_levels([block._replace(steps=period, run=period)], top))
     layout = Cells([block], top, affordable_cells([block], levels, cells), is_bound=False)
     grid, options = layout.grid(storage, (np.zeros(0), np.zeros(0)))
     share = options["kept"] / (block.options["kept"][block.options["reruns"] == 0].max(initial=0) or 1)

@@ -92,7 +92,9 @@ class Phase:
             cells = min(cells, UNEVEN_CELLS)
         disk = self.on_disk
         aim = (lambda ladder: disk.cost(ladder, top, 0)[1]) if disk else None
-        return ladder_of(block, float(length), top, cells, rungs, row.storage, self.graph.clock, aim)
+        return ladder_of(
+            block, float(length), top, cells, rungs, row.storage, self.graph.clock, aim, self.detail.disk == inf
+        )
 
     @cached_property
     def on_disk(self) -> TwoLevel | None:

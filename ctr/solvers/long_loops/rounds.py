@@ -169,6 +169,7 @@ def solve_in_rounds(search: Search, rounds: int | None) -> None:
     below, above = Scaled.both(search.problem, search.bound)
     # A graph cannot count the room on a disk, so a bounded one gets only schemes here.
     before, can_prove = (1.0, inf), search.problem.tree.disk_bound is None
+    has_disk = search.problem.tree.storage.has_disk
     with suppress(OutOfTimeError):
         rows_of = {scaled: LongRows(scaled.problem) for scaled in {below, above}}
         for resolution in ROUNDS[:rounds]:
@@ -176,11 +177,12 @@ def solve_in_rounds(search: Search, rounds: int | None) -> None:
             has_gained = any(new <= (1 - share) * old for new, old, share in zip(now, before, WORTH_MORE, strict=True))
             # The gap that was asked for is in reach if it takes only the same factor once more.
             is_late, is_in_reach = resolution in ROUNDS[2:], now[0] ** 2 <= search.gap * before[0]
-            if is_late and search.gap and not (has_gained or is_in_reach):
-                return
             before, halves = now, [(_offer_schemes, above), *[(_prove_bound, below)] * can_prove]
+            if is_late and search.gap and not (has_gained or is_in_reach):
+                # With a disk, a loop's stretches are all alike, and only a fine grid shows how many steps one holds.
+                halves = halves[1:] if has_disk and not rows_of[above].is_uneven else []
             # Uneven steps gain little from more places, so what is left of their gap is mostly the bound's.
-            for work, scaled in halves[::-1] if is_late and rows_of[above].is_uneven else halves:
+            for work, scaled in halves[::-1] if is_late and (has_disk or rows_of[above].is_uneven) else halves:
                 if search.over:
                     return
                 search.running = "dp"
@@ -188,6 +190,8 @@ def solve_in_rounds(search: Search, rounds: int | None) -> None:
                     work(search, rows_of[scaled], scaled.high, resolution)
                 if rows_of[scaled].is_uneven:
                     gc.collect()  # A graph and its rows refer to each other, and hold large arrays.
+            if not halves:
+                return
 
 
 def _offer_schemes(search: Search, rows: LongRows, bound: int, resolution: Resolution) -> None:

@@ -23,7 +23,7 @@ from ctr.api.solution import Shortfall, Solution, Status
 from ctr.api.tree import Tree
 from ctr.model.bounds import Bound, as_number
 from ctr.model.problem import Problem
-from ctr.model.replay.machine import outcome_of
+from ctr.model.replay.machine import measure_all
 from ctr.model.replay.results import stored_results
 from ctr.model.scheme.choice import Choice
 from ctr.model.scheme.rules import check_spilled, check_stretches
@@ -208,7 +208,7 @@ class Program:
         if self.model.peak[0].value is None:
             raise InputError("the model holds no solution; solve it first")
         choice = self._built.read(lambda variable: variable.value or variable.lb)
-        tree, (peak, _, disk_peak) = self.tree, outcome_of(self.model_tree, choice)
+        tree, (peak, _, disk_peak) = self.tree, measure_all(self.model_tree, choice)
         if peak > self._blank.bound:
             return choice, f"needs {tree.as_memory(peak)}, over the bound of {as_number(self._bound)}"
         if tree.disk_bound is not None and disk_peak > tree.disk_bound:

@@ -27,13 +27,13 @@ def check(tree_file: Path, scheme_file: Path, bound: str | None, stretches: bool
     from ctr.api.solution import figures
     from ctr.api.solving import bounds_for
     from ctr.model.bounds import as_number
-    from ctr.model.replay.machine import outcome_of
+    from ctr.model.replay.machine import measure_all
     from ctr.model.replay.results import stored_results
     from ctr.model.scheme.lists import ends_of, labels_of
 
     tree = options.load_tree(tree_file)
     choice = options.load_choice(scheme_file, tree)
-    peak, _, disk_peak = outcome = outcome_of(tree, choice)
+    peak, _, disk_peak = outcome = measure_all(tree, choice)
     replay = ctr.Replay.of(tree, choice, outcome)
     joint, results = labels_of(tree, choice.joint), labels_of(tree, stored_results(tree, choice))
     ends = ends_of(tree, choice.stretches)

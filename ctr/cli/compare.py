@@ -33,7 +33,7 @@ def compare(tree_file: Path, bound: str, chosen: tuple[str, ...], as_json: bool,
 
     variant = settings["result_checkpoints"], settings["tie"]
     tree = options.load_tree(tree_file, settings["tie"])
-    for solver in chosen:
+    for solver in chosen or ["auto"]:
         check_options(solver, *variant, tree.storage.has_disk)
     solvers = chosen or solvers_for(*variant, settings["stretches"] and tree.has_states, tree.storage.has_disk)
     solutions = []

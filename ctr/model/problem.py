@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ctr._base.kernels import run_kernel
 from ctr.model.arrays import FREE, JOINT, Shape, Ticks, copies_of, exact_sum
 from ctr.model.least.plain import Leanest, leanest
-from ctr.model.replay.machine import Outcome, outcome_of
+from ctr.model.replay.machine import Measurement, measure_all
 from ctr.model.scheme import checkpoint
 from ctr.model.scheme.choice import Choice, flags
 from ctr.model.scheme.ranges import outer_first
@@ -35,7 +35,7 @@ class Problem:
     is_late: Callable[[], bool] = field(default=lambda: False, repr=False, compare=False)
     """Whether the time is up, for the one fact whose work can grow faster than the tree."""
     stretches_allowed: bool = True
-    _replayed: dict[object, Outcome] = field(default_factory=dict, repr=False, compare=False)
+    _replayed: dict[object, Measurement] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def stretches(self) -> bool:
@@ -50,14 +50,14 @@ class Problem:
     def priced(self, prices: Storage, disk_bound: int | None = None) -> Problem:
         return Problem(self.tree.priced(prices, disk_bound), self.groups, self.is_late, self.stretches_allowed)
 
-    def outcome(self, choice: Choice) -> Outcome:
+    def outcome(self, choice: Choice) -> Measurement:
         """That of the replay. It is remembered, since solvers meet the same scheme again."""
         if choice.flat or choice.disk:  # Remembering it would keep its arrays alive.
-            return outcome_of(self.tree, choice)
+            return measure_all(self.tree, choice)
         chosen = np.packbits([flags(calls, len(self.tree)) for calls in (choice.joint, choice.results)])
         key = choice.parts or hashlib.sha256(chosen.tobytes() + outer_first(choice.stretches).tobytes()).digest()
         if key not in self._replayed:
-            self._replayed[key] = outcome_of(self.tree, choice)
+            self._replayed[key] = measure_all(self.tree, choice)
         return self._replayed[key]
 
     def measure(self, choice: Choice) -> tuple[int, int]:

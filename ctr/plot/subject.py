@@ -8,7 +8,7 @@ from ctr._base.errors import InputError
 from ctr.api import summary
 from ctr.api.solution import Solution
 from ctr.api.tree import Tree, as_tree
-from ctr.model.replay.machine import outcome_of
+from ctr.model.replay.machine import measure_all
 from ctr.model.replay.tally import count_choices
 from ctr.model.scheme.choice import Choice
 from ctr.model.scheme.stored import Scheme
@@ -51,6 +51,8 @@ def describe_scheme(tree: CallTree, choice: Choice, peak: int, extra: int) -> st
     recomputed = summary.recomputation(tree, tree.as_cost(extra))
     size = summary.memory(tree, tree.as_memory(peak))
     if tree.storage.has_disk:
-        size += f" and {summary.memory(tree, tree.as_memory(outcome_of(tree, choice).disk_peak))} on the disk"
+        size += (
+            f" in memory and {summary.memory(tree, tree.as_memory(measure_all(tree, choice).disk_peak))} on the disk"
+        )
     extra_cost = "recomputing" if tree.storage.is_plain else "at an extra cost of"
     return f"{', and '.join(chosen) or 'All calls split'}: peak {size}, {extra_cost} {recomputed} of one run."

@@ -44,7 +44,7 @@ class Item(NamedTuple):
     inside: tuple[Item, ...] = ()
 
 
-Plan = tuple[Item, ...]
+DiskPlan = tuple[Item, ...]
 
 
 class Level(NamedTuple):
@@ -136,16 +136,16 @@ def cost_by_prices(level: Level, cells: int, inside: Any, last: Any, steps: int)
     return max(0.0, short.extra + price * (steps - short.steps)) + unfilled, price
 
 
-def plan_by_prices(level: Level, cells: int, inside: Any, last: Any, steps: int, clock: Clock) -> Plan | None:
+def plan_by_prices(level: Level, cells: int, inside: Any, last: Any, steps: int, clock: Clock) -> DiskPlan | None:
     """Each item is as long as in the longer scheme, if that leaves the shorter scheme's steps for the rest."""
-    known: dict[tuple[int, int, bool, bool], Plan | None] = {}
+    known: dict[tuple[int, int, bool, bool], DiskPlan | None] = {}
 
-    def planned(*key: Any) -> Nested[Plan | None]:
+    def planned(*key: Any) -> Nested[DiskPlan | None]:
         if key not in known:
             known[key] = yield plan(*key)
         return known[key]
 
-    def plan(cells: int, steps: int, is_opening: bool, is_inside: bool) -> Nested[Plan | None]:
+    def plan(cells: int, steps: int, is_opening: bool, is_inside: bool) -> Nested[DiskPlan | None]:
         clock.check()
         if not steps or (is_inside and not level.nests):
             return (Item(IN_MEMORY, 1, steps),) if steps else ()
@@ -155,7 +155,8 @@ def plan_by_prices(level: Level, cells: int, inside: Any, last: Any, steps: int,
             return (Item(IN_MEMORY, 1, steps),) if long.steps >= steps else None
         is_reread = is_opening and long.kind == STRETCH
         is_as_short = short.kind == long.kind and short.steps < steps
-        wanted = steps - floor(short.rest if is_as_short else min(short.steps, long.rest) + 1e-6)
+        without = short.steps - level.tapes * (short.kind == TAPED and not is_reread)
+        wanted = steps - floor((short.rest if is_as_short else min(without, long.rest)) + 1e-6)
         items: list[Item] = []
         if long.kind == TAPED:
             items, cells = [Item(TAPED, max(0, min(floor(cells * level.tapes + 1e-6), wanted)), 1)], 0
@@ -174,7 +175,7 @@ def plan_by_prices(level: Level, cells: int, inside: Any, last: Any, steps: int,
     return finish(planned(cells, steps, False, False))
 
 
-def plan_exactly(in_memory: Any, snapshots: int, write: float, read: float, clock: Clock) -> Plan | None:
+def plan_exactly(in_memory: Any, snapshots: int, write: float, read: float, clock: Clock) -> DiskPlan | None:
     """`in_memory` is f, from 0 steps up. No tape goes to the disk."""
     steps = len(in_memory) - 1
     # The disk is first taken as unlimited, when one row of the tables does.
@@ -211,8 +212,8 @@ def _fill(in_memory: Any, write: float, read: float, is_unlimited: bool, costs: 
 
 
 def _follow(
-    firsts: Any, room: int, steps: int, is_opening: bool, is_unlimited: bool, known: dict[Any, Plan]
-) -> Nested[Plan]:
+    firsts: Any, room: int, steps: int, is_opening: bool, is_unlimited: bool, known: dict[Any, DiskPlan]
+) -> Nested[DiskPlan]:
     if (key := (room, steps, is_opening)) not in known:
         items, is_reread = [], is_opening and firsts[1, room, steps] > 0
         while length := int(firsts[int(is_reread), room, steps]):
@@ -223,7 +224,7 @@ def _follow(
     return known[key]
 
 
-def _most_on_disk(plan: Plan) -> int:
+def _most_on_disk(plan: DiskPlan) -> int:
     """An unlimited disk has no snapshot that the first run does not write, unless writing is free."""
     pending, most = [(plan, 0)], 0
     while pending:
@@ -233,7 +234,7 @@ def _most_on_disk(plan: Plan) -> int:
     return most
 
 
-class Row(Protocol):
+class PlannedRow(Protocol):
     """The steps that a plan is for. Some of them are given by the first, and the one after the last."""
 
     def in_memory(self, start: int, stop: int, is_inside: bool, is_whole: bool) -> Part | None:
@@ -253,12 +254,12 @@ class Row(Protocol):
 class Builder:
     """Turns a plan into parts."""
 
-    row: Row
+    row: PlannedRow
     borders: list[int] = field(default_factory=list)
     """Where items on the disk end. Within a loop, only some are listed."""
     _made: dict[object, Part] = field(default_factory=dict)
 
-    def part(self, plan: Plan, start: int, is_inside: bool = False) -> Nested[Part | None]:
+    def part(self, plan: DiskPlan, start: int, is_inside: bool = False) -> Nested[Part | None]:
         """It is None if the steps do not fit."""
         parts = []
         for item in plan:

@@ -355,6 +355,7 @@ def _without_disk(search: Search, bound: int | None = None, copy: int | None = N
 def _bounded_disk(search: Search) -> None:
     """Two relaxations give bounds: a disk of any size, and as much more memory as the disk has room."""
     problem, tree, prices = search.problem, search.problem.tree, search.problem.tree.prices
+    room = tree.disk_bound or 0
 
     def solved(child: Search, share: float, gap: Fraction = ROUGH_GAP) -> Search:
         child.gap = max(gap, search.gap)
@@ -363,28 +364,29 @@ def _bounded_disk(search: Search) -> None:
                 run(child, "dp")
         return child
 
-    unlimited = solved(search.sub(problem.priced(prices)), 0.3)
-    if unlimited.best and search.best and search.best.extra <= unlimited.best.extra:
-        solved(unlimited, 0.5, search.gap)
+    def relaxed(child: Search) -> None:
+        """A closer look pays only if the real problem has a scheme that is as good."""
+        if solved(child, 0.3).best and child.best and search.best and search.best.extra <= child.best.extra:
+            solved(child, 0.5, search.gap)
+
+    relaxed(search.sub(problem.priced(prices)))
     if not (search.over or problem.is_plain):
         with search.clock.share(BASELINE_SHARE), suppress(OutOfTimeError):
             _first_schemes(search)
-    is_long = not (search.over or problem.is_plain) and has_long_row(problem)
-    if is_long:
         with search.clock.share(0.5):
             long_loops.solve(search, rounds=2)
-    solved(
-        _without_disk(search, search.bound + (tree.disk_bound or 0), min(prices.copy, prices.write, prices.read)), 0.3
-    )
+    relaxed(_without_disk(search, search.bound + room, min(prices.copy, prices.write, prices.read)))
+    if search.over or (not problem.is_plain and has_long_row(problem)):
+        return
     solved(_without_disk(search), 0.3)
     # A rent on all that is written drives the least useful items off the disk. The lowest that makes room is sought.
     low, high = 0, 4 * (1 + tree.one_run // max(1, problem.all_split_peak) + prices.write) * RENTS**2
-    for _ in range(0 if is_long else RENTS):
+    for _ in range(RENTS):
         rent = math.isqrt(max(1, low, high // 2**RENTS) * high)
         found = solved(search.sub(problem.priced(prices._replace(write=prices.write + rent))), 0.2).best
         if not found or high - low < 2:
             break
-        low, high = (low, rent) if problem.outcome(found.choice).disk_peak <= (tree.disk_bound or 0) else (rent, high)
+        low, high = (low, rent) if problem.outcome(found.choice).disk_peak <= room else (rent, high)
 
 
 # Loops under ties

@@ -3,6 +3,9 @@
 A recording with j checkpoints below it tapes at most B - j c, where c is the smallest checkpoint or state. Of those
 whose calls have run at most q times before, there are at most C(q - 1 + j, j). All other tape belongs to code that is
 run again more than q times, and at best that is the code with the least cost for its tape.
+
+It is the counting behind binomial checkpointing (`ctr.model.scheme.binomial`), with tape in the place of steps, and a
+fractional knapsack over that tape.
 """
 
 from __future__ import annotations

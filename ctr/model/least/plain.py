@@ -13,7 +13,7 @@ from ctr.model.arrays import JOINT, Ticks
 from ctr.model.least.held import leanest_held
 from ctr.model.least.spilled import all_on_disk, least_with_disk
 from ctr.model.least.stretched import leanest_stretched
-from ctr.model.replay.machine import outcome_of
+from ctr.model.replay.machine import measure_all
 from ctr.model.scheme.choice import Choice
 from ctr.model.scheme.flat import as_choice
 from ctr.model.scheme.parts import Part
@@ -71,7 +71,7 @@ def leanest(tree: CallTree, stretches: bool, is_late: Callable[[], bool]) -> Lea
 
 def _with_disk(tree: CallTree, stretches: bool, is_late: Callable[[], bool]) -> Leanest:
     least, proven = least_with_disk(tree, stretches)
-    if tree.disk_bound is None or outcome_of(tree, all_on_disk(tree)).disk_peak <= tree.disk_bound:
+    if tree.disk_bound is None or measure_all(tree, all_on_disk(tree)).disk_peak <= tree.disk_bound:
         return Leanest(tree, least, proven, is_on_disk=True)
     without = leanest(tree.priced(tree.prices.without_disk()), stretches, is_late)
     return replace(without, proven=proven and without.peak == least[0])

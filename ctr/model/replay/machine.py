@@ -1,4 +1,4 @@
-"""The replay: what a scheme does, step by step. Only `outcome_of` states a peak or a cost.
+"""The replay: what a scheme does, step by step. Only `measure_all` states a peak or a cost.
 
 The stack machine is the definition. The fold gives the same figures for a long loop without writing it out.
 """
@@ -72,7 +72,7 @@ _STORED, _SERVED, _HELD, _WRITTEN = -1, -2, -3, -4
 all segments is added if it lies on the disk."""
 
 
-class Outcome(NamedTuple):
+class Measurement(NamedTuple):
     """In ticks."""
 
     peak: int
@@ -92,8 +92,8 @@ class Replay:
     """The parts of the extra cost that are paid for copies in memory and for the disk. The rest is for recomputing."""
 
     @staticmethod
-    def of(tree: CallTree, choice: Choice, outcome: Outcome | None = None) -> Replay:
-        peak, extra, disk_peak = outcome or outcome_of(tree, choice)
+    def of(tree: CallTree, choice: Choice, outcome: Measurement | None = None) -> Replay:
+        peak, extra, disk_peak = outcome or measure_all(tree, choice)
 
         def paid_for(**prices: Any) -> int:
             """Return what would be saved if these prices were 0."""
@@ -127,14 +127,14 @@ class MachineLog(NamedTuple):
 
 def measure(tree: CallTree, choice: Choice) -> tuple[int, int]:
     """Return the peak and the extra cost, in ticks, in time linear in the tree and the scheme."""
-    return outcome_of(tree, choice)[:2]
+    return measure_all(tree, choice)[:2]
 
 
-def outcome_of(tree: CallTree, choice: Choice) -> Outcome:
+def measure_all(tree: CallTree, choice: Choice) -> Measurement:
     if not uses_machine(tree, choice):
-        return Outcome(*measure_parts(tree, as_parts(tree, choice)))
+        return Measurement(*measure_parts(tree, as_parts(tree, choice)))
     log, cost = replay(tree, as_flat(tree, choice))
-    return Outcome(int(log.peak[MEMORY]), cost - tree.one_run, int(log.peak[DISK]))
+    return Measurement(int(log.peak[MEMORY]), cost - tree.one_run, int(log.peak[DISK]))
 
 
 def steps(tree: CallTree, choice: Choice) -> Iterator[tuple[Kind, int, int | None, int, int]]:

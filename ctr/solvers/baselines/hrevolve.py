@@ -16,8 +16,8 @@ from ctr.model.scheme import checkpoint
 from ctr.model.scheme.binomial import extra_runs, least_reruns, most_steps
 from ctr.model.scheme.parts import Part
 from ctr.model.storage import DISK
-from ctr.solvers.baselines.revolve import Row, Surroundings
-from ctr.solvers.disk_level import HULL, MOST_READS, Builder, Level, Plan, plan_by_prices, plan_exactly
+from ctr.solvers.baselines.revolve import StepRow, Surroundings
+from ctr.solvers.disk_level import HULL, MOST_READS, Builder, DiskPlan, Level, plan_by_prices, plan_exactly
 from ctr.solvers.search import Search
 
 MOST_EXACT_STEPS, MOST_EXACT_WORK = 10_000, 2_000_000_000
@@ -44,7 +44,7 @@ class _TooSmallError(Exception):
     """Neither place has room for a snapshot."""
 
 
-def _in_two_levels(search: Search, around: Surroundings, snapshots: int, row: Row) -> Part:
+def _in_two_levels(search: Search, around: Surroundings, snapshots: int, row: StepRow) -> Part:
     tree, steps = search.problem.tree, row.ends[-1]
     size = max(max(loop.step.state or 0, loop.step.checkpoint) for loop in row.loops)
     run = sum(loop.run for loop in row.loops) / steps or 1
@@ -52,14 +52,14 @@ def _in_two_levels(search: Search, around: Surroundings, snapshots: int, row: Ro
     slots = steps if tree.disk_bound is None or not size else min(steps, tree.disk_bound // size // around.count)
     if not (plan := _plan(search, steps, snapshots, slots if tree.storage.has_disk else 0, write, read)):
         raise _TooSmallError
-    if not (part := finish(Builder(_Row(row, snapshots)).part(plan, 0))):
+    if not (part := finish(Builder(_RevolvedRow(row, snapshots)).part(plan, 0))):
         raise _TooSmallError
     return part
 
 
 @dataclass
-class _Row:
-    row: Row
+class _RevolvedRow:
+    row: StepRow
     snapshots: int
 
     def in_memory(self, start: int, stop: int, is_inside: bool, is_whole: bool) -> Part:
@@ -76,12 +76,15 @@ class _Row:
         return True
 
 
-def _plan(search: Search, steps: int, snapshots: int, slots: int, write: float, read: float) -> Plan | None:
-    if steps <= MOST_EXACT_STEPS and (slots == steps or slots * steps**2 <= MOST_EXACT_WORK):
-        in_memory = [extra_runs(count, snapshots) if snapshots else inf for count in range(2, steps + 1)]
-        return plan_exactly(np.array([0, 0, *in_memory], float), slots, write, read, search.clock)
-    reruns = range(1 + min(least_reruns(steps, snapshots), MOST_READS) if snapshots else 1)
+def _plan(search: Search, steps: int, snapshots: int, slots: int, write: float, read: float) -> DiskPlan | None:
+    is_exact = steps <= MOST_EXACT_STEPS and (slots == steps or slots * steps**2 <= MOST_EXACT_WORK)
+    reruns = range(1 + min(least_reruns(steps, snapshots), steps if is_exact else MOST_READS) if snapshots else 1)
     lengths = [min(steps, most_steps(snapshots, each)) for each in reruns]
+    if is_exact:
+        # Each further step adds as many runs as it takes reruns to reach it.
+        counts = np.arange(steps + 1)
+        in_memory = np.where(counts <= lengths[-1], np.cumsum(np.searchsorted(lengths, counts)), inf)
+        return plan_exactly(in_memory, slots, write, read, search.clock)
     hull = np.array([(length, extra_runs(length, snapshots)) for length in lengths], HULL)
     batch = ceil(slots / CELLS) if slots < steps else slots
     level = Level(float(batch), 0.0, write, read, 0.0, not search.problem.tree.storage.hold, 1)

@@ -24,7 +24,7 @@ MOST_JOINT_STEPS = 200_000
 """Of a loop whose step is fixed as joint, and which is therefore written out. A longer one gets no stretches."""
 
 
-class Row:
+class StepRow:
     """Consecutive loops, with the part of each one's step."""
 
     def __init__(self, loops: Sequence[Loop], parts: list[Part], clock: Clock) -> None:
@@ -64,7 +64,7 @@ class Surroundings:
         fitting, too_many = 0, sum(loop.times for loop in loops)
         snapshots, tries = 1, 0
         while fitting + 1 < too_many and not search.clock.expired:
-            choice = self.scheme(others_joint, partial(Row.revolve, snapshots=snapshots))
+            choice = self.scheme(others_joint, partial(StepRow.revolve, snapshots=snapshots))
             spare = search.bound - search.problem.measure(choice)[0]
             fitting, too_many = (snapshots, too_many) if search.offer(choice) else (fitting, snapshots)
             # The spare memory tells how many more fit, which is exact for one loop of equal steps.
@@ -72,7 +72,7 @@ class Surroundings:
             snapshots = min(max(guess, fitting + 1), too_many - 1)
         return fitting
 
-    def scheme(self, others_joint: bool, reverse: Callable[[Row], Part]) -> Choice:
+    def scheme(self, others_joint: bool, reverse: Callable[[StepRow], Part]) -> Choice:
         # Each routine has a part for where it stands inside a step, and may have another for outside all rows.
         inner: dict[Routine, Call] = {}
         outer: dict[Routine, Call] = {}
@@ -88,7 +88,7 @@ class Surroundings:
             for row in reversed(self.rows.get(routine, ())):
                 own = loops[row.start : row.stop]
                 calls = [checkpointed(inner[step]) if step.fixed else inner[step] for step, _, _ in own]
-                parts[row.start : row.stop] = [reverse(Row(own, calls, self.search.clock))]
+                parts[row.start : row.stop] = [reverse(StepRow(own, calls, self.search.clock))]
             outer[routine] = Call(routine.call, series(parts) if parts else None)
         return as_choice(self.search.problem.tree, outer[self.routines[-1]])
 
@@ -127,7 +127,7 @@ def _rows(routine: Routine) -> Iterator[range]:
             yield range(row[0], row[-1] + 1)
 
 
-def _binomial(steps: Row, start: int, stop: int, snapshots: int) -> Nested[Part]:
+def _binomial(steps: StepRow, start: int, stop: int, snapshots: int) -> Nested[Part]:
     """Stretches are only written out where they hold steps of several loops."""
     parts: list[Part] = []
     while True:
@@ -147,7 +147,7 @@ def _binomial(steps: Row, start: int, stop: int, snapshots: int) -> Nested[Part]
             start, snapshots = start + length, snapshots - 1
 
 
-def _from_one_snapshot(steps: Row, start: int, stop: int) -> Part:
+def _from_one_snapshot(steps: StepRow, start: int, stop: int) -> Part:
     first, second = (steps.parts[bisect(steps.ends, place)] for place in (start, start + 1))
     whole = series([checkpointed(first), second])
     while (place := start + whole.length) < stop:

@@ -33,7 +33,7 @@ class _Item(NamedTuple):
 
 
 def ways_out(built: StorageModel, choice: Choice, bound: int) -> Iterator[Any]:
-    """Yield changes, of which a scheme needs at least one if it is to fit at the moment of this one's first overflow."""
+    """Yield changes, of which a scheme needs at least one if it is to fit where this one first overflows."""
     tree, model = built.tree, built.model
     place, now, stacked, excess = _first_overflow(tree, choice, bound)
     here, chosen = now.span(tree), {*choice.stretches, *((call, call) for call in choice.joint)}

@@ -33,6 +33,8 @@ from ctr.solvers.stretches.rows import count_options
 
 WORTH_MORE = 0.2, 0.01
 """For another to follow, a round must take one of these shares off the gap and the cost."""
+SHORT_ROW, SMALL_TREE = (3, 20), 200
+"""In the place of LONG_LOOP and MANY_CUTS, and the most calls for which that holds."""
 MOST_REFINEMENTS = 6
 """The graph is evaluated again with new cuts so often. Mostly the first settles where the rows are entered."""
 FEWEST_BANDS, MOST_BAND_OPTIONS = 4, 2_000_000
@@ -77,8 +79,14 @@ class LongRows:
     steps: dict[Routine, Steps] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.routines = routines_of(self.problem, LONG_LOOP, MANY_CUTS)
+        self.routines = routines_of(self.problem, *(SHORT_ROW if self._wants_short_rows else (LONG_LOOP, MANY_CUTS)))
         self.steps = {each: Steps(self.problem, each.long_row) for each in self.routines if each.long_row}
+
+    @property
+    def _wants_short_rows(self) -> bool:
+        """Only a long row's method can keep a disk's bound, so in a small tree it is used for short rows too."""
+        tree = self.problem.tree
+        return tree.disk_bound is not None and not self.is_step and len(tree) <= SMALL_TREE
 
     @property
     def is_uneven(self) -> bool:
@@ -172,7 +180,7 @@ def solve_in_rounds(search: Search, rounds: int | None) -> None:
     has_disk = search.problem.tree.storage.has_disk
     with suppress(OutOfTimeError):
         rows_of = {scaled: LongRows(scaled.problem) for scaled in {below, above}}
-        for resolution in ROUNDS[:rounds]:
+        for resolution in ROUNDS[:rounds] if rows_of[above].steps else ():
             now = float(search.proven_gap or 0), search.best.extra if search.best else inf
             has_gained = any(new <= (1 - share) * old for new, old, share in zip(now, before, WORTH_MORE, strict=True))
             # The gap that was asked for is in reach if it takes only the same factor once more.
@@ -200,11 +208,8 @@ def _offer_schemes(search: Search, rows: LongRows, bound: int, resolution: Resol
         search.offer(choice)
     # Uneven steps are read greedily as one phase, and a few loops where they have places.
     if choice and (resolution.places == 1) == rows.is_uneven and any(len(each) > 1 for each in rows.steps.values()):
-        skeleton: Any
-        for skeleton in graph.long_rows.values():
-            skeleton.is_greedy = True
         with suppress(NoSchemeError):
-            search.offer(as_choice(search.problem.tree, read_scheme(graph, graph.curve, bound)))
+            search.offer(as_choice(search.problem.tree, read_scheme(graph, graph.curve, bound, is_greedy=True)))
 
 
 def _prove_bound(search: Search, rows: LongRows, bound: int, resolution: Resolution) -> None:

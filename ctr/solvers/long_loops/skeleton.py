@@ -32,8 +32,6 @@ SAMPLES = 96
 """A range's cost is estimated for about so many amounts of memory."""
 ROOMS = 8
 """So many amounts of memory are tried for what follows a row that is one phase."""
-DISK_SAMPLES, DISK_ROOMS = 12, 3
-"""The same for a phase in two levels, whose cost changes little with either."""
 
 
 @lru_cache(1024)
@@ -43,17 +41,11 @@ def _counts(steps: int, places: int) -> list[int]:
     return sorted({*some.astype(int).tolist(), *np.ceil(steps / some[some < 32]).astype(int).tolist()} - {1})
 
 
-def _cost_on_disk(phase: Phase, free: float, room: float) -> float:
-    return phase.on_disk.cost(phase.ladder, free, room)[0] if phase.on_disk and room <= free else inf
-
-
 class Skeleton:
     """Ranges go from one place to a later one. An opening range's curve counts the snapshot that is held for it."""
 
     def __init__(self, graph: Graph, cutter: Cutter, detail: Detail) -> None:
         self.graph, self.cutter, self.detail, self.hold = graph, cutter, detail, cutter.row.storage.hold
-        self.is_greedy = False
-        """Whether reading tapes as many steps as fit, where the graph's choice would leave memory unused."""
         steps = cutter.steps
         self._cost = partial(checkpoint.cost, steps.problem.tree.storage)
         borders, self.places = places_in(steps, detail.places)
@@ -85,7 +77,6 @@ class Skeleton:
         self._ranges: dict[tuple[int, int, bool], Curve] = {}
         self._chains_over = cache(lambda *key: list(self._new_chains(*key)))
         self._afters: list[Curve] = []
-        self._spilled: list[int] = []
         self._last_segment: dict[int, Curve | None] = {}
         """By node: what follows the row, if it is only a segment. A last chain need not leave more than it takes."""
 
@@ -108,61 +99,50 @@ class Skeleton:
         following, curve = {last: after}, self._ranges[0, last, False]
         for first in range(last - 1, -1, -1) if after != NOTHING else ():
             options = self._options(first, last, following, False) + self._on_disk(first, following)
-            if last == 1:
-                options += self._leaving_option(LEAVING, 0, after, self._ranges[0, 1, False].least)
+            if last == 1 and after.least <= self.graph.high:
+                least = max(self._ranges[0, 1, False].least, after.least)
+                leaving = self.graph.add_given(least, [after], partial(self._estimate_leaving, after, least))
+                self._afters.append(after)
+                options.append((self._tag(LEAVING, last, len(self._afters) - 1), 0, NOTHING, leaving))
             curve = self.graph.add(options)
             following[first] = curve.above(self._gap[first])
             self._last_segment[curve.node] = None if after.node else after
         return curve
 
+    def _leaving(self, after: Curve, frees: Any) -> tuple[Any, Any]:
+        """Give for each amount of memory the cost of the row with what follows, and the room to leave for that."""
+        ladder, steps, pieces = self._phase[0].ladder, self.places[-1], self.graph.pieces(after)
+        rooms = (
+            np.unique(pieces["free"][np.linspace(0, len(pieces) - 1, ROOMS).astype(int)].clip(1))
+            if len(pieces)
+            else np.ones(1)
+        )
+        free, room = (each.ravel() for each in np.meshgrid(np.asarray(frees, float), rooms))
+        # Only whole snapshots count, since the ladder would take a part of one for a part of its stretch.
+        usable = (free - room) // ladder.snapshot * ladder.snapshot if 0 < ladder.snapshot < inf else free - room
+        compiled(estimate)(ladder, 0, float(steps), 1, 0.0, free, free - usable, costs := np.empty(len(free)))
+        costs = np.floor(costs.clip(0) * self._paid[1] / steps) + 1 + self._extra[1] + self.graph.sample(after, room)
+        need, row = compiled(ranges.need_keeping), self.cutter.row.loops
+        fits = [
+            need(row, self.hold, 0, steps, each - left, False) <= each for each, left in zip(free, room, strict=True)
+        ]
+        by_room = np.where(fits, costs, inf).reshape(len(rooms), -1)
+        return by_room.min(axis=0), rooms[by_room.argmin(axis=0)]
+
+    def _estimate_leaving(self, after: Curve, least: float, low: int, high: int) -> Staircase:
+        frees = np.unique(np.linspace(max(low, least), high, SAMPLES).round()) if least <= high else np.zeros(0)
+        costs = np.minimum.accumulate(self._leaving(after, frees)[0]) if len(frees) else frees
+        is_step = costs < np.append(inf, costs)[:-1]
+        return frees[is_step], costs[is_step]
+
     def _on_disk(self, first: int, following: dict[int, Curve]) -> list[Option]:
         phase = self._phase[first]
         if first != phase.first or not phase.on_disk:
             return []
-        return self._leaving_option(ON_DISK, first, following.get(phase.stop, NOTHING), phase.on_disk.least)
-
-    def _leaving_option(self, move: int, first: int, after: Curve, least: float) -> list[Option]:
-        """Give the option in which a whole phase leaves so much room for what follows as is best."""
-        if (least := max(least, after.least)) > self.graph.high:
-            return []
-
-        def provide(low: int, high: int) -> Staircase:
-            samples = SAMPLES if move == LEAVING else DISK_SAMPLES
-            frees = np.unique(np.linspace(max(low, least), high, samples).round()) if least <= high else np.zeros(0)
-            costs = np.minimum.accumulate(self._leaving(move, first, after, frees)[0]) if len(frees) else frees
-            is_step = costs < np.append(inf, costs)[:-1]
-            return frees[is_step], costs[is_step]
-
-        self._afters.append(after)
-        tag = self._tag(move, self._phase[first].stop, len(self._afters) - 1)
-        return [(tag, 0, NOTHING, self.graph.add_given(least, [after], provide))]
-
-    def _leaving(self, move: int, first: int, after: Curve, frees: Any) -> tuple[Any, Any]:
-        """Give for each amount of memory the cost of the phase with what follows, and the room to leave for that."""
-        phase, starts = self._phase[first], self.graph.pieces(after)["free"]
-        chosen = np.linspace(0, len(starts) - 1, ROOMS if move == LEAVING else DISK_ROOMS).astype(int)
-        rooms = np.unique(starts[chosen].clip(after != NOTHING)) if len(starts) else np.ones(1)
-        free, room = (each.ravel() for each in np.meshgrid(np.asarray(frees, float), rooms))
-        if move == LEAVING:
-            costs = self._in_memory_leaving(free, room)
-        else:
-            # The phase can also leave all memory, if it ends on the disk.
-            free, room = np.append(free, frees), np.append(room, frees)
-            costs = np.array([_cost_on_disk(phase, *each) for each in zip(free, room, strict=True)])
-        costs = np.floor(costs) + 1 + self._extra[phase.stop] - self._extra[first] + self.graph.sample(after, room)
-        by_room, rooms = (each.reshape(-1, len(frees)) for each in (costs, room))
-        return by_room.min(axis=0), rooms[by_room.argmin(axis=0), np.arange(len(frees))]
-
-    def _in_memory_leaving(self, free: Any, room: Any) -> Any:
-        ladder, steps, row = self._phase[0].ladder, self.places[-1], self.cutter.row.loops
-        # Only whole snapshots count, since the ladder would take a part of one for a part of its stretch.
-        usable = (free - room) // ladder.snapshot * ladder.snapshot if 0 < ladder.snapshot < inf else free - room
-        compiled(estimate)(ladder, 0, float(steps), 1, 0.0, free, free - usable, costs := np.empty(len(free)))
-        need = compiled(ranges.need_keeping)
-        fits = [
-            need(row, self.hold, 0, steps, each - left, False) <= each for each, left in zip(free, room, strict=True)
-        ]
-        return np.where(fits, costs.clip(0) * self._paid[1] / steps, inf)
+        self._afters.append(after := following.get(phase.stop, NOTHING))
+        curve = phase.on_disk.through(self.graph, phase.ladder, after)
+        tag = self._tag(ON_DISK, phase.stop, len(self._afters) - 1)
+        return [(tag, int(self._extra[phase.stop] - self._extra[first]), NOTHING, curve)]
 
     def _tag(self, move: int, place: int, number: int = 0) -> int:
         self._moves.append((move, place, number))
@@ -277,36 +257,39 @@ class Skeleton:
         is_step = costs < np.append(inf, costs[:-1])
         return frees[is_step], costs[is_step]
 
-    def read(self, cursor: Cursor, spilled: list[int]) -> tuple[Part, Cursor]:
-        self._spilled = spilled
-        if self.is_greedy and len(self.places) == 2 and cursor[0] == self._ranges[0, 1, False].node:
+    def read(self, cursor: Cursor, spilled: list[int], is_greedy: bool) -> tuple[Part, Cursor]:
+        if is_greedy and len(self.places) == 2 and cursor[0] == self._ranges[0, 1, False].node:
             return self.cutter.greedily(cursor[1]), (0, 0)
-        return finish(self._range(0, len(self.places) - 1, cursor, False))
+        return finish(self._range(0, len(self.places) - 1, cursor, False, spilled, is_greedy))
 
-    def _range(self, first: int, stop: int, cursor: Cursor, is_opening: bool) -> Nested[tuple[Part, Cursor]]:
+    def _range(
+        self, first: int, stop: int, cursor: Cursor, is_opening: bool, spilled: list[int], is_greedy: bool
+    ) -> Nested[tuple[Part, Cursor]]:
         parts, places, read = [], self.places, self.cutter.read
         while first < stop:
             (node, free), (tag, inside, cursor) = cursor, self.graph.decide(*cursor)
             move, end, number = self._moves[tag]
             if move == CHAIN and end == stop and (after := self._last_segment.get(node)) and after.least:
                 number, cursor = free - int(after.least), after.at(int(after.least))
-            if self.is_greedy and move in (STRETCH, CHAIN) and (spare := self._spare(first, end, cursor)):
+            if is_greedy and move in (STRETCH, CHAIN) and (spare := self._spare(first, end, cursor)):
                 kept = number if move == CHAIN else self._state[first] or 0
                 move, number, cursor = CHAIN, kept + spare, (cursor[0], cursor[1] - spare)
-            if move in (LEAVING, ON_DISK):
-                after, phase = self._afters[number], self._phase[first]
-                room = int(self._leaving(move, first, after, [free])[1][0])
-                if move == ON_DISK and phase.on_disk:
-                    parts.append(phase.on_disk.read(phase.ladder, free, room, self._spilled))
-                else:
-                    parts.append(read(phase.ladder, places, free, room))
+            if move == ON_DISK and (disk := self._phase[first].on_disk):
+                part, cursor = disk.read(self.graph, self._phase[first].ladder, self._afters[number], free, spilled)
+                parts.append(part)
+            elif move == LEAVING:
+                after = self._afters[number]
+                room = int(self._leaving(after, [free])[1][0])
+                parts.append(read(self._phase[0].ladder, places, free, room))
                 cursor = after.at(room)
             elif move in (WHOLE, CHAIN):
                 room = free - number if move == CHAIN else 0
                 parts.append(read(self._phase[first].ladder, [places[first], places[end]], free, room, is_opening))
                 cursor = (0, 0) if move == WHOLE else cursor
             else:
-                within, _ = yield self._range(first, end, inside, self.hold and places[end] - places[first] > 1)
+                within, _ = yield self._range(
+                    first, end, inside, self.hold and places[end] - places[first] > 1, spilled, is_greedy
+                )
                 parts.append(
                     checkpointed(within) if move == STRETCH else self._restarts(within, end, stop, number, cursor[1])
                 )

@@ -16,6 +16,7 @@ from ctr.model.scheme import checkpoint
 from ctr.model.scheme.binomial import cuts, extra_runs
 from ctr.model.scheme.flat import as_choice
 from ctr.model.scheme.parts import SPLIT_CALL, Call, Checkpoint, Part, Written, binomial, checkpointed, series, times
+from ctr.model.scheme.ranges import outer_first
 from ctr.solvers.routines import MANY_CUTS, MOST_WRITTEN, QUICK_START, LoopArrays, Routine, routines_of, states_of
 from ctr.solvers.search import Search
 
@@ -106,4 +107,7 @@ def _revolve_on_a_row(problem: Problem, row: LoopArrays, free: int) -> tuple[Par
         room = spare - size * min(pieces - 1, snapshots)
         tapes = np.cumsum(np.repeat(split.kept[row.call].astype(float) + gap, row.times)[::-1])
         stop = stop.clip(max=steps - int(np.searchsorted(tapes, room * (1 - 1e-9))))
-    return Written(palette, way, np.column_stack([start, stop - start])[start < stop]), size
+    # Stretches that begin together can be cut short to the same one.
+    first, last = outer_first(np.column_stack([start, stop - 1])[start < stop]).T
+    is_new = (np.diff(first, prepend=-1) != 0) | (np.diff(last, prepend=-1) != 0)
+    return Written(palette, way, np.column_stack([first, last - first + 1])[is_new]), size

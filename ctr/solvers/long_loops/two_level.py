@@ -17,9 +17,12 @@ from ctr.solvers.disk_level import HULL, Builder, Level, cost_by_prices, plan_by
 from ctr.solvers.long_loops.cutter import Cutter, NoSchemeError
 from ctr.solvers.long_loops.ladder import Ladder, cell_of
 from ctr.solvers.long_loops.steps import NO_KIND
+from ctr.solvers.stretches.graph import NOTHING, Cursor, Curve, Graph, Staircase
 
 PLANNED_CELLS, ESTIMATED_CELLS = 128, 8
 """A bounded disk is divided into at most so many."""
+SAMPLES, ROOMS = 12, 3
+"""The cost is estimated for so many amounts of memory, and for so many that are left to what follows."""
 SPILLED_LEAF = Call(spilled=frozenset([0]))
 
 
@@ -48,9 +51,9 @@ class TwoLevel:
 
     def _level(self, ladder: Ladder, most_cells: int) -> tuple[Level, int]:
         storage, steps = self.storage, float(self.stop - self.start)
-        slots = min(self.room / self.snapshot_room // 1, steps) if self.room < inf else steps
-        nests = self.has_states and not storage.hold
-        batch = max(1.0, ceil(slots / most_cells) if slots < steps and nests else slots)
+        is_ample = self.room >= steps * max(self.snapshot_room, self.tape_room)
+        slots = steps if is_ample else self.room // self.snapshot_room
+        batch, nests = max(1.0, slots if is_ample else ceil(slots / most_cells)), self.has_states and not storage.hold
         cells = max(1, int(slots // batch))
         write = (checkpoint.storing(storage, self.size, DISK) + self.gap_cost) / self.weight
         read = checkpoint.restoring(storage, self.size, DISK) / self.weight
@@ -82,21 +85,42 @@ class TwoLevel:
         runs, price = cost_by_prices(level, cells, inside, last, self.stop - self.start)
         return runs * self.weight, price
 
-    def read(self, ladder: Ladder, free: float, room: float, spilled: list[int]) -> Part:
+    def through(self, graph: Graph, ladder: Ladder, after: Curve) -> Curve:
+        """Add the node of the phase and of all that follows it."""
+        least = max(self.least, after.least)
+
+        def provide(low: int, high: int) -> Staircase:
+            frees = np.unique(np.linspace(max(low, least), high, SAMPLES).round()) if least <= high else np.zeros(0)
+            costs = np.minimum.accumulate([self._best_room(graph, ladder, after, free)[0] for free in frees])
+            is_step = costs < np.append(inf, costs)[:-1]
+            return frees[is_step], costs[is_step]
+
+        return graph.add_given(least, [after], provide)
+
+    def _best_room(self, graph: Graph, ladder: Ladder, after: Curve, free: float) -> tuple[float, int]:
+        """Give the cost with what follows, and the room to leave for that. A phase that ends on the disk leaves all."""
+        starts = graph.pieces(after)["free"].clip(after != NOTHING)
+        starts = starts[starts < free]
+        rooms = np.unique([*starts[np.linspace(0, len(starts) - 1, min(ROOMS, len(starts))).astype(int)], free])
+        costs = np.floor([self.cost(ladder, free, room)[0] for room in rooms]) + 1 + graph.sample(after, rooms)
+        return costs.min(), int(rooms[costs.argmin()])
+
+    def read(self, graph: Graph, ladder: Ladder, after: Curve, free: int, spilled: list[int]) -> tuple[Part, Cursor]:
+        room = self._best_room(graph, ladder, after, free)[1]
         cutter, steps, (inside, last) = self.cutter, self.cutter.steps, self._hulls(ladder, free, free - room)
         level, cells = self._level(ladder, PLANNED_CELLS)
         level = level if inside["steps"].any() else level._replace(snapshots=0.0)
         if not (plan := plan_by_prices(level, cells, inside, last, self.stop - self.start, cutter.clock)):
             raise NoSchemeError
-        builder = Builder(_Row(self, ladder, free, room))
+        builder = Builder(_CutRow(self, ladder, free, room))
         if not (part := finish(builder.part(plan, self.start))):
             raise NoSchemeError
         spilled += [end for end in builder.borders if end < self.stop and steps.gap[steps.loop_at(end - 1)]]
-        return part
+        return part, after.at(room)
 
 
 @dataclass
-class _Row:
+class _CutRow:
     phase: TwoLevel
     ladder: Ladder
     free: float

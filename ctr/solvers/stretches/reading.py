@@ -17,18 +17,21 @@ from ctr.solvers.stretches.recurrence import ALL_SPLIT, SPILLED, SPLIT, Recurren
 class ReadableRow(Protocol):
     """A long row in a graph of schemes. One in a graph of bounds has none."""
 
-    def read(self, cursor: Cursor, spilled: list[int]) -> tuple[Part, Cursor]:
-        """Give its scheme and the cursor after it. List the steps before which a segment goes to the disk."""
+    def read(self, cursor: Cursor, spilled: list[int], is_greedy: bool) -> tuple[Part, Cursor]:
+        """Give its scheme and the cursor after it. List the steps before which a segment goes to the disk.
+
+        A greedy one tapes as many steps as really fit, where the graph's estimates would leave memory unused.
+        """
 
 
-def read_scheme(recurrence: Recurrence, curve: Curve, free: int) -> Part:
+def read_scheme(recurrence: Recurrence, curve: Curve, free: int, is_greedy: bool = False) -> Part:
     """The curve is one through the root. It must have been evaluated, and be finite at `free`."""
-    return finish(_Reader(recurrence).split(recurrence.root, curve.at(free)))[0]
+    return finish(_Reader(recurrence, is_greedy).split(recurrence.root, curve.at(free)))[0]
 
 
 class _Reader:
-    def __init__(self, recurrence: Recurrence) -> None:
-        self.recurrence, self.graph = recurrence, recurrence.graph
+    def __init__(self, recurrence: Recurrence, is_greedy: bool) -> None:
+        self.recurrence, self.graph, self.is_greedy = recurrence, recurrence.graph, is_greedy
         self._made: dict[object, Part] = {}
         self._read: dict[object, tuple[Part, list[int]]] = {}
 
@@ -60,7 +63,7 @@ class _Reader:
                 cursor = self._segment(row.segments[first], cursor, done, spilled)
             step, calls, within = row.steps[first], 1, list[int]()
             if long_row := self.recurrence.long_rows.get(step):
-                part, cursor = cast(ReadableRow, long_row).read(cursor, within)
+                part, cursor = cast(ReadableRow, long_row).read(cursor, within, self.is_greedy)
             else:
                 tag, inside, cursor = self.graph.decide(*cursor)
                 if tag == ALL_SPLIT:

@@ -3,6 +3,10 @@
 The extra cost is a sum: that of the joint groups, and that of each loop's snapshots. Only the memory couples them. So
 the numbers of snapshots are found by branch and bound over ranges, and the groups' modes by the solvers for ties, on a
 stand-in for the tree in which the snapshots are tape.
+
+Those are the choices that Tapenade takes: a mode for each routine or site, and a number of snapshots for a loop.
+Siskind and Pearlmutter describe both at the start of "Binomial checkpointing for arbitrary programs with no user
+annotation" (2016).
 """
 
 from __future__ import annotations

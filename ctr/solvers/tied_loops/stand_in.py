@@ -40,7 +40,7 @@ class _Copy(NamedTuple):
     """Overhead that is added to every segment at or below the call."""
 
 
-class StandIn(NamedTuple):
+class TiedStandIn(NamedTuple):
     problem: Problem
     group: list[int]
     """The real group of each call, or -1."""
@@ -97,7 +97,7 @@ class TiedTree:
         return sum(copies * demands.extra(snapshots) for demands, copies in self._of_group[group])
 
     @paused_gc()
-    def stand_in(self, ranges: Ranges) -> StandIn:
+    def stand_in(self, ranges: Ranges) -> TiedStandIn:
         """It needs no more memory than any numbers in these ranges do."""
         tree, groups = self.problem.tree, self.problem.groups
         copies: list[_Copy] = []
@@ -133,7 +133,7 @@ class TiedTree:
             segment_costs=None,
         )
         surplus = sum(made.copies[call] * made.total_cost[call] for call, its in enumerate(group) if its < 0)
-        return StandIn(Problem(made, group_calls(made, groups.tie), self.problem.is_late), group, surplus)
+        return TiedStandIn(Problem(made, group_calls(made, groups.tie), self.problem.is_late), group, surplus)
 
     def _inside(self, copy: _Copy, ranges: Ranges) -> tuple[list[_Copy], list[_Segment]]:
         tree, call, weight = self.problem.tree, self._twin[copy.call], copy.weight

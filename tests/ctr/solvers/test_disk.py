@@ -62,9 +62,9 @@ def tiny_document(seed):
     return oracle.random_storage(seed, document)
 
 
-@pytest.mark.parametrize("seeds", in_two_parts(range(60), 20))
-def test_fresh_trees_get_the_cost_of_brute_force(seeds):
-    for seed in seeds:
+@pytest.mark.slow
+def test_fresh_trees_get_the_cost_of_brute_force():
+    for seed in range(60):
         document = tiny_document(seed)
         tree, frontier = ctr.Tree.from_dict(document), oracle.frontier(document)
         for solver in "auto", "dp", "ip":
@@ -91,10 +91,10 @@ def test_the_two_exact_programs_agree_on_trees_without_states(seeds):
         assert ctr.frontier(tree).points == ctr.frontier(ctr.Tree.from_dict(document)).points, seed
 
 
-@pytest.mark.parametrize("seeds", in_two_parts(range(120), 15))
-def test_long_rows_have_a_bound_below_the_optimum_and_a_scheme_near_it(seeds, as_long_rows):  # noqa: F811
+@pytest.mark.slow
+def test_long_rows_have_a_bound_below_the_optimum_and_a_scheme_near_it(as_long_rows):  # noqa: F811
     schemes, proven = [], []
-    for seed in seeds:
+    for seed in range(120):
         rng, numbers = random.Random(seed), ["small", "bytes", "zeros"][seed // 2 % 3]
         looped = stretch_oracle.random_document(seed, rng.randint(2, 4), numbers, repeats=(1, 1, 5, 13))
         tree = ctr.Tree.from_dict(oracle.random_storage(seed, uneven_document(seed) if seed % 2 else looped, False))
@@ -231,3 +231,11 @@ def test_the_model_with_a_disk_can_be_extended():
     solution = program.solve()
     assert (solution.status, solution.disk, solution.cost) == ("optimal", {"joint": ["h"]}, 501.5)
     assert program.tape_on_disk("f", 1).value == 0
+
+
+@pytest.mark.parametrize("steps", [30, 3000, 10**6])
+def test_a_bounded_disk_is_filled_up_with_tape(steps):
+    """Two steps fit in memory, so a snapshot saves both at the price of a run. A tape saves one for far less."""
+    tree = ctr.Tree.from_dict(stretch_oracle.loop(steps, 36, 8, 40))
+    solution = ctr.solve(tree, 80, "dp", gap=0.01, disk={"write": 0.1, "read": 0.1, "bound": 12 * steps})
+    assert solution.extra_cost <= 1.01 * steps * (7.2 / 4 + 40.8 * 3 / 4)

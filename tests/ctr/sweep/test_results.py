@@ -147,6 +147,23 @@ def test_schemes_with_stretches_are_stored_counted_and_exported(tmp_path):
     assert loadmat(tmp_path / "out.mat")["scheme"][0, 0].item() == exported.scheme[0]
 
 
+@pytest.mark.usefixtures("warm_workers")
+def test_a_database_of_the_second_format_opens_and_takes_runs_with_a_disk(tmp_path):
+    execute(old := tmp_path / "old.sqlite", (Path(__file__).parent / "ctr-sweep-2.sql").read_text())
+    table = load_table(old, schemes=True)
+    assert table[["cost", "stretches", "disk_peak"]].values.tolist() == [[500, 0, 0]]
+    assert table.scheme[0] == ctr.Scheme(["h"])
+    settings = {"trees": "thesis", "bounds": [250, "min"], "copy": 1, "disk": {"write": 0.2, "read": 0.1}}
+    run_sweep(Sweep.from_dict(settings | {"solvers": "dp"}), old, jobs=1)
+    for row in load_table(old, schemes=True).itertuples():
+        replay = ctr.replay(ctr.load("thesis").with_storage(1, settings["disk"]), row.scheme)
+        assert (row.peak, row.disk_peak, row.disk_cost) == (row.bound, replay.disk_peak, replay.extra_cost)
+    with pytest.raises(ctr.InputError, match="field 'write': '1GB/s' is a rate"):
+        run_sweep(Sweep.from_dict(settings | {"disk": "1GB/s"}), old, jobs=1)
+    with closing(sqlite3.connect(old)) as connection:
+        assert connection.execute("SELECT cost, disk_cost FROM runs").fetchone() == ("500", "0")
+
+
 def test_a_newer_format_is_refused_by_name(database):
     execute(database, "UPDATE meta SET value = 'ctr-sweep/4' WHERE name = 'format'")
     assert "'ctr-sweep/4'" in results(database).stderr

@@ -86,7 +86,7 @@ def test_analytic_costs_run_no_product_of_their_own(monkeypatch):
 # Confirmation
 
 
-def outcome_of(*numbers):
+def measure_all(*numbers):
     outcome = Outcome()
     outcome.add(GRADIENT + "w", torch.tensor([1.0] * 3000 + list(numbers)))
     return outcome
@@ -95,9 +95,9 @@ def outcome_of(*numbers):
 @pytest.mark.parametrize("expected", [0.0, math.nan, math.inf, -math.inf])
 @pytest.mark.parametrize("found", [0.0, math.nan, math.inf, -math.inf])
 def test_nan_and_infinity_are_values(expected, found):
-    reference = Reference([outcome_of(expected, 1), outcome_of(expected, 1)], epsilon=1e-7)
-    assert (reference.difference(outcome_of(found, 1)) is None) == (str(found) == str(expected))
-    assert reference.difference(outcome_of(expected, 2)) == GRADIENT + "w"
+    reference = Reference([measure_all(expected, 1), measure_all(expected, 1)], epsilon=1e-7)
+    assert (reference.difference(measure_all(found, 1)) is None) == (str(found) == str(expected))
+    assert reference.difference(measure_all(expected, 2)) == GRADIENT + "w"
 
 
 @pytest.mark.parametrize(("error", "result"), [(0, Confirmation), (2**-8, Refutation)])

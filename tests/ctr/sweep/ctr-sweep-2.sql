@@ -1,0 +1,10 @@
+BEGIN TRANSACTION;
+CREATE TABLE cells (position INTEGER PRIMARY KEY, parameters TEXT NOT NULL, run INTEGER REFERENCES runs);
+INSERT INTO "cells" VALUES(0,'{"tree": "thesis", "seed": 0, "requested_bound": 250, "solver": "lmi"}',1);
+CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+INSERT INTO "meta" VALUES('format','ctr-sweep/2');
+INSERT INTO "meta" VALUES('axes','{"tree": ["thesis"], "seed": [0], "requested_bound": [250], "solver": ["lmi"]}');
+CREATE TABLE runs (id INTEGER PRIMARY KEY, key TEXT, parameters TEXT, calls INTEGER, bound TEXT, status TEXT NOT NULL, peak TEXT, cost TEXT, lower_bound TEXT, seconds REAL, build_seconds REAL, solve_seconds REAL, timed_out INTEGER NOT NULL, extra_cost TEXT, gap REAL, split_peak TEXT, least_memory TEXT, joint_calls INTEGER, stored_results INTEGER, solver_used TEXT, tie TEXT, time_limit REAL, gap_limit REAL, memory_limit INTEGER, error TEXT, finished TEXT, fingerprint TEXT, solver_version TEXT, packages TEXT, stretches INTEGER, scheme TEXT);
+INSERT INTO "runs" VALUES(1,'de2729ae3487766992259b9a315844c7e728baba1cc39e46239f0d281ebdd4cc','{"tree": "thesis", "seed": 0, "requested_bound": 250, "solver": "lmi"}',4,'250','feasible','225','500',NULL,0.000935,0.0,0.000935,0,'200',NULL,'300','225',1,0,'lmi',NULL,60.0,0.0001,NULL,NULL,'2027-01-02T11:23:40+00:00','55c35aaf57d5ebe77748ec590b4a1171074ab216e8fac458b4d0c9400a81593c','0d52d51fbc74 numba-0.68.1','{"python": "3.11.7", "call-tree-reversal": "0.1.0", "highspy": "1.16.1", "numba": "0.68.1", "numpy": "2.4.6", "pyomo": "6.11.0", "scipy": "1.17.1"}',0,'{"format": "ctr-scheme/1", "joint": ["h"], "results": []}');
+CREATE INDEX runs_by_key ON runs (key);
+COMMIT;

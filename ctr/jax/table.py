@@ -70,7 +70,7 @@ class _Tabulating(Algebra[_Piece]):
         sizes = first.held + later.held, np.maximum(first.peak, first.held + later.peak)
         return _Piece(number, first.steps + later.steps, first.restores + later.restores, *sizes)
 
-    def segment(self, call: int, segment: int) -> _Piece:
+    def segment(self, call: int, segment: int, is_spilled: bool) -> _Piece:
         steps = int(call != 0)
         return _Piece(LAST, steps, 0, steps * self._tape, steps * self._tape)
 

@@ -18,6 +18,7 @@ from ctr.model.ties import group_calls
 from ctr.solvers import long_loops, portfolio, stretches
 from ctr.solvers.long_loops import frontier, rounds, start
 from ctr.solvers.routines import Scaled
+from ctr.solvers.search import Search
 from tests import stretch_oracle as oracle
 from tests.ctr.solvers.test_stretches import revolve_runs
 from tests.support import DATA, in_two_parts
@@ -257,3 +258,10 @@ def test_no_phase_is_written_out_near_the_least_memory(snapshots):
     solution = ctr.solve(phases(40, 10**7), 1039 + 100 * snapshots, gap=0.3)
     assert solution.extra_cost <= revolve_runs(4 * 10**8, snapshots)
     assert len(solution.parts) < 100_000
+
+
+@pytest.mark.slow
+def test_the_first_scheme_of_a_long_row_names_no_stretch_twice():
+    tree = ctr.Tree.from_dict(make_loops.layers(30_000, is_correlated=False))
+    start.offer_start(search := Search(Problem(tree, group_calls(tree)), ctr.bound_at(tree, 0.99), Clock(inf)))
+    assert search.best.extra < 2 * tree.one_run

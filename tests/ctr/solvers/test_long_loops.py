@@ -264,4 +264,4 @@ def test_no_phase_is_written_out_near_the_least_memory(snapshots):
 def test_the_first_scheme_of_a_long_row_names_no_stretch_twice():
     tree = ctr.Tree.from_dict(make_loops.layers(30_000, is_correlated=False))
     start.offer_start(search := Search(Problem(tree, group_calls(tree)), ctr.bound_at(tree, 0.99), Clock(inf)))
-    assert search.best.extra < 2 * tree.one_run
+    assert search.best.extra < search.problem.measure(search.problem.leanest.choice)[1] / 100

@@ -15,7 +15,7 @@ from ctr.equal_steps import least_room, solve_steps
 from ctr.jax.lists import size
 from ctr.jax.stack import Stack
 from ctr.jax.step import Step
-from ctr.jax.table import ALL, Table, tabulate
+from ctr.jax.table import Table, tabulate
 
 # Prices are in the unit of `graph.cost`, and were measured on a CPU.
 _COPY = 4
@@ -74,7 +74,7 @@ class _Planner:
     def __init__(self, step: Step, copies: int) -> None:
         self._step, self._copies, self._options = step, copies, step.loop.options
         self.state = self.bytes(step.carry) + _FRAME
-        self._is_flat = jax.device_count() == 1 and jax.sharding.get_abstract_mesh().empty
+        self._is_unsharded = jax.device_count() == 1 and jax.sharding.get_abstract_mesh().empty
 
     def bytes(self, variables: list[Any]) -> int:
         return self._copies * sum(size(var.aval) for var in variables)
@@ -86,7 +86,7 @@ class _Planner:
         length, tape = self._options.length, self.bytes(kept or [])
         solution = solve_steps(length, self.state, None if kept is None else tape, room)
         state, taped = ([var.aval for var in variables] for variables in (self._step.carry, kept or []))
-        stack = Stack(state, taped, self._is_flat and room <= ALL)  # Flat buffers are indexed by 32 bits.
+        stack = Stack(state, taped, self._is_unsharded)
         table = tabulate(solution, [1, *stack.strides[0]], [0, *stack.strides[1]])
         memory = _FRAME * table.heights[0] + self._copies * stack.bytes(table.heights[1:])
         steps, from_tape = int(solution.cost or 0) + 1, length - 1 - table.restores
@@ -111,7 +111,7 @@ class _Planner:
             plan = self._plan(kept, room)
             if plan.memory > budget:
                 # Buffers of different types are full at different times, so together they can exceed the peak.
-                room = max(least, min(room * budget // plan.memory, room * 15 // 16)) if room > least else -1
+                room = max(least, room * budget // plan.memory - self.state // 4) if room > least else -1
                 continue
             time = self._work(plan) + _FRESH * plan.memory
             yield time, plan

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from math import prod
 from typing import Any
 
 import jax
 import networkx as nx
+from jax import lax
 from jax.extend import core
 from jax.interpreters import partial_eval
 
@@ -21,6 +23,7 @@ _PER_NUMBER, _PER_DEAR_NUMBER = 4, 30
 _TURNS = 10
 """What is assumed of a `while_loop`."""
 _CALLBACK = 10**7
+_LEAST_STAGE = 2**13
 
 
 def cost(eqn: Any) -> int:
@@ -68,7 +71,7 @@ def _is_plain_jit(eqn: Any) -> bool:
     return not any(isinstance(each, jax.sharding.Sharding) for each in shardings)
 
 
-def _evaluate(eqns: Iterable[Any], values: dict[Any, Any], wanted: Values) -> list[Any]:
+def _evaluate(eqns: Iterable[Any], values: dict[Any, Any], wanted: Values, fences: Mapping[Any, Any]) -> list[Any]:
     """Calls of `jit` are written out, since most of `jax.numpy` is one, and a tape may begin inside."""
 
     def read(atom: Any) -> Any:
@@ -82,14 +85,15 @@ def _evaluate(eqns: Iterable[Any], values: dict[Any, Any], wanted: Values) -> li
             with eqn.ctx.manager:
                 results = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
             results = results if eqn.primitive.multiple_results else [results]
-        values.update(zip(eqn.outvars, results, strict=True))
+        for var, value in zip(eqn.outvars, results, strict=True):
+            values[var] = lax.cond(fences[var], lambda x: x, lax.neg, value) if var in fences else value
     return list(map(read, wanted))
 
 
 def _written_out(closed: Any, operands: Values) -> list[Any]:
     jaxpr = closed.jaxpr
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *operands], strict=True))
-    return _evaluate(jaxpr.eqns, values, jaxpr.outvars)
+    return _evaluate(jaxpr.eqns, values, jaxpr.outvars, {})
 
 
 class Graph:
@@ -112,9 +116,26 @@ class Graph:
     def cost(self, given: Iterable[Any], wanted: Values) -> int:
         return sum(map(cost, self.needed(given, wanted)))
 
-    def run(self, given: Values, values: Values, wanted: Values, effects: bool = False) -> list[Any]:
+    @cached_property
+    def _stages(self) -> list[Any]:
+        """List the fields that one stencil makes and another reads, as the stages of Runge-Kutta are."""
+        shifted, stages = set(), []
+        for eqn in self.closed.jaxpr.eqns:
+            reads = shifted.intersection(_variables(eqn.invars))
+            if eqn.primitive.name == "pad":
+                stages += [var for var in reads if var.aval.dtype.kind == "f" and size(var.aval) >= _LEAST_STAGE]
+            if reads or eqn.primitive.name == "pad":
+                shifted.update(eqn.outvars)
+        return stages
+
+    def run(self, given: Values, values: Values, wanted: Values, effects: bool = False, true: Any = None) -> list[Any]:
+        """`true` is a condition that always holds, though XLA cannot know it.
+
+        With it, each stage passes through a `cond`. On a CPU, XLA would else compute all earlier stages again for each.
+        """
         known = self._constants | dict(zip(given, values, strict=True))
-        return _evaluate(self.needed(known, wanted, effects), known, wanted)
+        fences = dict.fromkeys(self._stages, true) if true is not None and jax.default_backend() == "cpu" else {}
+        return _evaluate(self.needed(known, wanted, effects), known, wanted, fences)
 
     def cut(self, free: Values, wanted: Values, price: int) -> list[Any]:
         """Choose the values to keep, so that the wanted follow from them and the free ones at the least cost.

@@ -40,8 +40,10 @@ class Loop:
         first, second = self.carries, self.carries + self._xs
         return list(operands[:first]), list(operands[first:second]), list(operands[second:])
 
-    def step(self, carry: Values, x: Values, constants: Values, effects: bool = True) -> tuple[list[Any], list[Any]]:
-        results = self.graph.run(self.graph.inputs, [*carry, *x, *constants], self.graph.outputs, effects)
+    def step(
+        self, carry: Values, x: Values, constants: Values, effects: bool = True, true: Any = None
+    ) -> tuple[list[Any], list[Any]]:
+        results = self.graph.run(self.graph.inputs, [*carry, *x, *constants], self.graph.outputs, effects, true)
         return results[: self.carries], results[self.carries :]
 
     def run(self, *operands: Any) -> list[Any]:

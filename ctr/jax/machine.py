@@ -77,7 +77,7 @@ class Machine:
             return with_rows(ys, self._place(number), pick(y, wanted)) if is_first else None
 
         def run(number: Any, value: Any) -> Any:
-            carry, y = self._loop.step(value[0], self._x(number), self._constants, is_first)
+            carry, y = self._loop.step(value[0], self._x(number), self._constants, is_first, number >= 0)
             return carry, with_y(value[1], number, y)
 
         def visit(value: tuple[State, Any]) -> tuple[State, Any]:
@@ -85,12 +85,13 @@ class Machine:
             row = Row(*rows_at([plan.table.rows], number)[0])
 
             def record(number: Any, value: Any) -> Any:
-                carry, y, tape = self._step.record(value[0], self._x(number) + self._constants, plan.kept, is_first)
+                free = self._x(number) + self._constants
+                carry, y, tape = self._step.record(value[0], free, plan.kept, is_first, number >= 0)
                 buffers = plan.stack.write(value[2], TAPE, snapshots, tapes + number - now, tape)
                 return carry, with_y(value[1], number, y), buffers
 
-            def store(_: Any, buffers: Values) -> list[Any]:
-                return plan.stack.write(buffers, STATE, snapshots, tapes, carry)
+            def store(value: Any) -> Any:
+                return value[0] - 1, plan.stack.write(value[1], STATE, snapshots, tapes, carry)
 
             if plan.taped:
                 count = lax.max(stop - now - row.begin, np.int32(0))
@@ -106,8 +107,10 @@ class Machine:
                 length = lax.select(is_all, np.int32(0), length)
                 stores = (length > 0).astype(np.int32)
                 [frames] = with_rows([frames], snapshots, [jnp.stack([inner, now, floor])])
-                buffers = lax.fori_loop(is_stored.astype(np.int32), stores, store, buffers)
-                carry, ys = self._steps(now, now + length, run, (carry, ys))
+                # The run must wait for the store, and so adds its count of zero, or XLA gives it a copy of the carry.
+                due = stores * (~is_stored).astype(np.int32)
+                due, buffers = lax.while_loop(lambda value: value[0] > 0, store, (due, buffers))
+                carry, ys = self._steps(now + due, now + length, run, (carry, ys))
                 now, floor, snapshots = now + length, lax.select(length > 0, now + length, floor), snapshots + stores
             return State(number, now, floor, snapshots, tapes, np.False_, frames, buffers, carry), ys
 
@@ -138,24 +141,26 @@ class Machine:
             totals = [total + part for total, part in zip(bars[2], found[carries + xs :], strict=True)]
             return found[:carries], with_rows(bars[1], self._place(number), found[carries : carries + xs]), totals
 
+        def restore(state: State) -> State:
+            snapshots = state.snapshots - 1
+            row, now, floor = rows_at([state.frames], snapshots)[0]
+            carry = plan.stack.read(state.buffers, STATE, snapshots, state.tapes)
+            return state._replace(row=row, now=now, floor=floor, snapshots=snapshots, is_stored=np.True_, carry=carry)
+
         def turn(value: tuple[Any, State, Any]) -> tuple[Any, State, Any]:
             stop, state, bars = value
+            if plan.table.restores:
+                state = lax.while_loop(lambda state: state.now >= stop, restore, state)
             state, _ = self._advance(state, stop, None)
-            _, now, stop, snapshots, tapes, _, frames, buffers, carry = state
-            bars = reverse(now, step.carry, carry, bars)
+            bars, count = reverse(state.now, step.carry, state.carry, bars), state.now - state.floor
 
             def from_tape(done: Any, bars: Any) -> Any:
-                tape = plan.stack.read(buffers, TAPE, snapshots, tapes - 1 - done)
-                return reverse(now - 1 - done, plan.kept, tape, bars)
+                tape = plan.stack.read(state.buffers, TAPE, state.snapshots, state.tapes - 1 - done)
+                return reverse(state.now - 1 - done, plan.kept, tape, bars)
 
             if plan.taped:
-                bars = self._steps(np.int32(0), now - stop, from_tape, bars)
-            if plan.table.restores:
-                snapshots, tapes = lax.max(snapshots - 1, np.int32(0)), tapes - (now - stop)
-                row, now, floor = rows_at([frames], snapshots)[0]
-                carry = plan.stack.read(buffers, STATE, snapshots, tapes)
-                state = State(row, now, floor, snapshots, tapes, np.True_, frames, buffers, carry)
-            return stop, state, bars
+                bars = self._steps(np.int32(0), count, from_tape, bars)
+            return state.floor, state._replace(tapes=state.tapes - count), bars
 
         value = np.int32(self._length), state, (carry_bar, xs_bar, constants_bar)
         return [bar for bars in lax.while_loop(lambda value: value[0] > 0, turn, value)[2] for bar in bars]

@@ -67,9 +67,9 @@ class Step:
 
         return Loop(step, *loop.split(graph.closed.in_avals), loop.options)
 
-    def record(self, carry: Values, free: Values, kept: Values, effects: bool) -> tuple[list[Any], ...]:
+    def record(self, carry: Values, free: Values, kept: Values, effects: bool, true: Any) -> tuple[list[Any], ...]:
         """Return the next carry, the y, and the values of the variables `kept`."""
-        values = self.graph.run(self.graph.inputs, [*carry, *free], [*self.results, *kept], effects)
+        values = self.graph.run(self.graph.inputs, [*carry, *free], [*self.results, *kept], effects, true)
         return values[: len(carry)], values[len(carry) : len(self.results)], values[len(self.results) :]
 
     def reverse(self, kept: Values, values: Values, free: Values, cotangents: Values) -> list[Any]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from math import ceil
 from numbers import Real
+from typing import NamedTuple
 
 from ctr._base.errors import InputError, located, quoted
 from ctr._base.units import parse_bytes
@@ -12,6 +14,20 @@ from ctr.api.solving import solve
 from ctr.api.tree import Tree
 
 _GAP = 0.01
+
+
+class Prices(NamedTuple):
+    """In one unit of time. `copy`, `write` and `read` are for a byte, and there is a disk if `write` is not 0."""
+
+    step: float = 1
+    copy: float = 0
+    write: float = 0
+    read: float = 0
+    latency: float = 0
+    disk_bound: int | None = None
+
+
+_FREE = Prices()
 
 
 def read_bytes(name: str, size: object) -> int:
@@ -29,17 +45,26 @@ def least_room(steps: int, state: int, tape: int | None) -> int:
 
 
 @lru_cache(64)
-def solve_steps(steps: int, state: int, tape: int | None, room: int) -> Solution:
-    """Find the scheme for a stack of `room` bytes, which must be at least `least_room`.
+def solve_steps(steps: int, state: int, tape: int | None, room: int, prices: Prices = _FREE) -> Solution:
+    """Find the scheme for a stack of `room` bytes.
 
     A step that is reversed as soon as it has run keeps its tape outside the stack, so the bound is one tape more.
     Without a `tape`, all steps are reversed that way, which is Revolve.
     """
-    tape = room + 1 if tape is None else tape
+    if tape is None:
+        # It fits in no memory, and takes longer to write than a snapshot does with one more run of the step.
+        tape = room + 1 + (state + ceil(prices.step / prices.write) if prices.write else 0)
     step = {"id": "step", "parent": "loop", "repeat": steps, "tape": tape, "state": state, "checkpoint": state}
-    calls = [{"id": "loop", "tape": [0, 0], "cost": 0}, {**step, "cost": 1}]
+    calls = [{"id": "loop", "tape": [0, 0], "cost": 0}, {**step, "cost": prices.step}]
     tree = Tree.from_dict({"format": "ctr-tree/2", "units": {"memory": "B"}, "calls": calls})
-    solution = solve(tree, room + tape, gap=_GAP)
+    disk = {"write": prices.write, "read": prices.read, "latency": prices.latency, "bound": prices.disk_bound}
+    solution = solve(tree.with_storage(prices.copy, disk if prices.write else None), room + tape, gap=_GAP)
     if solution.stopped == "interrupt":
         raise KeyboardInterrupt
     return solution
+
+
+def runs(solution: Solution) -> int:
+    """Count how often a step is run forwards, in all."""
+    recomputed = (solution.extra_cost or 0) - (solution.copy_cost or 0) - (solution.disk_cost or 0)
+    return solution.tree.repeat[1] + round(recomputed / solution.tree.as_cost(solution.tree.cost[1]))

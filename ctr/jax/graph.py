@@ -119,7 +119,7 @@ class Graph:
     @cached_property
     def _stages(self) -> list[Any]:
         """List the fields that one stencil makes and another reads, as the stages of Runge-Kutta are."""
-        shifted, stages = set(), []
+        shifted, stages = set[Any](), []
         for eqn in self.closed.jaxpr.eqns:
             reads = shifted.intersection(_variables(eqn.invars))
             if eqn.primitive.name == "pad":

@@ -11,7 +11,7 @@ import jax
 from ctr._base.errors import InputError
 from ctr._base.units import format_bytes
 from ctr.api.solution import Solution
-from ctr.equal_steps import least_room, solve_steps
+from ctr.equal_steps import Prices, least_room, runs, solve_steps
 from ctr.jax.lists import size
 from ctr.jax.stack import Stack
 from ctr.jax.step import Step
@@ -24,6 +24,7 @@ _FRESH = 24
 """For each byte of a buffer, which must be fetched from the system and cleared."""
 _TURN = 50_000
 """For going back to a snapshot."""
+_LEAST_STEP = 1000
 _ANY_PRICE = 10**12
 """At this price for a byte, a cut keeps as few as possible."""
 _FRAME = 12
@@ -74,6 +75,7 @@ class _Planner:
     def __init__(self, step: Step, copies: int) -> None:
         self._step, self._copies, self._options = step, copies, step.loop.options
         self.state = self.bytes(step.carry) + _FRAME
+        self._prices = Prices(copies * max(step.loop.cost, _LEAST_STEP), _COPY)
         self._is_unsharded = jax.device_count() == 1 and jax.sharding.get_abstract_mesh().empty
 
     def bytes(self, variables: list[Any]) -> int:
@@ -84,12 +86,12 @@ class _Planner:
 
     def _plan(self, kept: list[Any] | None, room: int) -> Plan:
         length, tape = self._options.length, self.bytes(kept or [])
-        solution = solve_steps(length, self.state, None if kept is None else tape, room)
+        solution = solve_steps(length, self.state, None if kept is None else tape, room, self._prices)
         state, taped = ([var.aval for var in variables] for variables in (self._step.carry, kept or []))
         stack = Stack(state, taped, self._is_unsharded)
         table = tabulate(solution, [1, *stack.strides[0]], [0, *stack.strides[1]])
         memory = _FRAME * table.heights[0] + self._copies * stack.bytes(table.heights[1:])
-        steps, from_tape = int(solution.cost or 0) + 1, length - 1 - table.restores
+        steps, from_tape = runs(solution) + 1, length - 1 - table.restores
         sizes = self._options.budget, memory, steps, self.state, tape, from_tape
         return Plan(solution, length, *sizes, kept or [], stack, table)
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ctr.model.replay.actions import Action as Action
     from ctr.model.replay.machine import Replay as Replay
     from ctr.model.scheme.stored import Scheme as Scheme
+    from ctr.revolver import Revolver as Revolver
     from ctr.simulation.limit import limit_tape as limit_tape
     from ctr.simulation.steps import checkpoint_schedule as checkpoint_schedule
     from ctr.solvers import Progress as Progress
@@ -43,6 +44,7 @@ _NAMES = {
     "api.solving": ("bound_at", "integer_program", "least_memory", "solve"),
     "api.tradeoff": ("Frontier", "Point", "frontier"),
     "api.tree": ("Tree", "load", "save"),
+    "revolver": ("Revolver",),
     "simulation.limit": ("limit_tape",),
     "simulation.steps": ("checkpoint_schedule",),
 }

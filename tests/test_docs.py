@@ -15,6 +15,7 @@ BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FILE = re.compile(r"# file: (\S+)\n")
 TORCH_PAGES = {"pytorch.md", "pytorch-trainers.md", "pytorch-questions.md"}
 SLOW_PAGES = {*TORCH_PAGES, "pictures.md", "scaling.md", "sweeps.md", "fitting.md", "programs.md", "pyadjoint.md"}
+SLOW_PAGES |= {"jax.md", "devito.md"}
 TIMED_PAGES = {*TORCH_PAGES, "scaling.md"}
 """The figures on these depend on the machine's speed, so only the first word is looked for."""
 SECONDS = re.compile(r'[\d.]+(?= s\))|(?<="seconds": )[\d.e-]+')
@@ -56,6 +57,8 @@ def as_python(language, code):
     ],
 )
 def test_examples_run_and_print_what_is_shown(page, tmp_path):
+    if page.name == "devito.md":
+        pytest.importorskip("devito")  # The extra `dev` leaves it out, since it pins NumPy and pip.
     ending = f"\nprint({NEXT_EXAMPLE!r}, flush=True)\n"
     script = "".join(as_python(language, code) + ending for language, code, _ in examples(page))
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])

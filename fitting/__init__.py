@@ -12,47 +12,47 @@ from ctr._base.errors import InputError as InputError
 from ctr._base.figures import save as save_figure
 
 if TYPE_CHECKING:
-    from fitting.analysis import Analysis as Analysis
-    from fitting.annealer import Schedule as Schedule
-    from fitting.curve import Curve as Curve
-    from fitting.families import FAMILIES as FAMILIES
-    from fitting.family import Belief as Belief
-    from fitting.family import Family as Family
-    from fitting.family import Parameter as Parameter
-    from fitting.figures import draw as draw
+    from fitting.curves.annealer import Schedule as Schedule
+    from fitting.curves.curve import Curve as Curve
+    from fitting.curves.families import FAMILIES as FAMILIES
+    from fitting.curves.family import Belief as Belief
+    from fitting.curves.family import Family as Family
+    from fitting.curves.family import Parameter as Parameter
+    from fitting.curves.metrics import METRICS as METRICS
+    from fitting.curves.metrics import Metric as Metric
     from fitting.fitter import fit as fit
-    from fitting.metrics import METRICS as METRICS
-    from fitting.metrics import Metric as Metric
     from fitting.model import Model as Model
     from fitting.model import from_dict as from_dict
     from fitting.model import load as load
     from fitting.readers import read as read
-    from fitting.report import write_report as write_report
     from fitting.series import Series as Series
+    from fitting.showing.analysis import Analysis as Analysis
+    from fitting.showing.figures import draw as draw
+    from fitting.showing.report import write_report as write_report
     from fitting.validation import Validation as Validation
     from fitting.validation import validate as validate
 
 # Names are imported on first use, so that `python -m fitting --help` needs neither NumPy nor SciPy.
 _HOMES = {
-    "FAMILIES": "families",
-    "METRICS": "metrics",
-    "Analysis": "analysis",
-    "Belief": "family",
-    "Curve": "curve",
-    "Family": "family",
-    "Metric": "metrics",
+    "FAMILIES": "curves.families",
+    "METRICS": "curves.metrics",
+    "Analysis": "showing.analysis",
+    "Belief": "curves.family",
+    "Curve": "curves.curve",
+    "Family": "curves.family",
+    "Metric": "curves.metrics",
     "Model": "model",
-    "Parameter": "family",
-    "Schedule": "annealer",
+    "Parameter": "curves.family",
+    "Schedule": "curves.annealer",
     "Series": "series",
     "Validation": "validation",
-    "draw": "figures",
+    "draw": "showing.figures",
     "fit": "fitter",
     "from_dict": "model",
     "load": "model",
     "read": "readers",
     "validate": "validation",
-    "write_report": "report",
+    "write_report": "showing.report",
 }
 __all__ = ["InputError", "save_figure", *_HOMES]
 

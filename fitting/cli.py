@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import fitting
 from ctr._base import figures
@@ -17,10 +17,10 @@ from ctr._base.errors import InputError
 from ctr._base.text import printable
 
 if TYPE_CHECKING:
-    from fitting.analysis import Analysis
     from fitting.estimate import Settings
     from fitting.readers.runs import Group
     from fitting.series import Series
+    from fitting.showing.analysis import Analysis
 
 _SCHEDULE = {
     "chains": int,
@@ -135,6 +135,18 @@ def _analyse(name: str, group: "Group", settings: "Settings", options: argparse.
     return replace(analysis, size_name=group.size_name, time_name=group.time_name, counted=group.counted)
 
 
+class _Once(argparse.Action):
+    """argparse would keep the last of a repeated option without a word."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, values: Any, option: str | None = None
+    ) -> None:
+        given = vars(namespace).setdefault("given", {})
+        if given.setdefault(self.dest, values) != values:
+            parser.error(f"{option} takes one value; run once for {given[self.dest]} and once for {values}")
+        setattr(namespace, self.dest, values)
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see --help)")
@@ -146,6 +158,7 @@ def _parser() -> argparse.ArgumentParser:
         usage="%(prog)s FILE [options]",
         description="Model runtime against size, and predict larger sizes.",
     )
+    parser.register("action", None, _Once)
     add = parser.add_argument
     add(
         "file",

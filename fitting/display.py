@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from fitting.curves.notation import number
 from fitting.estimate import Estimate
-from fitting.notation import number
 from fitting.series import Series
 
 Table = list[list[str]]
@@ -41,6 +41,8 @@ def notes(model: Estimate) -> list[str]:
         found.append(f"Outliers at p = {listed(runs.sizes[model.outliers])}: {fate}.")
     if model.last_size_departs:
         found.append("The largest size departs from the trend. It was kept; measure it again, and a larger one.")
+    if model.cannot_tell_growth:
+        found.append("The times have barely risen, and cannot tell a power from an exponential. Measure larger sizes.")
     if runs.timed_out.any():
         found.append(f"Time-outs at p = {listed(runs.sizes[runs.timed_out])}: taken as lower bounds.")
     if runs.too_fast.any():

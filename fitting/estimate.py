@@ -9,15 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ctr._base.errors import InputError
-from fitting.annealer import Schedule
+from fitting.bayes.forecast import Forecast
 from fitting.crossing import within_runs
-from fitting.curve import Curve
-from fitting.family import Family
-from fitting.forecast import Forecast
-from fitting.metrics import Metric, evaluate
+from fitting.curves.annealer import Schedule
+from fitting.curves.curve import Curve
+from fitting.curves.family import Family
+from fitting.curves.metrics import Metric, evaluate
 from fitting.series import Flags, Floats, Series, positive
 
 _LARGEST_SIZE = 1e18
+_PLAUSIBLE = 0.05
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,13 @@ class Estimate:
     def holds_from(self) -> float:
         """The smallest size that the formula is meant for, if the regime changes below it, and otherwise 0."""
         return float(self.used.sizes.min()) if self.start_up.any() and not self.settings.plain else 0.0
+
+    @property
+    def cannot_tell_growth(self) -> bool:
+        """Whether an exponential is plausible, but was passed over for lack of evidence."""
+        explosive = sum(each.probability for each in self.candidates if each.curve.family.is_explosive)
+        is_passed_over = explosive > _PLAUSIBLE and not self.curve.family.is_explosive
+        return is_passed_over and self._forecast.has_only_begun_to_rise
 
     @property
     def metrics(self) -> dict[str, float]:

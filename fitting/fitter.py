@@ -6,17 +6,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ctr._base.errors import InputError
-from fitting.annealer import Schedule
+from fitting.bayes.forecast import Forecast
+from fitting.bayes.points import Points
+from fitting.bayes.screening import screen
+from fitting.curves.annealer import Schedule
+from fitting.curves.families import AUTOMATIC, LinLog, find_families
+from fitting.curves.family import Family
+from fitting.curves.metrics import Metric, find_metric
+from fitting.curves.objective import Objective, Ranges, check_ranges
+from fitting.curves.search import quick_fit, search
 from fitting.estimate import Candidate, Settings
-from fitting.families import AUTOMATIC, LinLog, find_families
-from fitting.family import Family
-from fitting.forecast import Forecast
-from fitting.metrics import Metric, find_metric
 from fitting.model import Model
-from fitting.objective import Objective, Ranges, check_ranges
-from fitting.points import Points
-from fitting.screening import screen
-from fitting.search import quick_fit, search
 from fitting.series import Series
 
 # The formula is held to the forecast until the size or the time has grown by these factors, whichever comes first.
@@ -81,14 +81,22 @@ def fit_series(series: Series, settings: Settings) -> Model:
         same = judges == settings.families and len(trusted) == np.sum(~screening.outliers)
         forecast = screening.forecast if same else Forecast(settings.families, trusted)
 
-        (probability, family), *others = forecast.ranking()
+        ranking = forecast.ranking()
+        gentle = tuple(family for family in settings.families if not family.is_explosive)
+        if 0 < len(gentle) < len(ranking) and forecast.has_only_begun_to_rise:
+            # An exponential could be out by many orders of magnitude. It stays a runner-up, and in the intervals.
+            chosen = Forecast(gentle, trusted)
+            ranking.sort(key=lambda ranked: ranked[1] is not chosen.ranking()[0][1])
+        else:
+            chosen = forecast
+        (probability, family), *others = ranking
         size = forecast.points.sizes[-1]
         typical = _typical_times(forecast.points)
         typical = typical.where(typical.sizes > series.sizes[screening.start_up].max(initial=0))
-        targets = series if settings.plain else typical + _anchors(forecast, len(typical.finished))
+        targets = series if settings.plain else typical + _anchors(chosen, len(typical.finished))
         noise = None if settings.plain else forecast.noise
         objective = Objective(family, settings.metric, targets, size, settings.ranges)
-        curve, history = search(objective, forecast.hints(family), noise, settings.schedule, settings.seed)
+        curve, history = search(objective, chosen.hints(family), noise, settings.schedule, settings.seed)
         runners_up = [
             Candidate(
                 share, quick_fit(Objective(other, settings.metric, typical, size, {}), forecast.hints(other)[0].point)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from ctr._base.errors import located
 from ctr._base.reading import parse_json, read_text
 from fitting import display, storage
+from fitting.curves.family import Family
+from fitting.curves.metrics import Metric
 from fitting.estimate import Estimate
-from fitting.family import Family
-from fitting.metrics import Metric
 from fitting.series import Series
 
 if TYPE_CHECKING:

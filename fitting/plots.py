@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ctr._base.text import printable
-from fitting.curve import Curve
+from fitting.curves.curve import Curve
 from fitting.display import percent
 from fitting.estimate import Estimate
 from fitting.series import Floats, Series

@@ -14,12 +14,12 @@ from msgspec.structs import astuple
 from ctr._base.atomic import replacing
 from ctr._base.errors import InputError, located
 from ctr._base.records import read_record
-from fitting.annealer import Schedule
-from fitting.curve import Curve
+from fitting.curves.annealer import Schedule
+from fitting.curves.curve import Curve
+from fitting.curves.families import FAMILIES
+from fitting.curves.family import Family
+from fitting.curves.metrics import METRICS, Metric
 from fitting.estimate import Candidate, Estimate, Settings
-from fitting.families import FAMILIES
-from fitting.family import Family
-from fitting.metrics import METRICS, Metric
 from fitting.series import Series
 
 FORMAT = "fitting-model/1"

@@ -17,6 +17,7 @@ _LINE_READERS = (
     (r'\{(?!.*"(benchmarks|results|measurements)"\s*:).*"params"\s*:', "JSON Lines", read_extrap_json_lines),
     (r"(?i:PARAMETER|POINTS)\s+[\w(][^,;]*$", "Extra-P's text", read_extrap_text),
 )
+_GO_RESULT = re.compile(r"^Benchmark\S*\s+\d+\s+[\d.]+ ns/op", re.MULTILINE)
 _JSON = re.compile(r'\s*(\[\s*)?(\{\s*["}]|\]|\{?\s*$)')
 
 
@@ -53,6 +54,8 @@ def _read(text: str, choices: Choices) -> dict[str, Group]:
             if re.match(opening, line) and not text.lstrip().startswith("["):
                 choices.refuse_all_but(kind)
                 return reader(lines)
+    if _GO_RESULT.search(text):
+        raise InputError("the output of `go test -bench` cannot be read; save its sizes and times as CSV")
     if _JSON.match(text):
         document = parse_json(text, fraction=float)
         is_extrap = isinstance(document, dict) and "measurements" in document

@@ -39,7 +39,10 @@ def _read(entries: Iterable[tuple[int, dict[str, Any]]], time: str | None, count
         if aggregate not in _PREFERRED:
             continue
         where, times = f"{counted} {place}", []
-        if not any(str(entry.get(flag)).lower() == "true" for flag in ("error_occurred", "skipped")):
+        # In CSV, a run that was skipped has a message, but no flag.
+        if not entry.get("error_message") and not any(
+            str(entry.get(flag)).lower() == "true" for flag in ("error_occurred", "skipped")
+        ):
             value = statistic(entry, time or "real_time", where)
             times = [value if counter else in_seconds(value, str(entry.get("time_unit")), where)]
         benchmark = Benchmark(place, *_split_name(run), times, counter or SECONDS)

@@ -3,9 +3,9 @@ import pytest
 from scipy.optimize import differential_evolution
 
 import fitting
-from fitting.annealer import Schedule, anneal
-from fitting.objective import Objective
-from fitting.search import search
+from fitting.curves.annealer import Schedule, anneal
+from fitting.curves.objective import Objective
+from fitting.curves.search import search
 from tests.fitting.series import case
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import fitting
 from fitting.cli import main
-from fitting.report import page
+from fitting.showing.report import page
 
 SQUARES = "(10;1)\n(20;4)\n(40;16)\n(80;64)\n#ADDPOINTS\n(160;256)\n"
 
@@ -114,3 +114,25 @@ def test_a_report_never_replaces_a_database(run, tmp_path):
     before = (tmp_path / "sweep.sqlite").read_bytes()
     status, _, err = run(SQUARES, "--report", "report.pdf")
     assert (status, "it is a database" in err, (tmp_path / "sweep.sqlite").read_bytes()) == (2, True, before)
+
+
+def test_the_output_of_go_is_refused_by_name(run):
+    lines = [f"BenchmarkSort/n={size}-8 \t 1000 \t {size * 12} ns/op" for size in (10, 100, 1000)]
+    status, out, err = run("\n".join(["goos: linux", *lines, "PASS"]))
+    assert (status, out) == (2, "")
+    assert "go test -bench" in err
+
+
+def test_an_option_that_takes_one_value_is_not_repeated(run):
+    status, out, err = run("n,a,b\n1,1,2\n2,2,4\n3,3,6\n", "--time", "a", "--time", "b")
+    assert (status, out) == (2, "")
+    assert "run once for a and once for b" in err
+
+
+def test_a_run_that_google_benchmark_skipped_is_no_time_of_zero(tmp_path):
+    header = "name,iterations,real_time,cpu_time,time_unit,bytes_per_second,items_per_second,label,error_occurred"
+    rows = [f'"BM_sum/{size}",100,{size},{size},ns,,,,,' for size in (8, 64, 512)]
+    skipped = '"BM_sum/4096",,,,,,,,false,"too large"'
+    (tmp_path / "runs.csv").write_text("\n".join([f"{header},error_message", *rows, skipped]))
+    (series,) = fitting.read(tmp_path / "runs.csv").values()
+    assert series.training.sizes.tolist() == [8, 64, 512]

@@ -158,3 +158,25 @@ def test_a_metric_of_ones_own_is_minimised():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(fitting.InputError, match=message):
         fitting.fit(**{"sizes": [1, 2, 3], "times": [1, 2, 3]} | arguments)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_flat_series_that_has_only_begun_to_rise_is_not_taken_for_an_exponential(seed):
+    sizes, random = np.linspace(20, 52, 13), np.random.default_rng(seed)
+
+    def times(p):
+        return np.maximum((p / (49 - 2 * seed)) ** 3, 1)
+
+    model = fitting.fit(sizes, times(sizes) * np.exp(random.normal(0, 0.02, 13)))
+    assert not model.curve.family.is_explosive
+    assert abs(np.log10(model.predict([150])[0] / times(150))) < 1.5
+
+
+def test_it_says_when_it_cannot_tell_and_finds_the_exponential_once_there_is_evidence():
+    sizes = np.arange(10.0, 31)
+    times = (1 + 2 ** (sizes - 22)) * np.exp(np.random.default_rng(0).normal(0, 0.02, len(sizes)))
+    early = fitting.fit(sizes[:14], times[:14])
+    assert not early.curve.family.is_explosive
+    assert any("cannot tell a power from an exponential" in note for note in early.notes)
+    assert early.interval([30])[1] >= times[-1]
+    assert (fitting.fit(sizes, times).family, fitting.fit(sizes[:14], times[:14], "exp").family) == ("exp", "exp")

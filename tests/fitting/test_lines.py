@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog, lsq_linear
 
-from fitting.lines import best_line
+from fitting.curves.lines import best_line
 
 RANGES = [(0, np.inf), (-np.inf, np.inf), (0, 0), (0.2, 0.5)]
 

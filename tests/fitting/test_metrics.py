@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fitting.metrics import evaluate
+from fitting.curves.metrics import evaluate
 
 
 def test_metrics_follow_the_equations_of_the_paper():

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fitting.family import Family
-from fitting.notation import from_logarithm, latex_number, latex_product, number, product
+from fitting.curves.family import Family
+from fitting.curves.notation import from_logarithm, latex_number, latex_product, number, product
 from fitting.series import Floats, positive
 
 

@@ -17,11 +17,11 @@ Each row is scaled by its point's weight. A hypothesis weighs its prior probabil
 import numpy as np
 from scipy.special import logsumexp
 
-from fitting import drift
-from fitting.family import Family
-from fitting.forms import Forms
-from fitting.linear import LinearModels
-from fitting.points import Points
+from fitting.bayes import drift
+from fitting.bayes.forms import Forms
+from fitting.bayes.linear import LinearModels
+from fitting.bayes.points import Points
+from fitting.curves.family import Family
 from fitting.series import Floats
 
 # Most timings scatter by a few percent, those of randomised algorithms by tens. Counts and computed values hardly do.

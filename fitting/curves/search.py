@@ -2,21 +2,28 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 
 from ctr._base.errors import InputError
-from fitting.annealer import Schedule, anneal
-from fitting.curve import Curve
-from fitting.forecast import Hint
-from fitting.objective import WORST, Objective
+from fitting.curves.annealer import Schedule, anneal
+from fitting.curves.curve import Curve
+from fitting.curves.objective import WORST, Objective
 from fitting.series import Flags, Floats
 
 # Relative errors below this are rounding, and no reason to give up a round exponent.
 _ROUNDING = 1e-11
 # A round exponent is kept if it makes the errors no more than this much larger.
 _ROUNDNESS = 1.4
+
+
+class Hint(NamedTuple):
+    """A likely point of a family's search, and the axes on which its value is a round one."""
+
+    point: Floats
+    is_round: Flags
 
 
 def search(

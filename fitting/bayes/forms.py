@@ -10,9 +10,9 @@ from itertools import product
 
 import numpy as np
 
-from fitting import regimes
-from fitting.family import Belief, Family
-from fitting.points import Points
+from fitting.bayes import regimes
+from fitting.bayes.points import Points
+from fitting.curves.family import Belief, Family
 from fitting.series import Flags, Floats
 
 _NO_OFFSET = -1e4

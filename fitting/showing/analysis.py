@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ctr._base.text import printable
+from fitting.curves.notation import from_logarithm, number
 from fitting.display import Table, aligned, candidate_table, listed, metric_table, percent, size_text
 from fitting.model import Model
-from fitting.notation import from_logarithm, number
 from fitting.series import Series
 from fitting.storage import finite
 from fitting.validation import Validation

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import gammaln
 
 from ctr._base.errors import InputError
-from fitting.family import Belief, Family, Parameter
-from fitting.notation import latex_number, latex_power, latex_product, number, power, product
+from fitting.curves.family import Belief, Family, Parameter
+from fitting.curves.notation import latex_number, latex_power, latex_product, number, power, product
 from fitting.series import Floats
 
 

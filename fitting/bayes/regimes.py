@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from fitting import drift
-from fitting.family import Belief
-from fitting.linear import LinearModels
-from fitting.points import Points
+from fitting.bayes import drift
+from fitting.bayes.linear import LinearModels
+from fitting.bayes.points import Points
+from fitting.curves.family import Belief
 from fitting.series import Floats
 
 LEAST_SIZES = 5

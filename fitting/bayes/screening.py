@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fitting import regimes
-from fitting.family import Family
-from fitting.forecast import LEAST_MISS, Forecast
+from fitting.bayes import regimes
+from fitting.bayes.forecast import LEAST_MISS, Forecast
+from fitting.curves.family import Family
 from fitting.series import Flags, Series
 
 # The density of an outlier's ln time (within a factor of about 7 either way), times the share of runs that are

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from ctr._base.errors import InputError
-from fitting.curve import Curve
-from fitting.family import Family
-from fitting.lines import best_line
-from fitting.metrics import Metric
+from fitting.curves.curve import Curve
+from fitting.curves.family import Family
+from fitting.curves.lines import best_line
+from fitting.curves.metrics import Metric
 from fitting.series import Floats, Series
 
 Ranges = Mapping[str, tuple[float, float]]

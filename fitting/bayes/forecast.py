@@ -13,16 +13,15 @@ A run that timed out says only that the time is above a bound, and one timed as 
 each weight by the probability of that, and moves m and R to the moments of the distribution cut off there.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri, softmax
 
-from fitting import drift
-from fitting.evidence import LEAST_TIMING_NOISE, Evidence
-from fitting.family import Family
-from fitting.points import Points, normal_hazard
-from fitting.series import Flags, Floats, Series
+from fitting.bayes import drift
+from fitting.bayes.evidence import LEAST_TIMING_NOISE, Evidence
+from fitting.bayes.points import Points, normal_hazard
+from fitting.curves.family import Family
+from fitting.curves.search import Hint
+from fitting.series import Floats, Series
 
 # The likeliest hypotheses that are worked out, and the even draws from them by weight that stand for the mixture.
 # With 300 draws, the 5 % tail of an interval still rests on 15.
@@ -34,15 +33,12 @@ _SIZES_AT_ONCE = 256
 _UNSEEN_DRIFT = 0.11
 # Beyond this growth in ln time, doubt about the rate is a factor on the growth rather than a term added to it.
 _LINEAR_GROWTH = 8.0
+# In ln time. Flat times differ by less than the first, and a rise shows how it goes on only beyond the second.
+_FLAT, _TELLING_RISE = np.log(1.3), np.log(10)
+# A smaller rise tells too, if it is this many times the noise.
+_CLEAR_OF_NOISE = 200
 LEAST_MISS = 0.15
 """In ln time. Less than this is not worth a flag, however clean the other runs are."""
-
-
-class Hint(NamedTuple):
-    """A likely point of a family's search, and the axes on which its value is a round one."""
-
-    point: Floats
-    is_round: Flags
 
 
 class Forecast:
@@ -76,6 +72,16 @@ class Forecast:
         """The likely scatter of the typical log time at one size."""
         own = np.exp(np.exp(self._log_weights) @ np.log(self._noise))
         return float(np.sqrt(own**2 + self.points.variance_of_mean))
+
+    @property
+    def has_only_begun_to_rise(self) -> bool:
+        """Whether the times are flat at first, and then rise too little to tell an exponential from a power."""
+        points = self.points
+        first, highest = (
+            points.log_times[:3],
+            np.r_[points.log_times, points.bounds.log_times[points.bounds.sides > 0]].max(),
+        )
+        return bool(np.ptp(first) < _FLAT and highest - first.mean() < min(_TELLING_RISE, _CLEAR_OF_NOISE * self.noise))
 
     def ranking(self) -> list[tuple[float, Family]]:
         """Each family with its probability, the most probable first."""

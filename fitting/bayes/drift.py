@@ -7,7 +7,7 @@ share by which the slope wanders while the size grows by a factor of e.
 
 import numpy as np
 
-from fitting.points import Points
+from fitting.bayes.points import Points
 from fitting.series import Floats
 
 LEVELS = np.array([0.0, 0.025, 0.075, 0.25])

@@ -15,7 +15,6 @@ from ctr._base import lettering
 from ctr._base.errors import InputError
 from ctr._base.figures import NARROW, check_log, check_size
 from ctr._base.portable_figure import PortableFigure
-from fitting.analysis import Analysis
 from fitting.model import Model
 from fitting.plots import (
     COLOURS,
@@ -29,6 +28,7 @@ from fitting.plots import (
     shown_range,
 )
 from fitting.series import Series
+from fitting.showing.analysis import Analysis
 
 MOST_SERIES = 40
 _MARKERS = "osDPph*"

@@ -14,9 +14,9 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from ctr._base.atomic import replacing
 from ctr._base.text import printable
-from fitting.analysis import Analysis
 from fitting.model import Model
 from fitting.plots import HELD_OUT_COLOUR, literal, plot_curve, plot_history
+from fitting.showing.analysis import Analysis
 
 _STYLE: dict[Any, Any] = {"font.size": 9, "axes.spines.top": False, "axes.spines.right": False, "pdf.fonttype": 42}
 _A4_LANDSCAPE = (11.69, 8.27)

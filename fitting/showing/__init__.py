@@ -1,0 +1,1 @@
+"""What shows a fit: text, tables, figures and the report."""

@@ -26,6 +26,12 @@ def unknown(kind: str, word: object, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {quoted(word)}; {hint}")
 
 
+def is_misspelt(word: object, known: Iterable[str]) -> bool:
+    """Say whether a word that is none of these is a slip for one, rather than a word of the user's own."""
+    text, known = str(word).lower(), list(known)
+    return bool(get_close_matches(text, known, cutoff=0.76)) or sorted(text) in map(sorted, known)
+
+
 def quoted(value: object) -> str:
     """A user's value for a message: escaped, and short."""
     text = repr(value) if isinstance(value, str | list | dict) else str(value)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from itertools import chain, repeat
 from typing import Any
@@ -11,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctr._base.bulk import paused_gc
-from ctr._base.errors import InputError, located, quoted, unknown
+from ctr._base.errors import InputError, is_misspelt, located, quoted, unknown
 from ctr._base.exact import read_number
 from ctr._base.labels import NOT_FOUND, LabelFinder
 from ctr._base.records import check_format
@@ -38,6 +40,7 @@ from ctr.model.tree import CallTree
 FORMATS = ("ctr-tree/1", "ctr-tree/2", "ctr-tree/3")
 """The second adds `state`, `repeat` and `cost` by segment, and the third `storage` and `adjoint_cost`."""
 TOP_FIELDS = ("format", "description", "units", "hold_checkpoints", "storage", "adjoint_cost", "calls")
+_NUMBERS = re.compile(r"\d[\d.,eE+ -]*")
 
 
 def check_size(calls: int) -> None:
@@ -146,6 +149,20 @@ def call_entries(tree: CallTree) -> Iterator[dict[str, Any]]:
         yield {name: value for name, value in entry.items() if value is not None}
 
 
+def own_fields(values: Mapping[Any, Iterable[object]], known: Sequence[str]) -> set[Any]:
+    """Find the columns or attributes that users keep beside ours, such as notes. A misspelt one of ours is refused.
+
+    Numbers may be meant for a field with quite another name, so a warning says that they are left out.
+    """
+    own = set(values.keys() - known)
+    for name in sorted(own, key=str):
+        if is_misspelt(name, known):
+            raise unknown("field", name, known)
+        if any(_NUMBERS.fullmatch(str(value)) for value in values[name]):
+            warnings.warn(f"{quoted(name)} is no field of a tree, so its numbers are left out", stacklevel=2)
+    return own
+
+
 def check_top(document: Mapping[str, Any]) -> None:
     """Check all but the content of the calls."""
     if not isinstance(document, Mapping):
@@ -192,6 +209,9 @@ def _arrange(columns: Columns, finder: LabelFinder) -> tuple[NDArray[np.int64], 
         raise columns.error(row, "id", f"it is repeated (calls number {first + 1} and {row + 1})")
 
     caller = finder.find(callers)
+    # pandas makes floats of numeric callers, since the root has none.
+    if len(rows := np.flatnonzero(caller == NOT_FOUND).tolist()) > 1:
+        caller[rows] = finder.find([callers[row] and callers[row].removesuffix(".0") for row in rows])
     roots = np.flatnonzero(caller == NOT_FOUND).tolist()
     for row in roots:
         if callers[row] is not None:

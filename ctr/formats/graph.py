@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any
 
 from ctr._base.bulk import paused_gc
 from ctr._base.errors import InputError, quoted
-from ctr.formats.document import call_entries, check_size, read_document, top_fields
+from ctr.formats.columns import CALL_FIELDS
+from ctr.formats.document import TOP_FIELDS, call_entries, check_size, own_fields, read_document, top_fields
 from ctr.model.tree import CallTree
 
 if TYPE_CHECKING:
@@ -28,12 +30,19 @@ def read_graph(graph: nx.DiGraph) -> CallTree:
         if callers > 1:
             raise InputError(f"call {quoted(node)}: it has {callers} callers, and a call in a tree has one")
 
+    names = set(chain.from_iterable(graph.nodes.values()))
+    own = own_fields({name: map(dict.get, graph.nodes.values(), repeat(name)) for name in names}, CALL_FIELDS)
+
     def entry(node: object, caller: object) -> dict[str, Any]:
-        return {**graph.nodes[node], "id": str(node), "parent": caller}
+        fields = (
+            {name: value for name, value in graph.nodes[node].items() if name not in own} if own else graph.nodes[node]
+        )
+        return {**fields, "id": str(node), "parent": caller}
 
     calls = [entry(node, None) for node, callers in graph.in_degree if not callers]
     calls += [entry(callee, str(caller)) for caller, callee in graph.edges()]
-    top = {name: value for name, value in graph.graph.items() if name != "name"}  # networkx's own attribute
+    unused = own_fields({name: [value] for name, value in graph.graph.items()}, TOP_FIELDS)
+    top = {name: value for name, value in graph.graph.items() if name not in unused}
     return read_document({**top, "calls": calls})
 
 

@@ -112,7 +112,7 @@ def _price(tree: CallTree, text: str) -> Number:
         raise InputError(f"{quoted(text)} is not a number, or a rate above 0 such as 500MB/s")
     own_size, own_time = bytes_in(tree.units.get("memory")), seconds_in(tree.units.get("cost"))
     if not (own_size and own_time):
-        raise _without_units(text, "a rate", '"memory": "B", "cost": "us"')
+        raise _without_units(text, "a rate", "memory_unit and cost_unit")
     return _decimal(own_size / (number * size_unit) * seconds / own_time, _ROUNDED)
 
 
@@ -121,7 +121,7 @@ def _time(tree: CallTree, text: str) -> Number:
     if number is None or not (seconds := seconds_in(unit)):
         raise InputError(f"{quoted(text)} is not a number, or a time such as 5ms")
     if not (own := seconds_in(tree.units.get("cost"))):
-        raise _without_units(text, "a time", '"cost": "us"')
+        raise _without_units(text, "a time", "cost_unit")
     return _decimal(number * seconds / own)
 
 
@@ -130,12 +130,12 @@ def _size(tree: CallTree, text: str) -> Number:
     if number is None or not (size := bytes_in(unit)):
         raise InputError(f"{quoted(text)} is not a number, or a size such as 100GB")
     if not (own := bytes_in(tree.units.get("memory"))):
-        raise _without_units(text, "a size", '"memory": "B"')
+        raise _without_units(text, "a size", "memory_unit")
     return _decimal(number * size / own)
 
 
-def _without_units(text: str, kind: str, units: str) -> InputError:
-    remedy = f'give a plain number, or add "units": {{{units}}} to the tree'
+def _without_units(text: str, kind: str, columns: str) -> InputError:
+    remedy = f'give a plain number, or give the tree units: {columns} in CSV, or "units" in JSON'
     return InputError(f"{quoted(text)} is {kind}, but the tree has no such units; {remedy}")
 
 

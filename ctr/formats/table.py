@@ -7,20 +7,24 @@ import re
 from decimal import Decimal
 from typing import Any, TextIO
 
-from ctr._base.errors import InputError, located, quoted, unknown
+from ctr._base.errors import InputError, located, quoted
 from ctr._base.table import MAX_TITLE_LINES, DecimalMarks, Row, column_name, find_table
 from ctr._base.text import plain_text, spreadsheet_text
 from ctr.formats.columns import CALL_FIELDS, LOOP_FIELDS, NUMBER_FIELDS, SEGMENT_FIELDS
-from ctr.formats.document import call_entries, check_size, read_document, top_fields
+from ctr.formats.document import call_entries, check_size, own_fields, read_document, top_fields
 from ctr.formats.storage import DISK_FIELDS
 from ctr.model.tree import CallTree
 
 # The fields of the whole tree are columns too, filled in on any one row.
 PRICE_COLUMNS = ("copy", *(f"disk_{name}" for name in DISK_FIELDS), "adjoint_cost")
 TOP_COLUMNS = ("hold_checkpoints", "memory_unit", "cost_unit", "description", "format", *PRICE_COLUMNS)
+_INDEX = "index"
+_COLUMNS = (*CALL_FIELDS, *TOP_COLUMNS, _INDEX)
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,9})?|[+-]?(nan|inf|infinity)", re.IGNORECASE)
+_LIST = re.compile(r"[\[(](.*?),?[])]")
+"""As Python prints one."""
 _THOUSANDS = re.compile(r"\d 0\d\d(?!\d)")
 _Place = tuple[int, str | None, str]
 """The line, the call and the field."""
@@ -36,11 +40,13 @@ def read_table(text: str) -> CallTree:
     header, marks = _column_names(table.header), DecimalMarks(table.delimiter, _error_at)
     unfinished_line = text.count("\n") + 1
     top: dict[str, Any] = {}
-    calls = []
+    calls, others = [], {name: list[str]() for name in header if name not in _COLUMNS[:-1]}
     for line, cells in table.rows:
         if len(cells) < len(header) and line == unfinished_line:
             raise InputError(f"line {line}: it ends after {len(cells)} of {len(header)} cells; is the file cut off?")
         row = _named_cells(header, cells, line)
+        for name in row.keys() & others:
+            others[name].append(row.pop(name))
         for name in row.keys() & TOP_COLUMNS:
             value: Any = row.pop(name)
             if name in PRICE_COLUMNS:
@@ -50,6 +56,7 @@ def read_table(text: str) -> CallTree:
         if row:
             calls.append(_read_call(row, marks, line))
     marks.check_unambiguous()
+    own_fields(others, _COLUMNS)
     if not calls:
         raise InputError("there are no calls below the header line")
     return read_document({**_read_top(top), "calls": calls})
@@ -87,11 +94,12 @@ def _cell(value: object) -> str:
 
 
 def _column_names(header: Row) -> list[str]:
-    columns, names = (*CALL_FIELDS, *TOP_COLUMNS), list(map(column_name, header.cells))
+    """pandas writes its index first and without a name, and calls such a column "Unnamed: 0" once it has read it."""
+    names = [_INDEX if name.startswith("unnamed:") else name for name in map(column_name, header.cells)]
+    names[0] = names[0] or _INDEX
     with located(f"line {header.line}"):
-        for name in filter(None, names):
-            if name not in columns:
-                raise unknown("field", name, columns)
+        own_fields(dict.fromkeys(filter(None, names), ()), _COLUMNS)
+        for name in _COLUMNS[:-1]:
             if names.count(name) > 1:
                 raise InputError(f"field {name!r} has two columns")
     return names
@@ -111,6 +119,8 @@ def _read_call(row: dict[str, str], marks: DecimalMarks[_Place], line: int) -> d
     call: dict[str, Any] = {}
     for name, cell in row.items():
         place = (line, row.get("id"), name)
+        if name in (*SEGMENT_FIELDS, "cost") and (listed := _LIST.fullmatch(cell)):
+            cell = listed[1].replace(", ", " ").strip()
         if name in SEGMENT_FIELDS or (name == "cost" and " " in cell):
             if _THOUSANDS.search(cell):
                 raise _error_at(

@@ -62,3 +62,35 @@ def test_reads_as_the_clean_file(read, form):
 def test_names_the_cause(read, text, message):
     with pytest.raises(ctr.InputError, match=message):
         read(text)
+
+
+def test_a_tree_as_pandas_writes_it(read, tmp_path):
+    import pandas as pd
+
+    calls = [
+        {"id": 1, "tape": [15, 5], "cost": 20},
+        {"id": 2, "parent": 1, "tape": [10], "checkpoint": 5, "cost": 30.25},
+    ]
+    expected = ctr.Tree.from_dict({"calls": calls}).to_dict()
+    assert read(pd.DataFrame(calls).to_csv()).to_dict() == expected
+    assert read(pd.read_csv(tmp_path / "tree.csv").to_csv()).to_dict() == expected
+
+
+def test_columns_and_attributes_of_ones_own_are_left_out_but_a_misspelt_field_is_caught(read):
+    def with_column(name, value):
+        header, *rows = CLEAN.splitlines()
+        return "\n".join([f"{header},{name}", *(f"{row},{value}" for row in rows)])
+
+    clean = read(CLEAN)
+    assert read(with_column("notes", "ask about this")).to_dict() == clean.to_dict()
+    with pytest.warns(UserWarning, match="'lines' is no field"):
+        assert read(with_column("lines", 120)).to_dict() == clean.to_dict()
+    with pytest.raises(ctr.InputError, match=r"'overhed'.*'overhead'"):
+        read(with_column("overhed", 1))
+
+    graph = clean.to_networkx()
+    graph.nodes["h"]["color"], graph.graph["layout"] = "red", "dot"
+    assert ctr.Tree.from_networkx(graph).to_dict() == clean.to_dict()
+    graph.nodes["h"]["reslut"] = 3
+    with pytest.raises(ctr.InputError, match=r"'reslut'.*'result'"):
+        ctr.Tree.from_networkx(graph)

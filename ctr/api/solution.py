@@ -77,6 +77,10 @@ class Solution(ShownAsHtml):
         return self.status in ("optimal", "feasible")
 
     @property
+    def disk_bound(self) -> float | None:
+        return None if self.tree.disk_bound is None else self.tree.as_memory(self.tree.disk_bound)
+
+    @property
     def gradient_cost(self) -> float | None:
         """What a gradient is predicted to take, if the tree gives an `adjoint_cost`."""
         return gradient_cost(self.tree, self.cost)
@@ -104,6 +108,7 @@ def applies(tree: Tree, name: str) -> bool:
         "stretches": tree.has_states and not tree.has_loops,
         "parts": tree.has_loops,
         "disk": tree.storage.has_disk and not tree.has_loops,
+        "disk_bound": tree.disk_bound is not None,
         "gradient_cost": tree.adjoint_cost is not None,
     }.get(name, True)
 

@@ -29,6 +29,7 @@ from ctr.model.tree import CallTree
 Rows = list[tuple[str, str]]
 MOST_LABELS = 12
 MOST_HOLDERS = 4
+USELESS_GAP = 0.5
 STOPS = {
     "time limit": "stopped by the time limit",
     "interrupt": "interrupted",
@@ -178,6 +179,11 @@ def describe_solution(solution: Solution) -> Rows:
     rows += describe_costs(tree, Replay(solution.peak, solution.cost, solution.extra_cost, *of_storage))
     if solution.lower_bound is None or solution.gap is None:
         rows.append(("proof", "none yet" if cut else "none: this search gives no lower bound"))
+    elif solution.gap > USELESS_GAP:
+        least = cost(tree, solution.lower_bound)
+        rows.append(
+            ("proof", f"no useful lower bound is known; it is only proven that no scheme costs less than {least}")
+        )
     elif solution.gap:
         gap = f"a gap of {percent(solution.gap)} of the {'recomputation' if tree.storage.is_plain else 'extra cost'}"
         rows.append(("proof", f"no scheme costs less than {cost(tree, solution.lower_bound)}, {gap}"))
@@ -274,9 +280,12 @@ def _remedy(tree: CallTree, shortfall: Shortfall, least: float | None) -> str:
 def describe_frontier(frontier: Frontier) -> str:
     if frontier.exact:
         return f"The exact frontier has {len(frontier.points):,} point(s)."
-    within = f"each proven within {percent(frontier.gap)} of the least recomputation at its peak"
     cut = f" ({STOPS[frontier.stopped]})" if frontier.stopped else ""
-    return f"Not the exact frontier{cut}: {len(frontier.points):,} scheme(s), {within}."
+    paid = "recomputation" if frontier.tree.storage.is_plain else "extra cost"
+    proof = f"At each one's peak, at most {percent(frontier.gap)} of its {paid} could be saved."
+    if frontier.gap > USELESS_GAP:
+        proof = "For some of them no useful lower bound is known, so far cheaper schemes may exist."
+    return f"Not the exact frontier{cut}: {len(frontier.points):,} scheme(s). {proof}"
 
 
 def frontier_header(tree: CallTree) -> tuple[str, ...]:

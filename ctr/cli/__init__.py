@@ -9,6 +9,7 @@ import pkgutil
 import sys
 import threading
 import traceback
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -46,7 +47,8 @@ class Commands(click.Group):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with _exit_codes():
+        with _exit_codes(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: click.echo(f"Warning: {printable(str(message))}", err=True)
             return super().invoke(ctx)
 
 

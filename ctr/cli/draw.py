@@ -45,6 +45,8 @@ SOLVE_SECONDS, LARGE_SOLVE_SECONDS = 60, 4
     type=click.Choice(LOG_AXES),
     help="The logarithmic axes of memory or frontier.  [default: the frontier's, where its range is wide]",
 )
+@click.option("--xlim", nargs=2, metavar="LOW HIGH", help="The memory that a frontier shows, as two bounds.")
+@click.option("--ylim", nargs=2, type=float, metavar="LOW HIGH", help="The cost that it shows, in percent of one run.")
 @click.option("--output", "-o", type=options.PATH, metavar="FILE", help="An .svg, .png or .pdf; .txt for a listing.")
 def draw(
     tree_file: Path,
@@ -62,6 +64,8 @@ def draw(
     height: float | None,
     no_title: bool,
     log: str | None,
+    xlim: tuple[str, str] | None,
+    ylim: tuple[float, float] | None,
     output: Path | None,
 ) -> None:
     """Draw a tree, its reversal, its memory or its frontier.
@@ -84,6 +88,8 @@ def draw(
         raise click.UsageError(f"--log is for the kinds {' and '.join(CHARTS)}")
     if (as_text or kind != "reversal") and (loop is not None or by_call):
         raise click.UsageError("--loop and --by-call are for a picture of --kind reversal")
+    if kind != "frontier" and (xlim or ylim):
+        raise click.UsageError("--xlim and --ylim are for --kind frontier")
     if kind == "memory" and "x" in (log or ""):
         raise click.UsageError("the steps of --kind memory cannot be logarithmic; give --log y")
     check_size(width, height)
@@ -109,9 +115,10 @@ def draw(
         with replacing(output) as temporary:
             temporary.write_text(plot.listing(drawn, scheme), encoding="utf-8")
     elif kind == "frontier":
-        seconds = 0 if solution and solution.stopped == "interrupt" else time_limit
-        found, chosen = quick_frontier(tree, seconds, stretches), scheme or solution
-        chart = plot.frontier(found, chosen, time_limit=seconds, width=width, height=height, title=title, log=log)
+        found, chosen = quick_frontier(tree, time_limit, stretches, solution), scheme or solution
+        chart = plot.frontier(
+            found, chosen, time_limit=time_limit, width=width, height=height, title=title, log=log, xlim=xlim, ylim=ylim
+        )
         plot.save(chart, output)
     elif kind == "memory":
         plot.save(plot.memory(drawn, scheme, width=width, height=height, title=title, log=log), output)

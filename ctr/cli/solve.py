@@ -95,7 +95,7 @@ def solve(
             from ctr import plot
 
             source = click.get_current_context().get_parameter_source("time_limit")
-            seconds = 0 if clock.interrupted else None if source == ParameterSource.DEFAULT else time_limit
+            seconds = None if source == ParameterSource.DEFAULT else time_limit
             plot.report(solution, report, f"Reversal of {tree_file.name}", seconds)
     finally:
         if as_json:

@@ -58,7 +58,7 @@ class Bounds:
         if not tree_factor:
             raise InputError(
                 f"{quoted(bound)} is in bytes, but the tree's sizes are not; "
-                'give a plain number, or add "units": {"memory": "B"} to the tree'
+                'give a plain number, or give the tree a unit: a column memory_unit in CSV, or "units" in JSON'
             )
         return number * factor / tree_factor
 

@@ -34,6 +34,7 @@ MOST_NAMED = 16
 SPARSE = 150
 """Up to this many units of time, lines are far enough apart to be drawn at full weight."""
 LEAST_WEIGHT = 0.55
+MOST_BOLD, PALE = 100, 0.35
 
 
 def has_loop(tree: CallTree, choice: Choice) -> bool:
@@ -102,10 +103,13 @@ def _draw_path(axes: Axes, path: LoopPath, first_step: int, pen: float) -> list[
 
     keys: list[Artist] = []
 
-    def lines(label: str, color: str, weight: float, ends: Iterable[Sequence[Point]]) -> None:
+    def lines(label: str, color: str, weight: float, ends: Iterable[Sequence[Point]], is_level: bool = False) -> None:
         if drawn := placed(ends):
             width = pen * weight * max(LEAST_WEIGHT, min(1, SPARSE / path.duration))
             style: dict[str, Any] = {"colors": color, "linewidths": width, "zorder": weight, "snap": False}
+            if is_level and len(drawn) > MOST_BOLD:
+                # So many would cover the whole area, so they become a pale ground behind the sweeps.
+                style |= {"linewidths": width / 2, "zorder": 0.5, "alpha": PALE}
             axes.add_collection(LineCollection(drawn, label=label, **style))
             keys.append(Line2D([], [], color=color, linewidth=pen * weight, label=label))
 
@@ -128,5 +132,5 @@ def _draw_path(axes: Axes, path: LoopPath, first_step: int, pen: float) -> list[
         ("checkpoint", CHECKPOINT, path.checkpoints),
         ("on the disk", ON_DISK, path.on_disk),
     ):
-        lines(label, color, 1.5, (((since, step), (until, step)) for since, until, step in stored))
+        lines(label, color, 1.5, (((since, step), (until, step)) for since, until, step in stored), is_level=True)
     return [*keys, *fills]

@@ -40,6 +40,8 @@ WIDE_GAP = Fraction(1, 10)
 """If the method for long rows leaves more, the steps may be too unlike for it, and single calls are tried too."""
 RENTS = 10
 """The prices of writing that are tried for a bounded disk."""
+SHORT_ROW = 14
+"""Beyond this many calls, HiGHS rarely proves a tree with stretches and a bounded disk, and only uses up the time."""
 FEW_CALLS = 8
 """Up to here, the integer program with both stretches and results is proven within seconds."""
 
@@ -323,6 +325,8 @@ def _with_disk(search: Search, solver: str) -> None:
     suits_ip = (
         takes_stretches(problem.tree) if problem.stretches else problem.tree.unrolled_calls <= ip.SOLVER.most_calls
     )
+    if solver != "ip":
+        suits_ip &= problem.tree.unrolled_calls <= (SHORT_ROW if problem.stretches else LARGE_TREE)
     if chosen and chosen.is_baseline:
         chosen.run(search)
     elif solver == "ip":
@@ -336,12 +340,7 @@ def _with_disk(search: Search, solver: str) -> None:
         dp.solve(search)
     else:
         _loops_by_dp(search, solver)
-    if (
-        solver in ("auto", "ip")
-        and suits_ip
-        and not search.over
-        and (solver == "ip" or problem.tree.unrolled_calls <= LARGE_TREE)
-    ):
+    if solver in ("auto", "ip") and suits_ip and not search.over:
         ip.SOLVER.run(search)
     elif abilities(solver).proves:
         _give_up(search)

@@ -38,7 +38,7 @@ BOUND_FIELDS = ("bound_bytes", "disk_bound_bytes")
 STORAGE_FIELDS = ("disk_peak", "copy_cost", "disk_cost")
 SOLUTION_FIELDS = (
     *("status", "solver", "bound", "peak", "cost", "extra_cost", "lower_bound", "gap", "least_memory"),
-    *(*STORAGE_FIELDS, "gradient_cost", *SCHEME_FIELDS, "seconds", "stopped"),
+    *("disk_bound", *STORAGE_FIELDS, "gradient_cost", *SCHEME_FIELDS, "seconds", "stopped"),
 )
 _OTHER_FIELDS = ("format", "description", "max_extra_cost", "peak_lower_bound", *BOUND_FIELDS)
 

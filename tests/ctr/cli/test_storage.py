@@ -1,5 +1,6 @@
 """The commands with a disk, and with a price for copies."""
 
+import csv
 import json
 import shlex
 
@@ -35,6 +36,7 @@ def test_an_answer_divides_its_extra_cost_and_check_agrees():
     assert "1.1 s for recomputing, 0 ms for copying, 682 ms for the disk" in text
     assert "peak 88 MiB, for 11 checkpoints in all" in text
 
+    assert json.loads(run(f"solve t.json -b 60MiB {DISK} --disk-bound 16MiB --json").stdout)["disk_bound"] == 16
     over = run(f"check t.json s.json {DISK} --disk-bound 80MiB")
     assert (over.exit_code, over.stdout.splitlines()[-1].split(None, 1)) == (
         1,
@@ -77,3 +79,13 @@ def test_bad_options_get_one_message(line, message):
     result = run(line)
     assert result.exit_code == 2
     assert message in result.stderr
+
+
+def test_the_actions_as_csv_and_as_json_lines_end_at_the_solutions_cost(tmp_path):
+    answer = json.loads(run(f"solve t.json -b 60MiB {DISK} -o s.json --json").stdout)
+    run(f"actions t.json s.json {DISK} -o a.jsonl")
+    lines = [json.loads(line) for line in (tmp_path / "a.jsonl").read_text().splitlines()]
+    assert (max(line["memory"] for line in lines), lines[-1]["cost"]) == (answer["peak"], answer["cost"])
+    assert any(line["kind"].startswith("write") for line in lines)
+    rows = list(csv.DictReader(run(f"actions t.json s.json {DISK}").stdout.splitlines()))
+    assert rows == [{name: "" if value is None else str(value) for name, value in line.items()} for line in lines]

@@ -1,10 +1,12 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 import ctr
 from ctr import plot
 from tests.ctr.plot.examples import artist, texts
+from tests.stretch_oracle import loop
 from tests.support import instance
 
 
@@ -47,3 +49,22 @@ def test_a_long_frontier_is_thinned_to_its_own_points():
     assert len(peaks) < 2000
     assert (peaks[0], peaks[-1]) == (1000, 51_000)
     assert np.allclose(shares, (51_000 - peaks) / 3)
+
+
+def test_a_loops_frontier_is_not_scaled_by_its_least_memory_and_takes_limits():
+    found = ctr.frontier(ctr.Tree.from_dict(loop(300, 4, 1, 1)))
+    steepest = 100 * (found.points[0].cost / found.points[-1].cost - 1)
+    assert steepest > 10_000
+    assert plot.frontier(found, baselines=False).axes[0].get_ylim()[1] < steepest / 4
+
+    axes = plot.frontier(found, baselines=False, xlim=(20, "10%"), ylim=(0, 300)).axes[0]
+    assert (axes.get_xlim(), axes.get_ylim()) == ((20, 120), (0, 300))
+    with pytest.raises(ctr.InputError, match="xlim: it must be a lower and then a higher value"):
+        plot.frontier(found, xlim=(50, 20))
+
+
+def test_after_an_interrupt_the_picture_does_not_blame_the_time_limit(capsys):
+    tree = instance("llama-32")
+    plot.frontier(replace(ctr.solve(tree, "50%", "lmi"), stopped="interrupt"))
+    said = capsys.readouterr().err
+    assert ("interrupt" in said, "time limit" in said) == (True, False)

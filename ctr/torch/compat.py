@@ -7,10 +7,11 @@ what only planning needs.
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial, reduce, wraps
 from operator import attrgetter
+from types import FrameType
 from typing import Any, TypeVar, cast
 
 import torch
@@ -331,6 +332,15 @@ def is_compiled(function: object) -> bool:
     return "_torchdynamo_orig_callable" in getattr(function, "__dict__", ())
 
 
+def is_compilers(frame: FrameType) -> bool:
+    """Whether it is the frame through which compiled code is called, also while that is made to run eagerly."""
+    return frame.f_code.co_name == "compile_wrapper" and frame.f_globals["__name__"] == "torch._dynamo.eval_frame"
+
+
+def forward_hooks(module: nn.Module) -> list[Callable[..., Any]]:
+    return [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
+
+
 def inside_compile(module: nn.Module) -> nn.Module | None:
     """The module that this result of `torch.compile` wraps."""
     return module._modules["_orig_mod"] if "_orig_mod" in module._modules else None  # noqa: SIM401
@@ -354,6 +364,60 @@ def _is_sharded(kind: type) -> bool:
     """Sharding a module gives it another class."""
     fsdp = sys.modules.get("torch.distributed.fsdp")
     return fsdp is not None and issubclass(kind, fsdp.FSDPModule | fsdp.FullyShardedDataParallel)
+
+
+def is_sharded_in_place(module: nn.Module) -> bool:
+    """By `fully_shard`, not by the older wrapper."""
+    return isinstance(module, getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", ()))
+
+
+def abandon_sharded_step(root: Any) -> None:
+    """After an error in the midst of a step. Older versions of torch have no way to go on from there."""
+    if hasattr(root, "reset_iter_state"):
+        with suppress(RuntimeError):
+            root.reset_iter_state()
+
+
+def is_distributed(tensor: Tensor) -> bool:
+    return isinstance(tensor, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
+
+
+def local_part(tensor: Tensor) -> Tensor:
+    """This rank's part of a DTensor, or any other tensor itself."""
+    return cast(Any, tensor)._local_tensor if is_distributed(tensor) else tensor
+
+
+@contextmanager
+def replacing_kernels(namespace: str, kernels: dict[str, Callable[..., Any]]) -> Iterator[None]:
+    """On all devices. Each is first given the keys with which to `redispatch`."""
+    with _find("torch.library._scoped_library")(namespace, "IMPL") as library:
+        for name, kernel in kernels.items():
+            library.impl(name, kernel, "BackendSelect", with_keyset=True)
+        yield
+
+
+def redispatch(operator: Any, keys: Any, *args: Any, **kwargs: Any) -> Any:
+    return operator.redispatch(keys.remove(_find("torch._C.DispatchKey.BackendSelect")), *args, **kwargs)
+
+
+def finished_work() -> Any:
+    """What a collective returns."""
+    future: torch.futures.Future[None] = torch.futures.Future()
+    future.set_result(None)
+    return _find("torch._C._distributed_c10d._create_work_from_future")(future).boxed()
+
+
+def run_while_tracing(function: Function) -> Function:
+    """As `torch.compiler.assume_constant_result`, which would import the compiler."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
+
+
+def allow_effects_in_checkpoints() -> None:
+    """The compiler refuses even an effect that a call undoes, as the attention of transformers has."""
+    config, name = _find("torch._dynamo.config"), "skip_fwd_side_effects_in_bwd_under_checkpoint"
+    if hasattr(config, name):
+        setattr(config, name, True)
 
 
 def running_ddp() -> Any:

@@ -4,6 +4,7 @@ from typing import Protocol
 
 from torch import nn
 
+from ctr.torch.runtime import native
 from ctr.torch.runtime.intercept.router import Router, follow, release
 from ctr.torch.runtime.schedule import Limits, StepSchedule
 
@@ -26,4 +27,20 @@ class LogExecutor:
         release(model)
 
 
-EXECUTORS: dict[str, Executor] = {"log": LogExecutor()}
+class NativeExecutor:
+    """Puts PyTorch's own `checkpoint` around modules, whatever a step then needs."""
+
+    def apply(self, model: nn.Module, schedule: StepSchedule, limits: Limits) -> None:
+        native.apply(model, schedule)
+
+    def remove(self, model: nn.Module) -> None:
+        native.remove(model)
+
+
+LOG, NATIVE = "log", "native"
+EXECUTORS: dict[str, Executor] = {NATIVE: NativeExecutor(), LOG: LogExecutor()}
+
+
+def remove_plans(model: nn.Module) -> None:
+    for executor in EXECUTORS.values():
+        executor.remove(model)

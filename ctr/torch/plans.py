@@ -1,11 +1,10 @@
 """A confirmed plan: applying it, printing it and storing it."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, field
-from itertools import chain, groupby
+from dataclasses import asdict, dataclass, field, replace
+from itertools import chain
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -19,13 +18,13 @@ from ctr._base.text import printable
 from ctr._base.units import format_bytes
 from ctr.api.budgets import TradeOff
 from ctr.torch.breakdown import Breakdown
-from ctr.torch.executors import EXECUTORS
+from ctr.torch.executors import EXECUTORS, LOG, NATIVE, remove_plans
 from ctr.torch.footprint import Footprint
+from ctr.torch.printing import MOST_LINES, abridged, long_prefix, merged, plain_pytorch
 from ctr.torch.runtime.identity import Identity, unwrapped
 from ctr.torch.runtime.schedule import Limits, StepSchedule, path_of
 from ctr.torch.storage import FORMAT, read_plan
 
-_MOST_LINES = 12
 _MOST_ROWS = 100
 _MOST_STRETCHES = 4
 _NOTABLE_LOG = 0.05
@@ -54,9 +53,12 @@ class Proof:
     """As a share of the recomputation."""
 
     def __str__(self) -> str:
+        return self.among("whole calls and stretches")
+
+    def among(self, choices: str) -> str:
         margin = f"within {self.gap:.2%} of the" if self.gap >= 5e-5 else "the"
         least = f"{margin} {_SUPERLATIVES.get(self.unit, 'least cost')}"
-        return f"{least} among whole calls and stretches that are predicted to fit {format_bytes(self.bound)}"
+        return f"{least} among {choices} that are predicted to fit {format_bytes(self.bound)}"
 
 
 @dataclass(frozen=True)
@@ -102,8 +104,10 @@ class Plan:
     operator_gain: Gain | None = None
     log_bytes: int = 0
     """About what the log of a step takes on the host, as Python objects. The budget is for tensors alone."""
-    executor: str = "log"
+    executor: str = LOG
     """The name of what carries it out."""
+    compiled: bool = False
+    """Whether the measured figures are those of the compiled step."""
 
     def __post_init__(self) -> None:
         if self.executor not in EXECUTORS:
@@ -127,10 +131,22 @@ class Plan:
         """The first and the last of the consecutive calls that are recomputed as one."""
         return self.schedule.fresh.stretches
 
+    @property
+    def code(self) -> str:
+        """The lines of plain PyTorch that apply a native plan to `model`, for a job that does without `ctr`."""
+        if self.executor != NATIVE:
+            raise InputError("only a native plan can be written in plain PyTorch; plan with native=True")
+        kept = {path: selection.kept for path, selection in self.schedule.fresh.selections.items()}
+        return plain_pytorch(self.joint, kept, self.schedule.without_cache, self.compiled)
+
     def priced_by(self, pricing: Callable[[int], TradeOff]) -> "Plan":
         """It is no field, since it holds all of planning's measurements, which are neither stored nor compared."""
         vars(self)["_pricing"] = pricing
         return self
+
+    def with_notes(self, *notes: str) -> "Plan":
+        noted = replace(self, notes=(*self.notes, *notes))
+        return noted.priced_by(vars(self)["_pricing"]) if "_pricing" in vars(self) else noted
 
     def trade_off(self, rows: int = 8) -> TradeOff:
         """What about this many budgets would cost, from the least to the plain step's peak. It runs no step."""
@@ -153,8 +169,7 @@ class Plan:
     @staticmethod
     def remove(model: nn.Module) -> None:
         """Leave the model as it was before any plan was applied."""
-        for executor in EXECUTORS.values():
-            executor.remove(model)
+        remove_plans(model)
 
     def save(self, path: str | PathLike[str]) -> None:
         check_output(path, ".json")
@@ -167,8 +182,17 @@ class Plan:
             return read_record(read_plan(Path(path)), Plan)
 
     def __repr__(self) -> str:
+        scheme, is_native = self.schedule.fresh, self.executor == NATIVE
+        prefix = long_prefix([*self.joint, *self.unsafe, *self.alone])
+
+        def named(calls: Iterable[str]) -> list[str]:
+            lines = abridged(calls)
+            return merged(line.removeprefix(prefix) for line in lines) if prefix else lines
+
+        stretches = [" to ".join(call.removeprefix(prefix) for call in ends) for ends in self.stretches]
+        if len(stretches) > _MOST_STRETCHES:
+            stretches = [f"{len(stretches)} of them, over these calls:", *named(self.in_stretches)]
         peaks = map(format_bytes, (self.predicted_peak, self.measured_peak, self.plain_peak))
-        scheme = self.schedule.fresh
         is_log_large = self.log_bytes > _NOTABLE_LOG * self.budget
         sections = {
             "peak": ["{} predicted, {} measured ({} without the plan)".format(*peaks)],
@@ -178,46 +202,29 @@ class Plan:
             "counted": [f"{self.footprint}, and saved activations"],
             "log": [f"about {format_bytes(self.log_bytes)} of Python objects on the host, beside the budget"]
             * is_log_large,
-            "recomputed": abridged(call for call in scheme.joint if call not in scheme.selections)
+            "within": [prefix.removesuffix(".")] * bool(prefix),
+            "recomputed": named(call for call in scheme.joint if call not in scheme.selections)
             or ["nothing"] * (not self.joint),
-            "in part": abridged(scheme.selections),
-            "stretches": self._stretch_lines(),
-            "proven": [str(self.proof)] * (self.proof is not None),
+            "in part": named(scheme.selections),
+            "stretches": stretches,
+            "proven": [self.proof.among("whole modules") if is_native else str(self.proof)] if self.proof else [],
             "operators": [f"{self.operator_gain}; not proven to be the most"] * (self.operator_gain is not None),
-            "kept split": _with_reasons(self.unsafe),
-            "no stretch": _with_reasons(self.alone),
+            "kept split": _with_reasons(self.unsafe, named),
+            "no stretch": _with_reasons(self.alone, named),
             "note": list(self.notes),
         }
-        lines = [f"Plan for {self.model.modules['model']} on {self.device}, within {format_bytes(self.budget)}"]
+        title = f"{'Native plan' if is_native else 'Plan'} for {self.model.modules['model']} on {self.device}"
+        lines = [f"{title}{', compiled' * self.compiled}, within {format_bytes(self.budget)}"]
         for heading, entries in sections.items():
-            more = [f"and {len(entries) - _MOST_LINES} more"] * (len(entries) > _MOST_LINES)
-            lines += [f"  {'' if i else heading:12}{line}" for i, line in enumerate(entries[:_MOST_LINES] + more)]
+            more = [f"and {len(entries) - MOST_LINES} more"] * (len(entries) > MOST_LINES)
+            lines += [f"  {'' if i else heading:12}{line}" for i, line in enumerate(entries[:MOST_LINES] + more)]
+        if is_native and self.joint:
+            lines += ["", "In plain PyTorch:", "", *(f"    {line}".rstrip() for line in self.code.split("\n"))]
         return "\n".join(map(printable, lines))
 
-    def _stretch_lines(self) -> list[str]:
-        if len(self.stretches) <= _MOST_STRETCHES:
-            return [f"{first} to {last}" for first, last in self.stretches]
-        return [f"{len(self.stretches)} of them, over these calls:", *abridged(self.in_stretches)]
 
-
-def _with_reasons(calls: dict[str, str]) -> list[str]:
+def _with_reasons(calls: dict[str, str], named: Callable[[Iterable[str]], list[str]]) -> list[str]:
     groups = defaultdict(list)
     for call, reason in calls.items():
         groups[reason].append(call)
-    return [f"{line}: {reason}" for reason, group in groups.items() for line in abridged(group)]
-
-
-def abridged(calls: Iterable[str]) -> list[str]:
-    """Calls that differ only in their first number on one line, as in `model.layers.{0-3,5}.mlp`."""
-    numbers: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for call in calls:
-        match = re.fullmatch(r"(.*?[.#])(\d{1,9})((?:[.#].*)?)", call)
-        numbers[(match[1], match[3]) if match else (call, "")] += [int(match[2])] if match else []
-    lines = []
-    for (before, after), found in numbers.items():
-        runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(found)), lambda pair: pair[1] - pair[0])]
-        text = ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-        if len(runs) > _MOST_LINES:
-            text = f"{len(found)} of {runs[0][0]}-{runs[-1][-1]}"
-        lines.append(before + (f"{{{text}}}" if len(found) > 1 else text) + after)
-    return lines
+    return [f"{line}: {reason}" for reason, group in groups.items() for line in named(group)]

@@ -87,7 +87,7 @@ class Account:
             for block in filter(self._dies_before_backward, lifetimes.saved_blocks(save)):
                 if save not in self.trace.lasting:
                     self._charge(block, self._lifted(block, self.segment[save]))
-        self.siblings = siblings(self.trace, self.calls)
+        self.siblings = {} if self.trace.is_native else siblings(self.trace, self.calls)
         self._reaches = {caller: list(reaches(self.trace, self.heap, of)) for caller, of in self.siblings.items()}
         self._charge_long_lived()
         self._charge_inputs()

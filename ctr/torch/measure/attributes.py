@@ -40,7 +40,7 @@ def walk(roots: Iterable[Any], seen: dict[int, Any]) -> Iterator[Any]:
             if id(item) not in seen:
                 seen[id(item)] = item
                 yield item
-                following += _members(item)
+                following += members_of(item)
         unseen = {id(item): item for item in following if not issubclass(type(item), _NOT_ENTERED)}
         level = [item for key, item in unseen.items() if key not in seen and _can_rewind(item)]
 
@@ -59,7 +59,7 @@ def remember(item: Any) -> list[Undo]:
     return undo
 
 
-def _members(item: Any) -> list[Any]:
+def members_of(item: Any) -> list[Any]:
     if issubclass(type(item), Router):
         return []
     members = _contents(item) if issubclass(type(item), (*_CONTAINERS, tuple)) else []
@@ -82,6 +82,7 @@ def _can_rewind(item: Any) -> bool:
 @cache
 def _is_resource(kind: type) -> bool:
     is_live = hasattr(kind, "__next__") or hasattr(kind, "__exit__")
+    is_live |= kind.__module__.startswith("torch.distributed.")  # FSDP's state cannot be put back in part.
     return is_live or issubclass(kind, logging.Logger | DataLoader | Dataset)
 
 

@@ -16,7 +16,7 @@ from ctr.torch.breakdown import ACTIVATIONS, DERIVATIVES, LOGITS, RECOMPUTED, ST
 from ctr.torch.footprint import Footprint
 from ctr.torch.measure.allocator import CUDA_ROUNDING, Heap
 from ctr.torch.measure.parts import storages_of
-from ctr.torch.measure.recording import Doing, Phase, Recorder
+from ctr.torch.measure.recording import Doing, Phase
 from ctr.torch.measure.rehearsal import BackwardPass, Rehearsal
 from ctr.torch.runtime.objects import bytes_of, tensors_in
 from ctr.torch.runtime.schedule import path_of
@@ -39,7 +39,7 @@ _WIDENING = 2
 """A model's last layer gives logits if they are more than this many times as large as what it takes."""
 
 
-def break_down(rehearsal: Rehearsal, recorder: Recorder, footprint: Footprint) -> Breakdown:
+def break_down(rehearsal: Rehearsal, heap: Heap, phases: list[Phase], footprint: Footprint) -> Breakdown:
     modules = dict(rehearsal.model.named_modules(prefix="model"))
     # A tied weight is that of the first module that has it.
     owners = {t: path for path in reversed(modules) for t in compat.own_tensors(modules[path]) if t is not None}
@@ -49,8 +49,8 @@ def break_down(rehearsal: Rehearsal, recorder: Recorder, footprint: Footprint) -
     shares[STEP]["DDP's buckets"] = footprint.buckets
     shares[STEP][_OTHER] = footprint.resident - sum(kinds.total() for kinds in shares.values())
 
-    run = _Run(recorder.meter.heap, recorder.phases, rehearsal.backward_passes)
-    heap, peak = run.heap, int(run.heap.live().argmax())
+    run = _Run(heap, phases, rehearsal.backward_passes)
+    peak = int(heap.live().argmax())
     gradients = {block: leaf for pause, leaf in rehearsal.gradient_pauses for block in heap.pause_blocks[pause]}
     head, is_logits = run.logits(modules, peak)
     for block in np.flatnonzero((heap.born <= peak) & (peak < heap.freed)).tolist():

@@ -1,6 +1,8 @@
 """Run a scheme for real, and note what later steps are to be held against."""
 
+import re
 from dataclasses import dataclass, replace
+from textwrap import shorten
 from typing import Any
 
 import torch
@@ -9,10 +11,12 @@ from torch import nn
 from ctr.torch.breakdown import Breakdown
 from ctr.torch.measure.allocator import Meter, is_shortage
 from ctr.torch.measure.attribution import break_down
+from ctr.torch.measure.native_recording import CompiledRecorder, NativeRecorder
 from ctr.torch.measure.outcome import Outcome
-from ctr.torch.measure.recording import Recorder
+from ctr.torch.measure.recording import Doing, Phase, Recorder
 from ctr.torch.measure.rehearsal import Rehearsal, Step
 from ctr.torch.measure.survey import Gradients, Survey, plain_outcome
+from ctr.torch.runtime import native
 from ctr.torch.runtime.intercept.router import Router
 from ctr.torch.runtime.ledger import Ledger
 from ctr.torch.runtime.replay.frames import ReplayError
@@ -53,6 +57,7 @@ class _Confirmer(Router):
         self.meter = meter
         self.ledger = Ledger(meter.device)
         self.guard = self.recorder = Recorder(self.ledger, meter)
+        self.phases = self.recorder.phases
 
     def resume(self, state: dict[str, Any]) -> None:
         """A copy of the model that the step makes has no budget to keep."""
@@ -71,13 +76,49 @@ def confirm(
         changed = compare and reference.difference(outcome)
         if changed and retrials < _MOST_RETRIALS and not reference.difference(outcome, is_lenient=True):
             retrials += 1
-            reference.runs.append(plain_outcome(rehearsal, step))
+            reference.runs.append(plain_outcome(rehearsal, step, survey.schedule))
             if reference.difference(outcome):
                 continue
         elif changed:
             return Refutation(f"recomputing it changes {changed}")
-        return confirmation
+        return _run_compiled(rehearsal, step, survey, scheme, accumulating) if survey.is_compiled else confirmation
     return result
+
+
+def _run_compiled(
+    rehearsal: Rehearsal, step: Step, survey: Survey, scheme: ModuleScheme, accumulating: bool
+) -> Confirmation:
+    """Only its peak counts, since a compiler rounds, and draws random numbers, in its own way."""
+    torch.compiler.reset()  # The compiler keeps only a few versions of a function, and then gives up.
+    rehearsal.reset("compiling the step")
+    native.apply(rehearsal.model, schedule := survey.schedule.following(scheme, scheme))
+    rehearsal.run_unwatched(step, Meter(rehearsal.device), compiled=True)
+    applied = rehearsal.applied()
+    rehearsal.reset("measuring the compiled step")
+    applied()
+    router = CompiledRecorder(rehearsal.model, schedule, Meter(rehearsal.device))
+    _record(rehearsal, step, survey, router, accumulating)
+    phases = router.phases + [Phase(Doing.OTHER, "", each.begin, 0, 0) for each in rehearsal.backward_passes]
+    memory = break_down(rehearsal, router.meter.heap, phases, survey.footprint)
+    return Confirmation(Baseline(peak=memory.peak), memory)
+
+
+def _record(
+    rehearsal: Rehearsal, step: Step, survey: Survey, router: _Confirmer | NativeRecorder, accumulating: bool
+) -> Outcome:
+    meter = router.meter
+    try:
+        with meter.recording():
+            rehearsal.allocate_leftovers(with_gradients=accumulating or survey.gradients is Gradients.KEPT)
+            for leaf in rehearsal.trained:
+                with meter.pause() as addresses:
+                    rehearsal.look_up_gradient(leaf, meter, addresses)
+            return rehearsal.run(step, router, meter, compiled=isinstance(router, CompiledRecorder))
+    except (RuntimeError, MemoryError) as error:
+        if not is_shortage(error):
+            raise
+        meter.salvage()
+        raise ShortageError(str(error), break_down(rehearsal, meter.heap, router.phases, survey.footprint)) from None
 
 
 def _run(
@@ -85,24 +126,25 @@ def _run(
 ) -> tuple[Confirmation, Outcome] | Refutation:
     rehearsal.reset(f"confirming a scheme with {len(scheme.joint) + len(scheme.stretches)} checkpoints")
     meter = Meter(rehearsal.device)
-    router = _Confirmer(rehearsal.model, survey.schedule.following(scheme, scheme), meter)
+    schedule = survey.schedule.following(scheme, scheme)
+    router = (NativeRecorder if survey.is_native else _Confirmer)(rehearsal.model, schedule, meter)
     try:
-        with meter.recording():
-            rehearsal.allocate_leftovers(with_gradients=accumulating or survey.gradients is Gradients.KEPT)
-            for leaf in rehearsal.trained:
-                with meter.pause() as addresses:
-                    rehearsal.look_up_gradient(leaf, meter, addresses)
-            outcome = rehearsal.run(step, router, meter)
-    except (RuntimeError, MemoryError) as error:
-        if is_shortage(error):
-            meter.salvage()
-            raise ShortageError(str(error), break_down(rehearsal, router.recorder, survey.footprint)) from None
-        if isinstance(error, ReplayError):
-            return Refutation(error.reason, error.call)
-        raise
+        outcome = _record(rehearsal, step, survey, router, accumulating)
+    except ReplayError as error:
+        return Refutation(error.reason, error.call)
+    except Exception as error:
+        if is_shortage(error) or not (survey.is_native and scheme):
+            raise
+        return Refutation(f"its second run fails with {type(error).__name__}: {_first_sentence(error)}")
+    memory = break_down(rehearsal, meter.heap, router.phases, survey.footprint)
+    if isinstance(router, NativeRecorder):
+        return Confirmation(Baseline(peak=memory.peak), memory), outcome
     baseline = replace(router.recorder.as_baseline(survey.footprint.resident), idle_state=rehearsal.idle_state())
-    memory = break_down(rehearsal, router.recorder, survey.footprint)
     return Confirmation(baseline, memory), outcome
+
+
+def _first_sentence(error: Exception) -> str:
+    return shorten(re.split(r"\.\s|\n", str(error).removeprefix("torch.utils.checkpoint: "))[0], 120)
 
 
 def time_scheme(rehearsal: Rehearsal, step: Step, survey: Survey, scheme: ModuleScheme) -> float:
@@ -110,5 +152,9 @@ def time_scheme(rehearsal: Rehearsal, step: Step, survey: Survey, scheme: Module
     rehearsal.reset("timing a scheme")
     meter = Meter(rehearsal.device)
     rehearsal.allocate_leftovers(with_gradients=survey.gradients is Gradients.KEPT)
-    rehearsal.run(step, Router(rehearsal.model, survey.schedule.following(scheme, scheme)), meter)
+    if survey.is_native:
+        native.apply(rehearsal.model, survey.schedule.following(scheme, scheme))
+        rehearsal.run_unwatched(step, meter, compiled=survey.is_compiled)
+    else:
+        rehearsal.run(step, Router(rehearsal.model, survey.schedule.following(scheme, scheme)), meter)
     return meter.seconds

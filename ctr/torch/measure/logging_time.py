@@ -5,6 +5,7 @@ part by itself would take differences that drown in noise. `benchmarks/test_torc
 """
 
 import time
+from collections.abc import Callable
 from functools import cache
 from statistics import median
 from typing import NamedTuple
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from ctr.torch.runtime.intercept.router import Router, follow
+from ctr.torch.runtime.native import Checkpointed
 from ctr.torch.runtime.schedule import StepSchedule
 
 _OPERATORS, _REPEATS = 48, 15
@@ -35,8 +37,12 @@ _PROPORTIONS = HostTimes(call=2.5, operator=0.6, save=1.4, checkpoint=10.0, repl
 
 
 class _Sines(nn.Module):
+    def __init__(self, count: int = _OPERATORS) -> None:
+        super().__init__()
+        self.count = count
+
     def forward(self, x: Tensor) -> Tensor:
-        for _ in range(_OPERATORS):
+        for _ in range(self.count):
             x = x.sin()
         return x
 
@@ -51,7 +57,17 @@ def host_times() -> HostTimes:
     return HostTimes(*(max(unit, 0.0) * proportion for proportion in _PROPORTIONS))
 
 
-def _seconds(model: nn.Module) -> float:
+@cache
+def native_times() -> HostTimes:
+    """What PyTorch's `checkpoint` takes for itself and for each saved tensor. Other calls cost nothing."""
+    added = []
+    for sines in (_Sines(1), _Sines()):
+        with torch.enable_grad():
+            added.append(median(_seconds(Checkpointed(sines).forward) - _seconds(sines) for _ in range(_REPEATS)))
+    return HostTimes(0.0, 0.0, 0.0, max(added[0], 0.0), max(added[1] - added[0], 0.0) / _OPERATORS)
+
+
+def _seconds(model: Callable[[Tensor], Tensor]) -> float:
     x = torch.ones((), device="cpu", requires_grad=True)
     began = time.perf_counter()
     model(x).backward()

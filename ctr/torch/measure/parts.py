@@ -38,7 +38,8 @@ def _own_parts(tensor: Tensor) -> list[Tensor]:
     is_subclass = compat.has_own_dispatch(type(tensor))
     if tensor.layout is not torch.strided:
         return [] if is_subclass else _sparse_parts(tensor)
-    if not (compat.has_storage(tensor) or tensor.is_nested or (is_subclass and tensor.data_ptr())):
+    is_own = is_subclass and tensor.data_ptr() > tensor.storage_offset() * tensor.element_size()
+    if not (compat.has_storage(tensor) or tensor.is_nested or is_own):
         return []  # It only wraps other tensors, or has no data.
     storage = tensor.untyped_storage()
     if tensor.is_quantized or tensor.is_nested:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ctr.torch.measure.accounting import Account, Lifetimes
 from ctr.torch.measure.overhead import PassSizes, sizes_of
-from ctr.torch.measure.trace import Trace
+from ctr.torch.measure.trace import Mark, Trace, TraceEvent
 from ctr.torch.measure.tracing import Tracer
 
 
@@ -81,10 +81,45 @@ class OperatorCosts:
             at[trace.marks[span.stop].stamp] - at[trace.marks[span.start].stamp] for span in trace.passes()
         ]
 
-    def work(self, series: list[list[int]]) -> Work:
+    def of_calls(self, account: Account) -> tuple[Work, Work]:
+        """The `replay` and the `onward` work of a pass."""
+        calls, onward = account.trace.calls, _onward(account)
+        replay = self._work([[], *(calls[call].replayed for call in account.calls[1:])])
+        return replay, self._work([onward.get(call, []) for call in account.calls])
+
+    def _work(self, series: list[list[int]]) -> Work:
         """That of each of these series of operators."""
         seconds, flops = (np.array([costs[each].sum() for each in series]) for costs in (self.seconds, self.flops))
         return Work(seconds, flops, np.array(list(map(len, series))))
+
+
+class NativeCosts(OperatorCosts):
+    """A second run goes from the beginning of a call to its last saved tensor. Those count as its operators."""
+
+    def __init__(self, tracer: Tracer, other: Tracer, counted: Trace) -> None:
+        super().__init__(tracer, other, counted)
+        self._runs = [(each.meter.clock.seconds(), _second_runs(each.trace)) for each in (tracer, other)]
+        self._counted = _second_runs(counted)
+
+    def of_calls(self, account: Account) -> tuple[Work, Work]:
+        rows = np.zeros((3, len(account.calls)))
+        for place, number in enumerate(account.calls[1:], 1):
+            call = account.trace.calls[number].id
+            runs = [(at, *found[call]) for at, found in self._runs if call in found]
+            first, last, saves = self._counted.get(call, runs[0][1:])
+            seconds = min(at[end.stamp] - at[begin.stamp] for at, begin, end, _ in runs)
+            rows[:, place] = seconds, last.flops - first.flops, saves
+        return Work(*rows), Work(*np.zeros_like(rows))
+
+
+def _second_runs(trace: Trace) -> dict[str, tuple[Mark, Mark, int]]:
+    """For each call, the marks at which that begins and ends, and how many tensors it saves."""
+    saves, runs = [i for i, mark in enumerate(trace.marks) if mark.event is TraceEvent.PACK], {}
+    for call in trace.calls[1:]:
+        first, stop = bisect_left(saves, call.first_mark), bisect_left(saves, call.last_mark)
+        last = saves[stop - 1] if first < stop else call.first_mark
+        runs[call.id] = trace.marks[call.first_mark], trace.marks[last], stop - first
+    return runs
 
 
 def _onward(account: Account) -> dict[int, list[int]]:
@@ -103,7 +138,7 @@ def pass_of(number: int, lifetimes: Lifetimes, accumulating: Lifetimes | None, c
     account = Account(lifetimes, span)
     calls, position = [trace.calls[call] for call in account.calls], {call: i for i, call in enumerate(account.calls)}
     used = {call for save in account.unpacks.values() for call in account.outwards(account.owner(save))}
-    replay, onward = costs.work([[], *(call.replayed for call in calls[1:])]), _onward(account)
+    replay, onward = costs.of_calls(account)
     replay.seconds[0], replay.flops[0] = costs.passes[number], costs.pass_flops[number]
     return Pass(
         ids=[call.id for call in calls],
@@ -113,7 +148,7 @@ def pass_of(number: int, lifetimes: Lifetimes, accumulating: Lifetimes | None, c
         sizes=sizes_of(account),
         sizes_accumulating=sizes_of(Account(accumulating, span)) if accumulating else None,
         replay=replay,
-        onward=costs.work([onward.get(call, []) for call in account.calls]),
+        onward=onward,
         is_in_series=np.array([call.parent in account.siblings for call in calls]),
         is_reversed=np.array([call in used for call in account.calls]),
         lingering=[trace.calls[call].id for call in account.lingering],

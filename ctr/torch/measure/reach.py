@@ -29,30 +29,30 @@ def _referents(item: Any) -> list[Any]:
     if issubclass(kind, Tensor | ModuleType | FrameType) or (kind is dict and "__builtins__" in item):
         return []
     if issubclass(kind, type):
-        return [] if _is_library(vars(item).get("__module__")) else [*vars(item).values(), *item.__bases__]
+        return [] if is_library(vars(item).get("__module__")) else [*vars(item).values(), *item.__bases__]
     if kind is not FunctionType:
         return gc.get_referents(item)
     own = [item.__closure__, item.__defaults__, item.__kwdefaults__, vars(item)]
-    if _is_library(item.__globals__.get("__name__")):
+    if is_library(item.__globals__.get("__name__")):
         return own
-    names = set(_names(item.__code__))
+    names = set(names_in(item.__code__))
     found = [space[name] for space in (item.__globals__, sys.modules) for name in names if name in space]
     modules: set[int] = set()
     for other in found:  # The list grows, since `package.module.generator` takes several steps.
         if issubclass(type(other), ModuleType) and id(other) not in modules:
             modules.add(id(other))
             space = object.__getattribute__(other, "__dict__")
-            if not _is_library(space.get("__name__")):
+            if not is_library(space.get("__name__")):
                 found += [space[name] for name in names if name in space]
     return own + found
 
 
-def _names(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from names_in(constant)
 
 
-def _is_library(module: object) -> bool:
+def is_library(module: object) -> bool:
     return not isinstance(module, str) or (module != "__main__" and module.partition(".")[0] in _LIBRARIES)

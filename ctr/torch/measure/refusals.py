@@ -1,7 +1,7 @@
 """Name the cause where a model, or a step's first run, cannot be planned."""
 
-import sys
 import traceback
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -11,23 +11,29 @@ from ctr.torch import compat
 from ctr.torch.measure.tracing import Tracer
 
 
+def is_sharded(model: nn.Module) -> bool:
+    return any(map(compat.is_sharded, model.modules()))
+
+
 def check_model(model: nn.Module) -> None:
     tensors = [*model.parameters(), *model.buffers()]
     if any(nn.parameter.is_lazy(tensor) for tensor in tensors):
         raise InputError("the model has lazy modules without weights yet; run one forward pass first")
-    if any(map(compat.is_sharded, model.modules())):
-        raise InputError("a sharded model cannot be planned; plan before sharding it, and then apply the plan")
+    if any(compat.is_sharded(module) and not compat.is_sharded_in_place(module) for module in model.modules()):
+        raise InputError("FullyShardedDataParallel cannot be planned; use fully_shard, or plan before sharding")
     if isinstance(model, torch.jit.ScriptModule):
         raise InputError("the calls in a model of TorchScript cannot be followed; plan the model that it was made from")
     if any(map(compat.is_fake, tensors)):
         raise InputError("the model's weights are fake tensors, and planning runs the step; give it real ones")
-    for tensor in tensors:
+    if any(compat.is_distributed(t) and cast(Any, t).device_mesh.device_type != t.device.type for t in tensors):
+        raise InputError("the shards are offloaded to the host, and a budget is for one device; turn offloading off")
+    for tensor in () if is_sharded(model) else tensors:
         check_tensor(tensor)
 
 
 def check_tensor(tensor: Tensor) -> None:
     """A DTensor hides collectives in its operators, and other processes would not take part in this one's runs."""
-    if isinstance(tensor, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ())):
+    if compat.is_distributed(tensor):
         raise InputError(
             "a step on DTensors, as in tensor parallelism, cannot be planned; plan the whole model instead"
         )

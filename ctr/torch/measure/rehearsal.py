@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -14,18 +14,21 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from ctr import InputError
 from ctr._base.bulk import paused_gc
 from ctr.torch import compat
+from ctr.torch.executors import remove_plans
+from ctr.torch.measure import collectives
 from ctr.torch.measure.allocator import Meter
 from ctr.torch.measure.outcome import GRADIENT, LOSS, OUTSIDE, Outcome
 from ctr.torch.measure.parts import storages_of
 from ctr.torch.measure.progress import ProgressLine
-from ctr.torch.measure.refusals import check_model
+from ctr.torch.measure.refusals import check_model, is_sharded
 from ctr.torch.measure.snapshot import Snapshot
 from ctr.torch.measure.stash import Stash
 from ctr.torch.measure.trace import TraceEvent
 from ctr.torch.measure.tracing import Tracer
 from ctr.torch.runtime.identity import unwrapped
 from ctr.torch.runtime.intercept import step_code
-from ctr.torch.runtime.intercept.router import Router, follow, release
+from ctr.torch.runtime.intercept.router import Router, follow
+from ctr.torch.runtime.intercept.wrappers import WRAPPED
 from ctr.torch.runtime.objects import address, bytes_of, tensors_in
 
 Step = Callable[..., object]
@@ -50,6 +53,12 @@ def device_of(model: nn.Module) -> torch.device:
     return devices.pop()
 
 
+def _reshard(model: nn.Module) -> None:
+    """A forward pass that no backward pass has followed leaves weights gathered."""
+    for unit in filter(compat.is_sharded_in_place, model.modules()):
+        cast(Any, unit).reshard()
+
+
 def _state_bytes(optimizer: Optimizer) -> dict[Tensor, int]:
     states = ((parameter, state) for parameter, state in optimizer.state.items() if state)
     return {parameter: sum(s.nbytes() for s in storages_of(tensors_in(state))) for parameter, state in states}
@@ -60,7 +69,9 @@ def _state_count(optimizer: Optimizer) -> int:
 
 
 def filled_gradient(leaf: Tensor, value: float) -> Tensor:
-    """A plain tensor, whatever the leaf is."""
+    """A plain tensor, whatever the leaf is; but a shard's is a shard."""
+    if compat.is_distributed(leaf):
+        return torch.full_like(leaf, value, requires_grad=False)
     with compat.without_subclasses():
         return (
             torch.empty_like(leaf).fill_(value)
@@ -87,10 +98,15 @@ class Rehearsal:
     Each run begins like a later step of training: an optimizer that made its state in a run stays as that left it.
     """
 
-    def __init__(self, model: nn.Module, step: Step, optimizer: Optimizer | None, progress: bool = False) -> None:
-        self._reach = [model, step, optimizer]
+    def __init__(
+        self, model: nn.Module, step: Step, optimizer: Optimizer | None, progress: bool = False, is_native: bool = False
+    ) -> None:
+        self._reach, self.is_native = [model, step, optimizer], is_native
         model = unwrapped(model)
-        self.device = device_of(model)
+        self.device, self.is_sharded = device_of(model), is_sharded(model)
+        if self.is_sharded and not is_native:
+            raise InputError("a sharded model needs native=True; for the log, plan before sharding it")
+        _reshard(model)
         if not callable(step):
             raise InputError(f"the step must be a function that runs forward and backward, not {type(step).__name__}")
         if optimizer is not None and not isinstance(optimizer, Optimizer):
@@ -107,6 +123,7 @@ class Rehearsal:
         self.renewed: list[tuple[nn.Module, str]] = []
         """The attributes in which each step puts a new tensor like the last, as `weight_norm` does."""
         self._warm: dict[Optimizer, Snapshot] = {}
+        self._gathered: dict[Tensor, str] = {}
         self._state_counts: dict[Optimizer, int] = {}
         """For how many parameters each optimizer had state before its step."""
         self._names: dict[Tensor, str] = {parameter: name for name, parameter in model.named_parameters(prefix="model")}
@@ -114,12 +131,15 @@ class Rehearsal:
     def __enter__(self) -> "Rehearsal":
         with ExitStack() as stack:
             stack.callback(self.progress.close)
+            if self.is_sharded:
+                stack.enter_context(collectives.alone())
             self.snapshot = Snapshot()
             stack.callback(self.snapshot.close)
             stack.callback(self._discard_warm)
             self.snapshot.take(self.model, self._reach, self.device)
             if self.optimizer is not None:
                 self._keep_optimizer(self.optimizer)
+            stack.callback(_reshard, self.model)
             self.stash = Stash(SHARE_FOR_ACTIVATIONS)
             stack.callback(self.stash.close)
             self._cleanup = stack.pop_all()
@@ -146,6 +166,8 @@ class Rehearsal:
         """Go to the state in which a run begins. A cold one has the optimizers as they came, too."""
         self.progress.begin_run(purpose)
         self.gradient_pauses, self.backward_passes = [], []
+        if self.is_sharded:
+            _reshard(self.model)
         for optimizer in self.newly_warm():
             if optimizer in self._warm:
                 self._warm[optimizer].discard()
@@ -153,7 +175,7 @@ class Rehearsal:
             self._state_counts[optimizer] = _state_count(optimizer)
         for snapshot in [self.snapshot] if is_cold else [self.snapshot, *self._warm.values()]:
             snapshot.restore()
-        release(self.model)
+        remove_plans(self.model)
         for scaler in self.snapshot.scalers:
             # A first step in float16 tends to overflow and be skipped, which would hide the optimizer's memory.
             compat.never_skip_steps(scaler)
@@ -162,6 +184,19 @@ class Rehearsal:
                 raise InputError("static_graph=True would learn from planning runs; plan before wrapping the model")
             # As under no_sync(), since each process runs the step as often as its own planning needs.
             wrapper.require_backward_grad_sync = wrapper.require_forward_param_sync = False
+
+    def applied(self) -> Callable[[], None]:
+        """What this returns puts the very same wrappers back after a reset.
+
+        The log's profit from what they have noted in earlier steps, and for new ones the compiler would start anew.
+        """
+        wrappers = [(vars(m), name, vars(m)[name]) for m in self.model.modules() for name in WRAPPED if name in vars(m)]
+
+        def put_back() -> None:
+            for attributes, name, wrapper in wrappers:
+                attributes[name] = wrapper
+
+        return put_back
 
     def allocate_leftovers(self, with_gradients: bool) -> int:
         """Allocate what an earlier step would have left, so that a recording sees it go. Return the renewed bytes."""
@@ -186,7 +221,7 @@ class Rehearsal:
     def look_up_gradient(self, leaf: Tensor, meter: Meter, addresses: list[int]) -> None:
         """In the pause that has these `addresses`."""
         if leaf.grad is not None:
-            addresses.append(address(leaf.grad))
+            addresses.append(address(compat.local_part(leaf.grad)))
             self.gradient_pauses.append((meter.pauses - 1, leaf))
 
     def _attributes(self) -> dict[tuple[nn.Module, str], tuple[int, int]]:
@@ -204,7 +239,7 @@ class Rehearsal:
             if key in after and after[key][0] != where and after[key][1] == size
         ]
 
-    def run(self, step: Step, router: Router, meter: Meter) -> Outcome:
+    def run(self, step: Step, router: Router, meter: Meter, compiled: bool = False) -> Outcome:
         """One step, and the optimizer's if that is not part of it. Call `reset` first."""
         outcome, thread = Outcome(), threading.get_ident()
         states = {optimizer: _state_bytes(optimizer) for optimizer in self.snapshot.optimizers}
@@ -213,7 +248,7 @@ class Rehearsal:
             paused_gc(),  # It would strike at moments that differ from run to run.
             compat.around_backward(partial(self._run_backward, thread, router, meter, outcome)),
         ):
-            result = self.run_unwatched(step, meter, router.tracing() if isinstance(router, Tracer) else None)
+            result = self.run_unwatched(step, meter, router.tracing() if isinstance(router, Tracer) else None, compiled)
         with meter.pause():
             del result
             for name, buffer in self.model.named_buffers(prefix="model"):
@@ -223,7 +258,9 @@ class Rehearsal:
                 raise _refuse_growing(optimizer)
         return outcome
 
-    def run_unwatched(self, step: Step, meter: Meter, context: AbstractContextManager[object] | None = None) -> object:
+    def run_unwatched(
+        self, step: Step, meter: Meter, context: AbstractContextManager[object] | None = None, compiled: bool = False
+    ) -> object:
         """As `run`, with the model as it is and no outcome. It gives what the step returns."""
         stepped, thread = set(), threading.get_ident()
 
@@ -234,17 +271,37 @@ class Rehearsal:
                     stepped.add(optimizer)
 
         with ExitStack() as stack:
-            if compat.has_compiled():
+            if compat.has_compiled() and not compiled:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             stack.enter_context(register_optimizer_step_pre_hook(note_optimizer))
             stack.enter_context(meter.timing())
             stack.enter_context(context or nullcontext())
             stack.callback(step_code.leave)
-            result = step()
+            result = self._step_sharded(step) if self.is_sharded else step()
             self.left_gradients = any(leaf.grad is not None for leaf in self.snapshot.leaves)
             if self.optimizer is not None and self.optimizer not in stepped:
                 self.optimizer.step()
         return result
+
+    def _step_sharded(self, step: Step) -> object:
+        """Gradients are compared as autograd gives them to the gathered weights, which exist only within a call."""
+
+        def note_gathered(path: str, unit: nn.Module, args: object) -> None:
+            for name, weight in unit.named_parameters(prefix=path):
+                if not compat.is_distributed(weight):
+                    self._gathered.setdefault(weight, name)
+
+        units = {path: unit for path, unit in self.model.named_modules(prefix="model") if compat.is_sharded(unit)}
+        with ExitStack() as hooks:
+            for path, unit in () if self._gathered else units.items():
+                hooks.enter_context(unit.register_forward_pre_hook(partial(note_gathered, path)))
+            try:
+                return step()
+            except BaseException:
+                for weight in self._gathered:
+                    weight.grad = None
+                compat.abandon_sharded_step(next(iter(units.values())))
+                raise
 
     def trained_weights(self) -> Outcome:
         """As the last run has left them."""
@@ -268,9 +325,9 @@ class Rehearsal:
         if isinstance(router, Tracer) and router.is_in_hook() and not create_graph:
             with router.inner_pass():
                 return engine(*args, **kwargs)
-        if threading.get_ident() != thread or compat.backward_pass() >= 0:
+        if threading.get_ident() != thread or compat.backward_pass() >= 0 or torch.compiler.is_compiling():
             return engine(*args, **kwargs)
-        if create_graph or router.tape is not None:  # It is a part of the forward pass.
+        if create_graph or router.is_in_call:  # It is a part of the forward pass.
             with self._noting_pass(router, meter, create_graph):
                 return engine(*args, **kwargs)
 
@@ -284,7 +341,7 @@ class Rehearsal:
 
         def note_accumulation(leaf: Tensor) -> None:
             with marking(TraceEvent.GRADIENT) as addresses:
-                if leaf.grad is not None and compat.is_plain(leaf.grad):
+                if leaf.grad is not None and compat.is_plain(compat.local_part(leaf.grad)):
                     self.trained[leaf] = None
                     self.look_up_gradient(leaf, meter, addresses)
 
@@ -292,8 +349,11 @@ class Rehearsal:
             with marking(TraceEvent.BACKWARD):
                 for root in tensors_in(roots):
                     outcome.add(LOSS, root)
+                for weight, name in self._gathered.items():
+                    if weight.requires_grad:
+                        hooks.enter_context(weight.register_hook(partial(note_gradient, name)))
                 for number, leaf in enumerate(self.snapshot.leaves):
-                    if leaf.requires_grad:
+                    if leaf.requires_grad and leaf not in self._gathered:
                         name = self._names.get(leaf, f"tensor {number}{OUTSIDE}")
                         hooks.enter_context(leaf.register_hook(partial(note_gradient, name)))
                         hooks.enter_context(leaf.register_post_accumulate_grad_hook(note_accumulation))

@@ -17,13 +17,16 @@ import torch
 from torch import Tensor
 
 from ctr import InputError
+from ctr.torch import compat
 from ctr.torch.footprint import Footprint
 from ctr.torch.measure.accounting import Lifetimes, freed_when_accumulating
 from ctr.torch.measure.allocator import Meter
+from ctr.torch.measure.effects import Effects
 from ctr.torch.measure.graph import OperatorGraph, graph_of
+from ctr.torch.measure.native_tracing import NativeTracer
 from ctr.torch.measure.obstacles import Obstacles
 from ctr.torch.measure.outcome import Outcome, Reference
-from ctr.torch.measure.passes import OperatorCosts, Pass, pass_of
+from ctr.torch.measure.passes import NativeCosts, OperatorCosts, Pass, pass_of
 from ctr.torch.measure.refusals import check_first_run, explain_failure
 from ctr.torch.measure.rehearsal import Rehearsal, Step, filled_gradient
 from ctr.torch.measure.residents import resident_footprint, with_allocations
@@ -80,6 +83,9 @@ class Survey:
     graph: OperatorGraph | None
     """Where single operators can be chosen."""
     graph_accumulating: OperatorGraph | None
+    is_native: bool
+    is_compiled: bool
+    """Whether a native plan's step runs compiled code."""
 
 
 @dataclass(frozen=True)
@@ -94,30 +100,49 @@ def survey_step(rehearsal: Rehearsal, step: Step, wishes: Wishes) -> Survey:
     cached = [path for path, module in modules_by_path(rehearsal.model).items() if caches_by_default(module)]
     if cached:
         try:
-            return _survey(rehearsal, step, StepSchedule(without_cache=tuple(cached)), wishes)
-        except (ForgottenError, TypeError):  # The latter is what arithmetic on a stand-in for keys raises.
+            survey = _survey(rehearsal, step, StepSchedule(without_cache=tuple(cached)), wishes)
+            if survey.is_native and survey.schedule.without_cache:
+                _probe_cache(rehearsal, step, survey.schedule)
+            return survey
+        except (ForgottenError, TypeError, AttributeError):  # The others come of using a stand-in for keys, or None.
             pass
     return _survey(rehearsal, step, StepSchedule(), wishes)
+
+
+def _probe_cache(rehearsal: Rehearsal, step: Step, schedule: StepSchedule) -> None:
+    """A native plan turns the cache off. A step that hands it on to a second call would take that silently."""
+    rehearsal.reset("looking whether the key-value cache is read")
+    tracer = NativeTracer(rehearsal.model, schedule, Meter(rehearsal.device), rehearsal.stash)
+    tracer.probes_cache = True
+    rehearsal.run(step, tracer, tracer.meter)
 
 
 def _trace(
     rehearsal: Rehearsal, step: Step, schedule: StepSchedule, meter: Meter, obstacles: Obstacles | None = None
 ) -> tuple[Tracer, Outcome]:
-    tracer = Tracer(rehearsal.model, schedule, meter, rehearsal.stash)
+    tracer = (NativeTracer if rehearsal.is_native else Tracer)(rehearsal.model, schedule, meter, rehearsal.stash)
     tracer.obstacles = obstacles
     return tracer, rehearsal.run(step, tracer, meter)
 
 
-def plain_outcome(rehearsal: Rehearsal, step: Step) -> Outcome:
+def _trace_plain(rehearsal: Rehearsal, step: Step, schedule: StepSchedule) -> tuple[Tracer, Outcome]:
+    """Without a cache, attention may round differently. So a native plan's reference has none either."""
+    return _trace(rehearsal, step, schedule if rehearsal.is_native else StepSchedule(), Meter(rehearsal.device))
+
+
+def plain_outcome(rehearsal: Rehearsal, step: Step, schedule: StepSchedule) -> Outcome:
     rehearsal.reset("running the plain step again")
-    return _trace(rehearsal, step, StepSchedule(), Meter(rehearsal.device))[1]
+    return _trace_plain(rehearsal, step, schedule)[1]
 
 
 def _watch(rehearsal: Rehearsal, step: Step, schedule: StepSchedule) -> tuple[Watcher, Tracer, Outcome]:
     rehearsal.reset("watching what the step touches", is_cold=True)
     meter = Meter(rehearsal.device)
-    watcher = Watcher(rehearsal.snapshot, meter)
-    tracer = Tracer(rehearsal.model, schedule, meter, rehearsal.stash, lambda: watcher.flops)
+    watcher = Watcher(rehearsal.snapshot, meter, rehearsal.is_sharded)
+    kind = NativeTracer if rehearsal.is_native else Tracer
+    tracer = kind(rehearsal.model, schedule, meter, rehearsal.stash, lambda: watcher.flops)
+    if isinstance(tracer, NativeTracer):
+        tracer.effects, watcher.tracer = Effects(), tracer
     try:
         with rehearsal.noting_renewed(), watcher:
             outcome = rehearsal.run(step, tracer, meter)
@@ -128,7 +153,7 @@ def _watch(rehearsal: Rehearsal, step: Step, schedule: StepSchedule) -> tuple[Wa
     return watcher, tracer, outcome
 
 
-def _run_as_it_came(rehearsal: Rehearsal, step: Step) -> tuple[Tracer, Outcome, Gradients]:
+def _run_as_it_came(rehearsal: Rehearsal, step: Step, schedule: StepSchedule) -> tuple[Tracer, Outcome, Gradients]:
     """Run with a small gradient in place for each optimizer, to see what the step does about it."""
     rehearsal.reset("running the plain step")
     leaves = {leaf: None for leaf in rehearsal.trained if leaf.is_floating_point() and leaf.requires_grad}
@@ -139,21 +164,25 @@ def _run_as_it_came(rehearsal: Rehearsal, step: Step) -> tuple[Tracer, Outcome, 
         for probe in {min(group, key=Tensor.numel) for group in trained if group}:
             probe.grad = filled_gradient(probe, -0.0)  # It adds as nothing, yet differs from what zero_() writes.
             hooks.enter_context(probe.register_hook(partial(_note_probe, untouched, probe)))
-        tracer, outcome = _trace(rehearsal, step, StepSchedule(), Meter(rehearsal.device))
+            if rehearsal.is_sharded:  # Autograd never reaches a shard.
+                hooks.enter_context(rehearsal.model.register_forward_pre_hook(partial(_note_probe, untouched, probe)))
+        tracer, outcome = _trace_plain(rehearsal, step, schedule)
     if not (tracer.began_with_gradients and rehearsal.left_gradients):
         return tracer, outcome, Gradients.CLEARED
     return tracer, outcome, Gradients.EITHER if all(untouched.values()) else Gradients.KEPT
 
 
-def _note_probe(untouched: dict[Tensor, bool], probe: Tensor, gradient: Tensor) -> None:
-    untouched.setdefault(probe, probe.grad is not None and bool(probe.grad.signbit().all()))
+def _note_probe(untouched: dict[Tensor, bool], probe: Tensor, *given: object) -> None:
+    untouched.setdefault(probe, probe.grad is not None and bool(compat.local_part(probe.grad).signbit().all()))
 
 
 def _survey(rehearsal: Rehearsal, step: Step, schedule: StepSchedule, wishes: Wishes) -> Survey:
     watcher, watched, first = _watch(rehearsal, step, schedule)
     untouched = Untouched(rehearsal, first)
-    schedule = replace(schedule, without_cache=tuple(sorted(watched.uncached)), continued=_continued(watched.trace))
-    plain, second, gradients = _run_as_it_came(rehearsal, step)
+    is_native = rehearsal.is_native
+    continued = () if is_native else _continued(watched.trace)
+    schedule = replace(schedule, without_cache=tuple(sorted(watched.uncached)), continued=continued)
+    plain, second, gradients = _run_as_it_came(rehearsal, step, schedule)
     untouched.note_later_run()
 
     rehearsal.reset("measuring its memory")
@@ -178,14 +207,14 @@ def _survey(rehearsal: Rehearsal, step: Step, schedule: StepSchedule, wishes: Wi
     lifetimes = Lifetimes(trace, heap, heap.freed)
     accumulating = Lifetimes(trace, heap, freed_when_accumulating(trace, heap))
     may_accumulate = gradients is Gradients.EITHER or (wishes.accumulating and gradients is Gradients.CLEARED)
-    costs = OperatorCosts(tracer, plain, watched.trace)
+    costs = (NativeCosts if is_native else OperatorCosts)(tracer, plain, watched.trace)
     in_eval = tuple(path for path, training in tracer.outermost.items() if not training)
     passes = [
         pass_of(n, lifetimes, accumulating if may_accumulate else None, costs) for n in range(len(trace.passes()))
     ]
     # A graph is of one pass that lets go of what it has used, and of saved tensors that are the operators' own.
     has_graph = len(passes) == 1 and len(passes[0].ids) == len(trace.calls)
-    has_graph &= not (passes[0].lingering or tracer.has_own_hooks or wishes.unrounded)
+    has_graph &= not (passes[0].lingering or tracer.has_own_hooks or wishes.unrounded or is_native)
     folded = _small_and_repeated(trace)
     unsafe = watched.unsafe | tracer.unsafe
     graph = partial(graph_of, seconds=costs.seconds, flops=costs.flops, step_flops=costs.pass_flops[0])
@@ -204,9 +233,11 @@ def _survey(rehearsal: Rehearsal, step: Step, schedule: StepSchedule, wishes: Wi
         checkpoints_itself=tracer.checkpoints_itself,
         obstacles=obstacles.tally(trace),
         logged=(len(trace.calls) - 1, len(trace.operators), len(trace.saves)),
-        log_bytes=_log_bytes(trace, folded, rehearsal.device),
+        log_bytes=0 if is_native else _log_bytes(trace, folded, rehearsal.device),
         graph=graph(lifetimes) if has_graph else None,
         graph_accumulating=graph(accumulating) if has_graph and may_accumulate else None,
+        is_native=is_native,
+        is_compiled=watched.is_compiled,
     )
 
 

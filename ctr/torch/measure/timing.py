@@ -13,7 +13,6 @@ from torch.autograd.graph import saved_tensors_hooks
 
 from ctr import InputError
 from ctr.torch.measure.allocator import Meter, is_shortage
-from ctr.torch.measure.attributes import remember
 from ctr.torch.measure.host import free_memory, queued_seconds
 from ctr.torch.measure.rehearsal import SHARE_FOR_ACTIVATIONS, Rehearsal, Step
 from ctr.torch.measure.stash import Stashed
@@ -40,7 +39,7 @@ class Timing(NamedTuple):
 
 class Timer:
     def __init__(self, rehearsal: Rehearsal, step: Step, survey: Survey, accumulating: bool) -> None:
-        self.rehearsal, self.step = rehearsal, step
+        self.rehearsal, self.step, self._is_compiled = rehearsal, step, survey.is_compiled
         self._with_gradients = accumulating or survey.gradients is Gradients.KEPT
         self._is_hurried = not survey.reference.is_repeatable()
         """Whether each run may use up a batch."""
@@ -53,20 +52,21 @@ class Timer:
         rehearsal, pairs, began = self.rehearsal, list[tuple[float, float]](), time.monotonic()
         rehearsal.reset(_PURPOSE)
         apply(rehearsal.model)
-        # The same wrappers serve all runs, since later steps profit from what they have noted in the first.
-        applied = [undo for module in rehearsal.model.modules() for undo in remember(module)]
+        applied, is_compiling = rehearsal.applied(), self._is_compiled
         while True:
             with warnings.catch_warnings(action="ignore", category=BudgetWarning):
                 planned = self._seconds()
             if (plain := self.plain_seconds() or self._stashed_seconds()) is None:
                 return None
-            pairs.append((plain, planned))
+            if is_compiling:  # The first pair has timed the compiler.
+                is_compiling, began = False, time.monotonic()
+            else:
+                pairs.append((plain, planned))
             is_late = self._is_hurried or time.monotonic() - began > _PATIENCE
-            if not self._may_fit or _is_enough(pairs, is_late):
+            if pairs and (not self._may_fit or _is_enough(pairs, is_late)):
                 break
             rehearsal.reset(_PURPOSE)
-            for undo in applied:
-                undo()
+            applied()
         pairs = pairs[len(pairs) > _FEWEST_PAIRS :]  # The first warms up.
         return Timing(median(plain for plain, _ in pairs), median(b / a for a, b in pairs), not self._may_fit)
 
@@ -94,7 +94,7 @@ class Timer:
         rehearsal.allocate_leftovers(self._with_gradients)
         began, queued = time.perf_counter(), queued_seconds()
         with context(meter):
-            with_roomy_stack(rehearsal.run_unwatched, self.step, meter)
+            with_roomy_stack(rehearsal.run_unwatched, self.step, meter, compiled=self._is_compiled)
         lost = (queued_seconds() - queued) / (time.perf_counter() - began)
         return meter.seconds * (1 - lost if rehearsal.device.type == "cpu" else 1)
 

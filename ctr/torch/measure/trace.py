@@ -98,6 +98,8 @@ class Trace:
     """By mark, the value that was saved, and the operation of its log that saved it."""
     lasting: set[int] = field(default_factory=set)
     """The marks at which a tensor was saved that the log cannot make again."""
+    is_native: bool = False
+    """If so, it has no operators, and its calls can form no stretches."""
 
     def passes(self) -> list[Span]:
         """The last one takes in the rest of the step."""

@@ -147,7 +147,12 @@ class Tracer(Router):
         """Whether a module was called under a transform of `torch.func`, where no call is followed."""
         self.obstacles: Obstacles | None = None
         self.began_with_gradients: bool | None = None
-        self._resident = {address(tensor) for tensor in (*model.parameters(), *model.buffers())}
+        self.is_compiled = False
+        """Whether a module was called from compiled code. Only a native plan asks."""
+        self.batch = 0
+        """The first dimension of the first tensor that the step gives to a module."""
+        self.parameters = list(model.parameters())
+        self._resident = {address(tensor) for tensor in (*self.parameters, *model.buffers())}
         self._origins: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self.current = self._round = self._tapes = 0
         self._is_in_pass = False
@@ -182,7 +187,7 @@ class Tracer(Router):
 
     def is_in_hook(self) -> bool:
         """Whether the running backward pass waits for code that has called the model."""
-        return self.tape is None and not self._is_in_pass and compat.backward_pass() == self._interrupted_pass
+        return not self.is_in_call and not self._is_in_pass and compat.backward_pass() == self._interrupted_pass
 
     @contextmanager
     def inner_pass(self) -> Iterator[None]:
@@ -241,18 +246,15 @@ class Tracer(Router):
         return forgets
 
     def run(self, call: ModuleCall, wrapper: ForwardWrapper, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._is_in_pass:  # Passes do not nest in a trace. This one ends here, and begins anew if it goes on.
-            self._interrupted_pass = compat.backward_pass()
-            self._mark(TraceEvent.BACKWARD_END)
         trace, number, module, tape = self.trace, len(self.trace.calls), wrapper.module, self.tape
         assert isinstance(tape, _StashingTape)
         traced = TracedCall(call.id, type(module).__name__, self.current, self._round, len(trace.marks))
         traced.first_operator, traced.tape = len(trace.operators), self._tapes
         trace.calls.append(traced)
         if call.caller is None:
-            self.outermost[call.path] = self.outermost.get(call.path, True) and module.training
-        self._mark(TraceEvent.ENTER, number)
-        self.current, result = number, None
+            self.note_outermost(call.path, module, args, kwargs)
+        self.begin_call(traced, number)
+        result = None
         try:
             result = wrapper.original(*args, **kwargs)
             return result
@@ -262,9 +264,26 @@ class Tracer(Router):
                 addresses += self._note_replay(tape, call, traced)
                 if self.obstacles is not None:
                     self.obstacles.note_inputs(tape.inputs[call.id])
-            self.current, traced.last_mark, traced.stop_operator = traced.parent, len(trace.marks), len(trace.operators)
-            with self.marking(TraceEvent.EXIT, number) as addresses:
-                addresses += map(address, tensors_in(result))
+            self.end_call(traced, number, result)
+
+    def note_outermost(self, path: str, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if not self.outermost:
+            given = (tensor for tensor in tensors_in([*args, *kwargs.values()]) if not tensor.is_nested)
+            self.batch = next((len(tensor) for tensor in given if tensor.dim()), 0)
+        self.outermost[path] = self.outermost.get(path, True) and module.training
+
+    def begin_call(self, traced: TracedCall, number: int) -> None:
+        if self._is_in_pass:  # Passes do not nest in a trace. This one ends here, and begins anew if it goes on.
+            self._interrupted_pass = compat.backward_pass()
+            self._mark(TraceEvent.BACKWARD_END)
+        self.current, traced.first_mark = number, len(self.trace.marks)
+        self._mark(TraceEvent.ENTER, number)
+
+    def end_call(self, traced: TracedCall, number: int, result: object) -> None:
+        trace = self.trace
+        self.current, traced.last_mark, traced.stop_operator = traced.parent, len(trace.marks), len(trace.operators)
+        with self.marking(TraceEvent.EXIT, number) as addresses:
+            addresses += map(address, tensors_in(result))
 
     @staticmethod
     def _note_replay(tape: _StashingTape, call: ModuleCall, traced: TracedCall) -> list[int]:
@@ -287,11 +306,14 @@ class Tracer(Router):
                 addresses.append(data.data_ptr())
         return addresses
 
+    def is_resident(self, tensor: Tensor, where: int) -> bool:
+        return where in self._resident
+
     def pack(self, tensor: Tensor, value: Value | None = None) -> _Saved:
         mark = len(self.trace.marks)
         with self.marking(TraceEvent.PACK, mark) as addresses:
             where = address(tensor)
-            is_stashed = bool(where) and where not in self._resident and tensor.device == self.meter.device
+            is_stashed = bool(where) and not self.is_resident(tensor, where) and tensor.device == self.meter.device
             if self.obstacles is not None:
                 self.obstacles.note_save(mark, tensor, self.current, is_stashed)
             if not is_stashed:

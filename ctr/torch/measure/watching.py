@@ -8,19 +8,25 @@ from torch import Tensor, UntypedStorage
 
 from ctr.torch import compat
 from ctr.torch.measure.allocator import Meter
+from ctr.torch.measure.collectives import ANSWERED
 from ctr.torch.measure.flops import flops
+from ctr.torch.measure.native_tracing import NativeTracer
 from ctr.torch.measure.parts import storages_of
 from ctr.torch.measure.refusals import check_tensor
 from ctr.torch.measure.snapshot import Snapshot
 from ctr.torch.runtime.objects import flat_tensors
 from ctr.torch.runtime.operators import argument, traits_of, updated_statistics
 
+_GATHERS = "split_with_sizes_copy"
+"""The operator with which FSDP fills in whole weights."""
+
 
 class Watcher(compat.Mode):
     """Adds to the snapshot whatever the step is about to change, and counts its FLOPs."""
 
-    def __init__(self, snapshot: Snapshot, meter: Meter) -> None:
+    def __init__(self, snapshot: Snapshot, meter: Meter, is_sharded: bool = False) -> None:
         super().__init__()
+        self._is_sharded = is_sharded
         self.snapshot, self.meter = snapshot, meter
         self.flops = 0
         self.communicates = False
@@ -30,7 +36,10 @@ class Watcher(compat.Mode):
         """Of the storages that the step allocated, in order."""
         self.older: weakref.WeakSet[Any] = weakref.WeakSet()
         """The storages that the step used and did not allocate."""
-        self._newer: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.tracer: NativeTracer | None = None
+        """It is told of each write."""
+        self._newer: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        """The others, each with the number of that tracer's marks before it."""
 
     @compat.never_compiled
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -44,7 +53,7 @@ class Watcher(compat.Mode):
         for tensor in outputs if is_constant or traits_of(func) else ():
             for storage in storages_of([tensor]):
                 if storage not in self.older and storage not in self._newer:
-                    self._newer.add(storage)
+                    self._newer[storage] = len(self.tracer.trace.marks) if self.tracer else 0
                     self.sizes += [storage.nbytes()] * (is_watched and storage.device == self.meter.device)
             if tensor.is_floating_point() and tensor.element_size() > 1:
                 self.epsilon = max(self.epsilon, torch.finfo(tensor.dtype).eps)
@@ -57,16 +66,22 @@ class Watcher(compat.Mode):
             if isinstance(item, torch.Generator):
                 self.snapshot.keep_generator(item)
         for tensor in flat_tensors([args, list(kwargs.values())]):
-            check_tensor(tensor)
+            if not self._is_sharded:
+                check_tensor(tensor)
             if older := self._older_storages(tensor):
                 self.older.update(older)
                 if tensor.requires_grad and tensor.is_leaf and compat.base_of(tensor) is tensor:
                     self.snapshot.keep_gradient(tensor)
         if traits := traits_of(func):
-            self.communicates |= traits.communicates
+            self.communicates |= traits.communicates and not (self._is_sharded and traits.name in ANSWERED)
             for place in (*traits.written, *updated_statistics(traits, args, kwargs)):
                 for tensor in flat_tensors(argument(place, args, kwargs)):
+                    if self._is_sharded and traits.name == _GATHERS:  # It frees these again, and must be left to.
+                        self.older.discard(tensor.untyped_storage())
+                        self._newer[tensor.untyped_storage()] = 0
                     self.snapshot.keep_bytes(older := self._older_storages(tensor))
+                    if self.tracer is not None:
+                        self.tracer.note_write(min((self._newer.get(s, 0) for s in storages_of([tensor])), default=0))
                     if older and not compat.is_plain(tensor):  # The write may give it other parts.
                         self.snapshot.keep_attributes([tensor])
 

@@ -14,7 +14,6 @@ from ctr.torch.runtime.schedule import ModuleScheme
 _TIME_NOISE = 0.04
 _MOST_EXTRA_WORK = 1.0
 """Stretches may double a step's FLOPs. The very least memory would run a loop of n steps n / 2 times over."""
-_GAP = 1e-3
 _LOOP_GAP = 1e-2
 """On a long loop the last part of the proof takes many times as long as the scheme."""
 _LEAST_TOLERANCE = 0.02
@@ -38,7 +37,9 @@ class Choice:
 
 
 class Chooser:
-    solver_seconds = 20
+    solver_seconds, gap = 20, 1e-3
+    tie: str | None = None
+    """The field of a tree by which calls must be joint together."""
 
     def __init__(self, survey: Survey, costs: StepPrices, accumulating: bool = False) -> None:
         self.survey, self.costs, self.accumulating = survey, costs, accumulating
@@ -60,11 +61,18 @@ class Chooser:
 
     def tree(self, costs: StepPrices, number: int, joint: Collection[str] = ()) -> StepTree:
         """That of one backward pass."""
-        fixed = dict.fromkeys(joint, "joint") | dict.fromkeys(self.unsafe, "split")
+        fixed = dict.fromkeys(joint, "joint") | dict.fromkeys(self.kept_split(), "split")
         key = costs, number, *fixed.items(), len(self.alone)
         if key not in self._trees:
             self._trees[key] = StepTree(self.survey, costs, number, fixed, self.alone, self.accumulating)
         return self._trees[key]
+
+    def kept_split(self) -> Collection[str]:
+        return self.unsafe
+
+    def tied(self, scheme: ModuleScheme) -> ModuleScheme:
+        """With the calls that must be joint because these are."""
+        return scheme
 
     def members(self, scheme: ModuleScheme) -> tuple[str, ...]:
         """The calls that its stretches are made of."""
@@ -92,10 +100,13 @@ class Chooser:
         plain = self.plain_seconds if costs.logging and self.plain_seconds else logged
         return 1 + (logging + choice.seconds - logged) / plain
 
-    def solve(self, bound: int, costs: StepPrices, start: Collection[str] = (), gap: float = _GAP) -> Choice | None:
+    def solve(
+        self, bound: int, costs: StepPrices, start: Collection[str] = (), gap: float | None = None
+    ) -> Choice | None:
         """The cheapest scheme of whole calls and stretches that is predicted to fit."""
         if self.plain_peak <= bound:
             return self.predicted(ModuleScheme())
+        gap = gap or self.gap
         choice = self._solve(bound, costs, start, gap, with_stretches=True)
         # The peak is too high where one pass's stretches have taken the place of those that another needs.
         if choice and (choice.peak > bound or self._is_too_much_work(choice)):
@@ -110,7 +121,7 @@ class Chooser:
         self, bound: int, costs: StepPrices, start: Collection[str], gap: float, with_stretches: bool
     ) -> Choice | None:
         """Passes share one scheme, so later ones can only add to its joint calls, and then nothing is proven."""
-        scheme = ModuleScheme(tuple(call for call in start if call not in self.unsafe))
+        scheme = self.tied(ModuleScheme(tuple(call for call in start if call not in self.unsafe)))
         passes = sorted(range(len(self.survey.passes)), key=lambda number: -self._peak(scheme, number))
         for number in passes:
             if self._peak(scheme, number) > bound:
@@ -118,7 +129,8 @@ class Chooser:
                 solution = ctr.solve(
                     tree.flat,
                     max(bound, 0),
-                    solver="dp",
+                    solver="auto" if self.tie else "dp",
+                    tie=self.tie,
                     stretches=with_stretches,
                     time_limit=self.solver_seconds,
                     gap=max(gap, _LOOP_GAP) if tree.has_long_loop else gap,
@@ -130,6 +142,7 @@ class Chooser:
                 own = tree.read(solution.scheme)
                 others = [(first, last) for first, last in scheme.stretches if first not in tree and last not in tree]
                 scheme = ModuleScheme(tuple(dict.fromkeys((*scheme.joint, *own.joint))), (*others, *own.stretches))
+                scheme = self.tied(scheme)
                 if len(passes) == 1 and not start and solution.gap is not None:
                     return self.predicted(scheme, int(solution.peak), Proof(bound, costs.unit, solution.gap))
         return self.predicted(scheme)
@@ -166,7 +179,7 @@ class Chooser:
     def leanest(self, start: Collection[str] = ()) -> Choice:
         """A scheme of the least memory. FLOP counts choose it, so that it is the same whenever the step is planned."""
         trees = [self.tree(self.counted, number, start).flat for number in range(len(self.survey.passes))]
-        low = bound = max(int(ctr.least_memory(tree) or 0) for tree in trees)
+        low = bound = max(int(ctr.least_memory(tree, tie=self.tie) or 0) for tree in trees)
         # That bound is out of reach where passes disagree about a call, or stretches would be too much work.
         growth = 0.01
         while (best := self.solve(bound, self.counted, start, _LEAST_TOLERANCE)) is None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctr.torch.measure.logging_time import host_times
+from ctr.torch.measure.logging_time import host_times, native_times
 from ctr.torch.measure.survey import Survey
 from ctr.torch.runtime.schedule import ModuleScheme
 
@@ -34,7 +34,7 @@ class StepPrices:
 
     @staticmethod
     def timed(survey: Survey) -> "StepPrices":
-        host, (calls, operators, saves) = host_times(), survey.logged
+        host, (calls, operators, saves) = native_times() if survey.is_native else host_times(), survey.logged
         work = [np.array([entry.replay.seconds, entry.onward.seconds]) * 1e6 for entry in survey.passes]
         logging = (calls * host.call + operators * host.operator + saves * host.save) * 1e6
         return StepPrices("us", 1e-6, work, round(host.checkpoint * 1e6), host.replayed * 1e6, logging)

@@ -13,6 +13,7 @@ from ctr.torch.measure.rehearsal import Rehearsal, Step
 from ctr.torch.measure.survey import Survey, Wishes, survey_step
 from ctr.torch.planning.costs import StepPrices
 from ctr.torch.planning.empirical import Extrapolation, check_sizes
+from ctr.torch.planning.native import NativeSearch
 from ctr.torch.planning.search import PlanSearch
 from ctr.torch.planning.trees import StepTree
 from ctr.torch.runtime.schedule import ModuleScheme
@@ -37,7 +38,9 @@ class StepModel:
         return self.search().tree(self.costs, peaks.index(max(peaks)))
 
     def search(self, accumulating: bool = False) -> PlanSearch:
-        return PlanSearch(self.survey, self.costs, self.confirm, accumulating)
+        return (NativeSearch if self.survey.is_native else PlanSearch)(
+            self.survey, self.costs, self.confirm, accumulating
+        )
 
     def confirm(self, scheme: ModuleScheme, accumulating: bool) -> Confirmation | Refutation:
         if self.smaller and isinstance(result := self.smaller.confirm(scheme, accumulating), Refutation):

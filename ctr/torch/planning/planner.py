@@ -12,6 +12,7 @@ from ctr import InputError, Tree
 from ctr._base.errors import quoted
 from ctr._base.units import format_bytes
 from ctr.torch.breakdown import Breakdown
+from ctr.torch.executors import LOG, NATIVE
 from ctr.torch.measure.confirming import ShortageError
 from ctr.torch.measure.rehearsal import Rehearsal, Step, device_of
 from ctr.torch.measure.survey import Gradients, Survey, Wishes
@@ -20,8 +21,10 @@ from ctr.torch.planning.budget import read_budget
 from ctr.torch.planning.modelling import StepModel, check_cost_model, extrapolate, measure
 from ctr.torch.planning.pricing import Pricing
 from ctr.torch.planning.search import Found, PlanSearch
-from ctr.torch.plans import BudgetError, Plan, abridged
+from ctr.torch.plans import BudgetError, Plan
+from ctr.torch.printing import abridged
 from ctr.torch.runtime.identity import Identity, unwrapped
+from ctr.torch.runtime.native import modules_of
 
 _TIMINGS = 3
 _UNREPEATABLE = 0.05
@@ -70,6 +73,7 @@ def plan(
     size: int | None = None,
     candidates: int = 1,
     accumulate: bool = False,
+    native: bool = False,
     progress: bool = True,
 ) -> Plan:
     """Choose what to recompute so that `step()` fits the budget, and confirm that by running it.
@@ -82,12 +86,14 @@ def plan(
     `costs` is "profile" (measured times), "analytic" (FLOP counts) or "empirical", which measures `step(s)` for each
     small s in `sizes` and plans for `step(size)`. With `candidates` above 1, that many good schemes are timed, and
     the fastest is kept. Raises BudgetError if nothing fits.
+
+    A `native` plan is carried out by PyTorch's own `checkpoint` around modules, and holds for no larger step.
     """
     check_cost_model(costs, sizes, size)
     read_budget(budget, device_of(unwrapped(model)))
     if not isinstance(candidates, Integral) or candidates < 1:
         raise InputError(f"candidates: {quoted(candidates)} is not a whole number from 1 up")
-    with Rehearsal(model, step, optimizer, progress) as rehearsal:
+    with Rehearsal(model, step, optimizer, progress, native) as rehearsal:
         identity = Identity.of(rehearsal.model)  # A run may add modules.
         if costs == "empirical":
             modelled = extrapolate(rehearsal, step, sizes, size, accumulate)
@@ -98,7 +104,7 @@ def plan(
         search = modelled.search(accumulating=accumulate and survey.gradients is not Gradients.KEPT)
         limit = read_budget(budget, survey.device, search.plain_peak)
         is_least, timer = limit is None, Timer(rehearsal, modelled.step, survey, search.accumulating)
-        if costs != "analytic" and limit is not None and limit < search.plain_peak:
+        if costs != "analytic" and not native and limit is not None and limit < search.plain_peak:
             search.plain_seconds = timer.plain_seconds()  # Beside a traced step, all schemes would look alike.
         found, limit = _fit(search, limit)
         if candidates > 1:
@@ -132,6 +138,9 @@ def _untimed_plan(
         baseline=fresh.confirmation.baseline,
         baseline_accumulating=accumulating.confirmation.baseline if accumulating and accumulating != fresh else None,
     )
+    if survey.is_native:  # It names modules, and has one scheme for all steps.
+        scheme = replace(found.scheme, joint=modules_of(found.scheme.joint))
+        schedule = replace(survey.schedule.following(scheme, None), planned_in_eval=())
     return Plan(
         budget=limit,
         plain_peak=search.plain_peak,
@@ -151,6 +160,8 @@ def _untimed_plan(
         proof=found.choice.proof,
         operator_gain=found.choice.gain,
         log_bytes=survey.log_bytes,
+        executor=NATIVE if survey.is_native else LOG,
+        compiled=survey.is_compiled,
     )
 
 
@@ -212,6 +223,9 @@ def _fit_other_steps(modelled: StepModel, search: PlanSearch, found: Found, budg
     has_room = found.peak + 2 * survey.footprint.gradients <= budget
     if not search.accumulating and (survey.gradients is not Gradients.EITHER or has_room):
         return found
+    if survey.is_native:
+        is_enough = search.accumulating or found.peak + survey.footprint.gradients <= budget
+        return found if is_enough else None
     other = modelled.search(accumulating=not search.accumulating)
     other.unsafe, other.alone, other.plain_seconds = search.unsafe, search.alone, search.plain_seconds
     return other.fit(budget)
@@ -230,7 +244,12 @@ def _notes(
         "a step that accumulates gradients follows a second scheme, also confirmed": has_second,
         "the peak, the slowdown and the proof are that second scheme's": has_second and search.accumulating,
         OWN_CHECKPOINTS: survey.checkpoints_itself,
-        "the key-value cache is never read, so it keeps nothing while training": survey.schedule.without_cache,
+        "the key-value cache is never read, so it keeps nothing while training": (
+            survey.schedule.without_cache and not survey.is_native
+        ),
+        "the key-value cache is never read, so it is turned off while gradients are enabled": (
+            survey.schedule.without_cache and survey.is_native
+        ),
         "the model was in eval mode; plan in training mode if it is to train in that": survey.schedule.planned_in_eval,
         "the step's results differ from run to run, so mainly the recomputed values were compared": is_noisy,
         "whatever makes its runs differ is not put back, such as a loader, or a counter in a global or a closure": (

@@ -1,28 +1,27 @@
 """Predict what other budgets would cost, from what planning has measured."""
 
-from collections.abc import Collection
-
 from ctr._base.pareto import undominated
 from ctr.api.budgets import Option, TradeOff
+from ctr.torch.measure.survey import Survey
 from ctr.torch.planning.choosing import Choice, Chooser
-from ctr.torch.planning.costs import StepPrices
+from ctr.torch.planning.native import NativeChooser
 
 _GAP = 0.03
 """As a share of the recomputation."""
 
 
-class _Estimator(Chooser):
-    solver_seconds = 3  # Good schemes come early; the rest of the time would go into the proof.
-
-    def solve(self, bound: int, costs: StepPrices, start: Collection[str] = (), gap: float = _GAP) -> Choice | None:
-        return super().solve(bound, costs, start, gap)
-
-
-def _like(search: Chooser, kind: type[Chooser]) -> Chooser:
+def chooser_like(search: Chooser, survey: Survey) -> Chooser:
     """One that knows what the search has ruled out, but cannot run the step."""
-    chooser = kind(search.survey, search.costs, search.accumulating)
+    chooser = (NativeChooser if survey.is_native else Chooser)(survey, search.costs, search.accumulating)
     chooser.unsafe, chooser.alone = search.unsafe, search.alone
     chooser.plain_seconds = search.plain_seconds
+    return chooser
+
+
+def estimator_like(search: Chooser, survey: Survey) -> Chooser:
+    """Good schemes come early; the rest of the time would go into the proof."""
+    chooser = chooser_like(search, survey)
+    chooser.solver_seconds, chooser.gap = 3, _GAP
     return chooser
 
 
@@ -30,7 +29,7 @@ class Pricing:
     """A plan keeps this, so it holds on to nothing of the model or the step."""
 
     def __init__(self, search: Chooser, planned: Choice, budget: int, is_least: bool) -> None:
-        self.chooser, self.estimator = _like(search, Chooser), _like(search, _Estimator)
+        self.chooser, self.estimator = chooser_like(search, search.survey), estimator_like(search, search.survey)
         self.planned, self.budget, self.is_least = planned, budget, is_least
 
     def __call__(self, rows: int) -> TradeOff:

@@ -76,6 +76,7 @@ def largest(
     optimizer: Optimizer | None = None,
     costs: str = "profile",
     accumulate: bool = False,
+    native: bool = False,
     progress: bool = True,
 ) -> Largest:
     """The largest of the rising `sizes` at which `step(size)` fits the budget, with the plan for it.
@@ -95,7 +96,7 @@ def largest(
     bracket = _Bracket(sizes, limit)
     while (size := bracket.next_size()) is not None:
         try:
-            trial, survey = _try(model, step, size, optimizer, accumulate)
+            trial, survey = _try(model, step, size, optimizer, accumulate, native)
         except (torch.OutOfMemoryError, MemoryError):
             trial, survey = Trial(size, None, None, "runs out of memory"), None
         except Exception as error:
@@ -109,17 +110,24 @@ def largest(
             print(printable(f"ctr.torch: size {trial}"), file=sys.stderr, flush=True)
     size = sizes[0] if bracket.fitting is None else bracket.fitting.size  # Planning the first says why none fits.
     made = plan(
-        model, partial(step, size), limit, optimizer=optimizer, costs=costs, accumulate=accumulate, progress=False
+        model,
+        partial(step, size),
+        limit,
+        optimizer=optimizer,
+        costs=costs,
+        accumulate=accumulate,
+        native=native,
+        progress=False,
     )
     return Largest(size, made, tuple(sorted(bracket.trials)))
 
 
 def _try(
-    model: nn.Module, step: Step, size: int, optimizer: Optimizer | None, accumulate: bool
+    model: nn.Module, step: Step, size: int, optimizer: Optimizer | None, accumulate: bool, native: bool
 ) -> tuple[Trial, Survey]:
     """Run the leanest scheme, whose peak is the least budget that `plan` takes."""
     step = partial(step, size)
-    with Rehearsal(model, step, optimizer) as rehearsal:
+    with Rehearsal(model, step, optimizer, is_native=native) as rehearsal:
         modelled = measure(rehearsal, step, "analytic", Wishes(accumulate))
         search = modelled.search(accumulating=accumulate and modelled.survey.gradients is not Gradients.KEPT)
         return Trial(size, search.fit_leanest().peak, search.plain_peak), modelled.survey

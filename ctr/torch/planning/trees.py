@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from statistics import median_low
 from typing import Any
 
+import numpy as np
+
 import ctr
 from ctr.torch.measure.survey import Survey
 from ctr.torch.planning.costs import StepPrices
@@ -130,6 +132,8 @@ def _calls(
     # and its caller's own cost gives way by as much as it can. What a call computes beyond what its own replay needs
     # is the cost of the segment after it.
     wanted, onward = costs.recomputation(survey, number)
+    if survey.is_native:  # What a call that stays split would pay for itself must not raise its caller's cost.
+        wanted = wanted - costs.per_checkpoint * np.array([fixed.get(call) == "split" for call in entry.ids])
     # A call that saves only its inputs has no checkpoint of its own to pay for, but a stretch from it has one.
     onward = onward + costs.per_checkpoint * ((entry.replay.operators == 0) & (entry.onward.operators > 0))
     totals, between = [0] * len(nodes), [list[int]() for _ in nodes]

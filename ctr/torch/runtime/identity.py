@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from torch import nn
 
 from ctr._base.errors import InputError, quoted
-from ctr.torch.compat import inside_compile
+from ctr.torch.compat import COMPILED_CALL, inside_compile, is_compiled
+
+_CALLED = ("forward", COMPILED_CALL)
 
 
 def unwrapped(model: nn.Module) -> nn.Module:
@@ -19,6 +21,13 @@ def unwrapped(model: nn.Module) -> nn.Module:
             model = inner
         else:
             return model
+
+
+def has_compiled_parts(model: nn.Module) -> bool:
+    return any(
+        inside_compile(module) is not None or any(map(is_compiled, (vars(module).get(name) for name in _CALLED)))
+        for module in model.modules()
+    )
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,21 @@
 """A budget for the `Trainer` of transformers."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from copy import copy
 from functools import partial
-from typing import Any
+from itertools import islice
+from typing import Any, cast
 
 import torch
 from accelerate.optimizer import AcceleratedOptimizer
 from accelerate.utils import recursively_apply
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from ctr._base.errors import InputError
+from ctr.torch.compat import inside_compile
+from ctr.torch.measure.refusals import is_sharded
 from ctr.torch.measure.snapshot import Snapshot
 from ctr.torch.plans import BudgetError, Plan
 from ctr.torch.runtime.identity import unwrapped
@@ -27,6 +32,7 @@ class Attachment:
         if isinstance(earlier := getattr(trainer.train, "__self__", None), Attachment):
             earlier.detach()
         self._trainer, self._keeper = trainer, keeper
+        self._compiled: nn.Module | None = None
         self._train, self._get_batch_samples = trainer.train, trainer.get_batch_samples
         self._own_methods = {name: vars(trainer)[name] for name in _METHODS if name in vars(trainer)}
         trainer.train, trainer.get_batch_samples = self._train_within_budget, self._fetch_and_plan
@@ -58,12 +64,15 @@ class Attachment:
         optimizer, count = trainer.optimizer, trainer.args.gradient_accumulation_steps
         while isinstance(optimizer, AcceleratedOptimizer):
             optimizer = optimizer.optimizer
+        model = unwrapped(trainer.model)
+        # A sharded model keeps whole gradients until the last batch of an update, which only two batches show.
+        defers = count > 1 and is_sharded(model)
         # Its data loader is one batch ahead.
-        training = Training(unwrapped(trainer.model), [optimizer], count > 1, batches, most_batches=count + 1)
+        training = Training(model, [optimizer], count > 1 and not defers, batches, count + 1, self._runner())
         if batches and self._keeper.is_due(training):
             try:
                 with _rehearsing(trainer, len(batches)) as attributes:
-                    self._keeper.replan(training, partial(_step, trainer, attributes, items))
+                    self._keeper.replan(training, partial(_step, trainer, training.runner, attributes, items, defers))
             except BudgetError as error:
                 can_shrink = trainer.args.auto_find_batch_size and trainer._train_batch_size > 1
                 if can_shrink and self._keeper.may_fit_a_smaller_batch(error, training.model):
@@ -72,10 +81,23 @@ class Attachment:
                 raise
         return batches, items
 
+    def _runner(self) -> nn.Module:
+        """Without DDP, whose forward pass can communicate even under no_sync()."""
+        wrapped, model = self._trainer.model_wrapped, unwrapped(self._trainer.model)
+        if not any(isinstance(module, DistributedDataParallel) for module in islice(wrapped.modules(), 2)):
+            return wrapped
+        if not any(inside_compile(module) is not None for module in islice(wrapped.modules(), 2)):
+            return model
+        if self._compiled is None or unwrapped(self._compiled) is not model:
+            options = self._trainer.accelerator.state.dynamo_plugin.to_kwargs()
+            self._compiled = cast(nn.Module, torch.compile(model, **options))
+        return self._compiled
+
 
 def _check(trainer: Any) -> None:
-    if trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled:
-        raise InputError("a budget is for the whole model on one device, so it cannot be kept under DeepSpeed or FSDP")
+    fsdp = getattr(trainer.accelerator.state, "fsdp_plugin", None)
+    if trainer.is_deepspeed_enabled or (trainer.is_fsdp_enabled and getattr(fsdp, "fsdp_version", 1) < 2):
+        raise InputError("a budget cannot be kept under DeepSpeed or FSDP's first version; use FSDP's second")
     if trainer.args.n_gpu > 1:
         raise InputError(
             f"the trainer would use nn.DataParallel on {trainer.args.n_gpu} GPUs, under which no plan holds; "
@@ -106,9 +128,19 @@ def _gather_alone(processes: int, tensors: Any) -> Any:
     return recursively_apply(repeated, tensors)
 
 
-def _step(trainer: Any, attributes: Snapshot, items: Any, batch: Any) -> None:
+def _without_sync(trainer: Any, model: nn.Module) -> AbstractContextManager[object]:
+    if trainer.accelerator.gradient_state.plugin_kwargs.get("sync_each_batch"):
+        return nullcontext()
+    if getattr(trainer, "is_distributed_loading_by_transformers", False):
+        return trainer._defer_fsdp_gradient_reduction()
+    return trainer.accelerator.no_sync(model)
+
+
+def _step(trainer: Any, model: nn.Module, attributes: Snapshot, items: Any, defers: bool, batch: Any) -> None:
     attributes.restore()
-    model = unwrapped(trainer.model)  # DDP's forward pass can communicate, even under no_sync().
+    if defers:
+        with _without_sync(trainer, model):
+            trainer.training_step(model, copy(batch), items)
     trainer.training_step(model, batch, items)
     # Where it does not clip, the trainer works out the norm all the same, to log it.
     limit = trainer.args.max_grad_norm

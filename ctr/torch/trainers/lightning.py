@@ -30,8 +30,10 @@ class _SkippedError(Exception):
 class BudgetCallback(*(package.Callback for package in _PACKAGES)):  # type: ignore[misc]
     """Keep each training step within the budget. The arguments are those of `attach`."""
 
-    def __init__(self, budget: int | str = AUTO, *, costs: str = "profile", progress: bool = False) -> None:
-        self._keeper = Keeper(budget, costs, progress)
+    def __init__(
+        self, budget: int | str = AUTO, *, costs: str = "profile", native: bool | None = None, progress: bool = False
+    ) -> None:
+        self._keeper = Keeper(budget, costs, native, progress)
 
     @property
     def plan(self) -> Plan | None:
@@ -42,9 +44,11 @@ class BudgetCallback(*(package.Callback for package in _PACKAGES)):  # type: ign
         if stage != "fit":
             return
         kinds = {kind.__name__ for kind in type(trainer.strategy).__mro__}
-        if kinds & {"DeepSpeedStrategy", "FSDPStrategy", "ModelParallelStrategy"}:
+        if kinds & {"DeepSpeedStrategy", "FSDPStrategy"}:
             strategy = type(trainer.strategy).__name__
-            raise InputError(f"a budget is for the whole model on one device, so it cannot be kept under {strategy}")
+            raise InputError(
+                f"a budget cannot be kept under {strategy}; shard with fully_shard and ModelParallelStrategy"
+            )
         if _takes(pl_module.training_step, "dataloader_iter", explicit=True):
             raise InputError("a training_step that takes dataloader_iter cannot be planned without consuming its data")
 
@@ -52,7 +56,7 @@ class BudgetCallback(*(package.Callback for package in _PACKAGES)):  # type: ign
         # Under manual optimization, any step may leave its gradients to the next.
         accumulates = trainer.accumulate_grad_batches > 1 or not pl_module.automatic_optimization
         # To know the last batch of a loader without a length, Lightning fetches one ahead.
-        training = Training(pl_module, trainer.optimizers, accumulates, [batch], most_batches=2)
+        training = Training(pl_module, trainer.optimizers, accumulates, [batch], most_batches=2, runner=pl_module)
         if self._keeper.is_due(training):
             with _rehearsing(trainer, pl_module), suppress(_SkippedError):
                 self._keeper.replan(training, partial(_step, trainer, pl_module, batch_idx))

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor, nn
 
-_CACHE_ARGUMENTS = ("use_cache", "cache", "past_key_values")
+CACHE_ARGUMENTS = ("use_cache", "cache", "past_key_values")
 _LIBRARY = "transformers.cache_utils"
 _PLAIN_LAYERS = ("DynamicLayer", "DynamicSlidingWindowLayer")
 _FORGOTTEN = (
@@ -63,7 +63,7 @@ def leaves_cache_to_default(forward: Callable[..., Any], args: tuple[Any, ...], 
     """Whether the caller neither asks for a cache nor brings one."""
     positional = inspect.signature(forward).bind_partial(*args).arguments if args else {}  # That is slow.
     given = positional | kwargs
-    return all(given.get(name) is None for name in _CACHE_ARGUMENTS)
+    return all(given.get(name) is None for name in CACHE_ARGUMENTS)
 
 
 def _then_forgetting(update: Callable[..., Any]) -> Callable[..., Any]:

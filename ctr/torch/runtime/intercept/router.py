@@ -98,6 +98,10 @@ class Router:
         vars(self).update(state)
         self._begin()
 
+    @property
+    def is_in_call(self) -> bool:
+        return self.tape is not None
+
     def intercept(self) -> None:
         self._compiled = wrappers.intercept(self.modules, self)
 

@@ -13,7 +13,7 @@ from torch import nn
 
 from ctr.torch import compat
 
-_ATTRIBUTES = ("forward", compat.COMPILED_CALL, "train")
+WRAPPED = ("forward", compat.COMPILED_CALL, "train")
 
 
 class Receiver(Protocol):
@@ -135,7 +135,7 @@ def _is_block(path: str, modules: dict[str, nn.Module]) -> bool:
 def release(model: nn.Module) -> None:
     """Undo `intercept`. A wrapper that something else has since wrapped stays, but only passes calls on."""
     for module in model.modules():
-        for attribute in _ATTRIBUTES:
+        for attribute in WRAPPED:
             if isinstance(replacement := vars(module).get(attribute), _Replacement):
                 replacement.router.is_applied = False
                 _restore(module, attribute)

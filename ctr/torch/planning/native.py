@@ -1,0 +1,119 @@
+"""Choose and confirm the modules that a native plan puts under PyTorch's `checkpoint`.
+
+That is call tree reversal without stretches, and with all calls of a module tied.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+from functools import cached_property
+from math import inf
+
+import numpy as np
+import torch
+
+from ctr.torch.planning.choosing import Choice, Chooser
+from ctr.torch.planning.search import Found, PlanSearch
+from ctr.torch.plans import Proof
+from ctr.torch.runtime.schedule import ModuleScheme, path_of
+
+_COARSER = 3
+"""Each further solve leaves out the modules that free up to this many times as much."""
+_MOST_RUNS = 5
+
+
+class NativeChooser(Chooser):
+    _least_gain = 0
+    """A module whose checkpoint frees no more bytes than this stays split."""
+
+    @cached_property
+    def _calls(self) -> dict[str, list[str]]:
+        """Of each module."""
+        calls = defaultdict(list)
+        for call in {call: None for entry in self.survey.passes for call in entry.ids[1:]}:
+            calls[path_of(call)].append(call)
+        return calls
+
+    @cached_property
+    def tie(self) -> str | None:  # type: ignore[override]
+        kept = self.kept_split()
+        free = ([path_of(call) for call in entry.ids if call not in kept] for entry in self.survey.passes)
+        return "site" if any(len(set(paths)) < len(paths) for paths in free) else None
+
+    @cached_property
+    def _gains(self) -> dict[str, int]:
+        """The most that a checkpoint frees in any call of each module."""
+        gains: dict[str, int] = defaultdict(int)
+        for entry in self.survey.passes:
+            tapes = np.bincount(entry.owners, entry.sizes.tape, len(entry.ids)).astype(np.int64)
+            for place in range(len(entry.ids) - 1, 0, -1):
+                tapes[entry.parents[place]] += tapes[place]
+                path = path_of(entry.ids[place])
+                gains[path] = max(gains[path], int(tapes[place] - entry.sizes.checkpoint[place]))
+        return gains
+
+    def kept_split(self) -> Collection[str]:
+        barred = {*map(path_of, self.unsafe), *(path for path, gain in self._gains.items() if gain <= self._least_gain)}
+        return {call: None for path, calls in self._calls.items() if path in barred for call in calls}
+
+    def starts(self) -> list[tuple[str, ...]]:
+        kept = self.kept_split()
+        return list({tuple(call for call in start if call not in kept): None for start in super().starts()})
+
+    def tied(self, scheme: ModuleScheme) -> ModuleScheme:
+        paths = set(map(path_of, scheme.joint))
+        return ModuleScheme(tuple(call for path, calls in self._calls.items() if path in paths for call in calls))
+
+    def choose(self, bound: int, start: Collection[str] = ()) -> Choice | None:
+        """A call tree has no cost that only a joint call pays, as the host's time for a checkpoint is.
+
+        So it is solved exactly without that, which bounds the least time from below. If the checkpoints of that scheme
+        matter, it is solved again with their cost, and with ever fewer of the small modules to choose from.
+        """
+        arithmetic = replace(self.costs, per_checkpoint=0) if self.costs.per_checkpoint else self.costs
+        best = self.solve(bound, arithmetic, start)
+        if best is None or not best.scheme or arithmetic is self.costs:
+            return best
+        proof, least = best.proof, arithmetic.extra(self.survey, best.scheme)
+        gains = sorted({gain for gain in self._gains.values() if gain > 0})
+        try:
+            while gains and self.costs.extra(self.survey, best.scheme) > (1 + self.gap) * least:
+                if (choice := self.solve(bound, self.costs, start)) is None:
+                    break
+                best = min(best, choice, key=lambda choice: choice.seconds)
+                used = min(self._gains[path_of(call)] for call in choice.scheme.joint)
+                self._least_gain = max(_COARSER * max(self._least_gain, gains[0]), used)
+        finally:
+            self._least_gain = 0
+        if proof is None:
+            return replace(best, proof=None)
+        lowest = least * (1 - proof.gap) + self.costs.per_checkpoint
+        return replace(
+            best, proof=Proof(bound, proof.unit, max(1 - lowest / self.costs.extra(self.survey, best.scheme), 0))
+        )
+
+
+class NativeSearch(NativeChooser, PlanSearch):
+    def _fit(self, budget: int, start: Collection[str]) -> Found | None:
+        """Each run moves the bound by what the prediction has missed, which is much for a compiled step."""
+        best, bound, low, high, runs = None, budget, -inf, inf, 0
+        while runs < _MOST_RUNS and low < bound < high:
+            choice = self.choose(bound, start) or (None if best else self.leanest(start))
+            if choice is None or choice.peak >= high or (best and choice.seconds >= best.choice.seconds):
+                break
+            try:
+                if (found := self.confirm(choice)) is None:
+                    continue
+                room = budget - found.peak
+            except torch.OutOfMemoryError:
+                room = -budget // 50
+            runs += 1
+            if room >= 0:
+                best, low = found, max(bound, choice.peak)
+                if not choice.scheme:
+                    break
+            else:
+                high = choice.peak
+                room *= runs if best is None else 1
+            bound = choice.peak + room
+        return best

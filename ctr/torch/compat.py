@@ -7,15 +7,17 @@ what only planning needs.
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache, partial, reduce, wraps
+from importlib import import_module
 from operator import attrgetter
 from types import FrameType
 from typing import Any, TypeVar, cast
+from unittest import mock
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, UntypedStorage, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 OLDEST = "2.8"
@@ -154,16 +156,18 @@ def apply_function(function: type, args: Any, kwargs: dict[str, Any]) -> Any:
 version_of = attrgetter("_version")
 _is_wrapped = _function("torch._C._functorch.is_functorch_wrapped_tensor")
 _PLAIN_DISPATCH = Tensor.__torch_dispatch__
+_FAKE = _find("torch._subclasses.FakeTensor")
 
 
 def has_own_dispatch(kind: type[Tensor]) -> bool:
-    return kind.__torch_dispatch__ is not _PLAIN_DISPATCH
+    """A fake tensor counts as a plain one, whose storage is on the meta device."""
+    return kind.__torch_dispatch__ is not _PLAIN_DISPATCH and kind is not _FAKE
 
 
 def has_storage(tensor: Tensor) -> bool:
     """Whether the tensor's elements lie in one storage of its own."""
     return (
-        type(tensor).__torch_dispatch__ is _PLAIN_DISPATCH
+        (type(tensor).__torch_dispatch__ is _PLAIN_DISPATCH or type(tensor) is _FAKE)
         and tensor.layout is torch.strided
         and not (tensor.is_nested or tensor.is_meta or tensor._is_zerotensor() or _is_wrapped(tensor))
     )
@@ -201,7 +205,20 @@ is_batched_gradient = _function("torch._C._functorch.is_legacy_batchedtensor")
 
 
 def is_fake(tensor: Tensor) -> bool:
-    return isinstance(tensor, _find("torch._subclasses.FakeTensor"))
+    return type(tensor) is _FAKE
+
+
+def is_hollow(storage: UntypedStorage) -> bool:
+    """Whether it is a fake tensor's."""
+    return storage.device.type == "meta"
+
+
+def is_on(storage: UntypedStorage, device: torch.device) -> bool:
+    return storage.device == device or is_hollow(storage)
+
+
+def address_of(storage: UntypedStorage) -> int:
+    return storage._cdata if is_hollow(storage) else storage.data_ptr()
 
 
 def hook_tables(tensor: Tensor) -> list[dict[int, Any] | None]:
@@ -257,13 +274,18 @@ def outermost_mode() -> Any:
     return _find("torch._C._get_dispatch_stack_at")(0) if mode_depth() else None
 
 
+_outermost: Mode | None = None
+"""One that stays underneath even the mode that is put underneath all others."""
+
+
 @contextmanager
 def underneath_modes(mode: Mode) -> Iterator[None]:
     """Make this the outermost mode, so that all others can end before it does, or after."""
 
     def restack(*outermost: Mode) -> None:
         others = [_pop_mode(None) for _ in range(mode_depth())]
-        for each in (*outermost, *(other for other in reversed(others) if other is not mode)):
+        faker = [other for other in others if other is _outermost]
+        for each in (*faker, *outermost, *(other for other in reversed(others) if other not in (mode, _outermost))):
             _push_mode(each)
 
     restack(mode)
@@ -317,6 +339,84 @@ def arguments_of(operator: Any) -> list[Any] | None:
     return operator._schema.arguments if isinstance(operator, torch._ops.OpOverload) else None
 
 
+# Fake tensors
+
+
+def new_fake_mode() -> Any:
+    return _find("torch._subclasses.FakeTensorMode")(allow_fallback_kernels=False)
+
+
+def is_faking() -> bool:
+    """Whether someone else's fake tensors are at work, as they are when a DTensor works out its shapes."""
+    return _find("torch._C._get_dispatch_mode")(_find("torch._C._TorchDispatchModeKey.FAKE")) is not None
+
+
+def fake_like(mode: Any, tensor: Tensor, device: torch.device) -> Tensor:
+    with _find("torch._C._DisableTorchDispatch")():
+        hollow = torch.empty(tensor.untyped_storage().nbytes() // tensor.itemsize, dtype=tensor.dtype, device="meta")
+        return _FAKE(mode, hollow.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()).detach(), device)
+
+
+def run_faked(mode: Any, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    mode.cache_enabled = operator.overloadpacket is not torch.ops.aten.set_  # The cache would keep the storage alive.
+    with mode:
+        return operator(*args, **kwargs)
+
+
+def is_about_data(error: Exception) -> bool:
+    return type(error).__name__ in ("DynamicOutputShapeException", "DataDependentOutputException")
+
+
+@contextmanager
+def underneath_all(mode: Mode) -> Iterator[None]:
+    """Meanwhile `without_modes` spares this mode, since no real kernel must get hold of a fake tensor."""
+
+    @contextmanager
+    def without_others() -> Iterator[None]:
+        modes = [_pop_mode(None) for _ in range(mode_depth())]
+        try:
+            with mode if mode in modes else nullcontext():
+                yield
+        finally:
+            for each in reversed(modes):
+                _push_mode(each)
+
+    with mock.patch.dict(globals(), without_modes=without_others, _outermost=mode), mode:
+        yield
+
+
+@contextmanager
+def around_resizing(note: Callable[[UntypedStorage], object]) -> Iterator[None]:
+    """FSDP frees and gathers weights by resizing their storages, which no mode sees. Note each before and after."""
+    resize = UntypedStorage.resize_
+
+    def noted(storage: UntypedStorage, size: int) -> UntypedStorage:
+        note(storage)
+        with _find("torch._C._DisableTorchDispatch")():
+            resize(storage, size)
+        note(storage)
+        return storage
+
+    with mock.patch.object(UntypedStorage, "resize_", noted):
+        yield
+
+
+@contextmanager
+def fake_process_group(ranks: int) -> Iterator[None]:
+    store = import_module("torch.testing._internal.distributed.fake_pg").FakeStore()
+    with mock.patch.object(sys, "excepthook", sys.excepthook):  # It would put the rank before each line of a traceback.
+        torch.distributed.init_process_group("fake", rank=0, world_size=ranks, store=store)
+    try:
+        yield
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+def forget_sharding(module: nn.Module) -> None:
+    """What FSDP has noted outside the module itself."""
+    _find("torch.distributed._composable_state._module_state_mapping").pop(module, None)
+
+
 # Modules and their wrappers
 
 COMPILED_CALL = "_compiled_call_impl"
@@ -339,6 +439,11 @@ def is_compilers(frame: FrameType) -> bool:
 
 def forward_hooks(module: nn.Module) -> list[Callable[..., Any]]:
     return [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
+
+
+def remove_pre_hooks(module: nn.Module, kind: type) -> None:
+    for key in [key for key, hook in module._forward_pre_hooks.items() if isinstance(hook, kind)]:
+        del module._forward_pre_hooks[key], module._forward_pre_hooks_with_kwargs[key]
 
 
 def inside_compile(module: nn.Module) -> nn.Module | None:

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from torch import nn
 
-from ctr.torch.runtime import native
+from ctr.torch.runtime import first_step, native
 from ctr.torch.runtime.intercept.router import Router, follow, release
 from ctr.torch.runtime.schedule import Limits, StepSchedule
 
@@ -44,3 +44,4 @@ EXECUTORS: dict[str, Executor] = {NATIVE: NativeExecutor(), LOG: LogExecutor()}
 def remove_plans(model: nn.Module) -> None:
     for executor in EXECUTORS.values():
         executor.remove(model)
+    first_step.remove(model)

@@ -21,6 +21,7 @@ from ctr.torch.breakdown import Breakdown
 from ctr.torch.executors import EXECUTORS, LOG, NATIVE, remove_plans
 from ctr.torch.footprint import Footprint
 from ctr.torch.printing import MOST_LINES, abridged, long_prefix, merged, plain_pytorch
+from ctr.torch.runtime.first_step import FirstStep, Reading
 from ctr.torch.runtime.identity import Identity, unwrapped
 from ctr.torch.runtime.schedule import Limits, StepSchedule, path_of
 from ctr.torch.storage import FORMAT, read_plan
@@ -28,6 +29,7 @@ from ctr.torch.storage import FORMAT, read_plan
 _MOST_ROWS = 100
 _MOST_STRETCHES = 4
 _NOTABLE_LOG = 0.05
+_NOT_CONFIRMED = "not confirmed, since it was made on fake tensors; the first real step is checked against it"
 _MEASURES = {"flop": "FLOPs", "us": "time"}
 _SUPERLATIVES = {"flop": "fewest FLOPs", "us": "least time"}
 
@@ -106,8 +108,12 @@ class Plan:
     """About what the log of a step takes on the host, as Python objects. The budget is for tensors alone."""
     executor: str = LOG
     """The name of what carries it out."""
-    compiled: bool = False
-    """Whether the measured figures are those of the compiled step."""
+    confirmed: bool = True
+    """If not, it was made on fake tensors, and its measured figures are those of a run on them."""
+    advice: tuple[str, ...] = ()
+    """The changes to the step that would be cheaper than this plan."""
+    ranks: int = 1
+    """Over how many processes planning on fake tensors has sharded the model."""
 
     def __post_init__(self) -> None:
         if self.executor not in EXECUTORS:
@@ -137,7 +143,12 @@ class Plan:
         if self.executor != NATIVE:
             raise InputError("only a native plan can be written in plain PyTorch; plan with native=True")
         kept = {path: selection.kept for path, selection in self.schedule.fresh.selections.items()}
-        return plain_pytorch(self.joint, kept, self.schedule.without_cache, self.compiled)
+        return plain_pytorch(self.joint, kept, self.schedule.without_cache, self.schedule.compiled)
+
+    @property
+    def first_step_peak(self) -> int | None:
+        """Of a plan that is not confirmed, what its first real step has needed until the end of its backward pass."""
+        return vars(self).get("_reading", Reading()).peak
 
     def priced_by(self, pricing: Callable[[int], TradeOff]) -> "Plan":
         """It is no field, since it holds all of planning's measurements, which are neither stored nor compared."""
@@ -165,6 +176,11 @@ class Plan:
         limits = Limits(self.budget, footprint.optimizer_state, footprint.buckets > 0, *barred)
         self.remove(model)
         EXECUTORS[self.executor].apply(model, self.schedule, limits)
+        if not self.confirmed:
+            reading = vars(self).setdefault("_reading", Reading())
+            check = FirstStep(model, self.budget, self.measured_peak, footprint.optimizer_state, reading)
+            first = dict(model.named_modules(prefix="model"))[next(iter(self.schedule.calls), "model")]
+            first.register_forward_pre_hook(check, prepend=True, with_kwargs=True)
 
     @staticmethod
     def remove(model: nn.Module) -> None:
@@ -212,9 +228,21 @@ class Plan:
             "kept split": _with_reasons(self.unsafe, named),
             "no stretch": _with_reasons(self.alone, named),
             "note": list(self.notes),
+            "cheaper": list(self.advice),
         }
+        if not self.confirmed:
+            sections["peak"] = [
+                f"{format_bytes(self.measured_peak)} predicted ({format_bytes(self.plain_peak)} without the plan)"
+            ]
+            sections["slowdown"] = [f"{self.predicted_slowdown:.2f}x predicted ({self.costs} costs)"]
+            if (first := self.first_step_peak) is not None:
+                sections["peak"].append(f"{format_bytes(first)} measured in the first real step")
+            sections["note"] = [_NOT_CONFIRMED, *self.notes]
         title = f"{'Native plan' if is_native else 'Plan'} for {self.model.modules['model']} on {self.device}"
-        lines = [f"{title}{', compiled' * self.compiled}, within {format_bytes(self.budget)}"]
+        lines = [
+            f"{title}{', compiled' * self.schedule.compiled}, within {format_bytes(self.budget)}"
+            + f" on each of {self.ranks} ranks" * (self.ranks > 1)
+        ]
         for heading, entries in sections.items():
             more = [f"and {len(entries) - MOST_LINES} more"] * (len(entries) > MOST_LINES)
             lines += [f"  {'' if i else heading:12}{line}" for i, line in enumerate(entries[:MOST_LINES] + more)]

@@ -4,7 +4,9 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, islice
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -57,11 +59,42 @@ class Heap:
         return replace(self, size=size)
 
 
+class Allocations(Protocol):
+    """Where a meter gets its events from."""
+
+    def start(self) -> None: ...
+    def stop(self) -> list[compat.Allocation]: ...
+    def open_pause(self) -> Any: ...
+    def close_pause(self, handle: Any) -> None: ...
+
+
+class _Profiler:
+    def __init__(self, device: torch.device) -> None:
+        self.device, self._before = device, 0
+        self.open_pause, self.close_pause = partial(compat.open_range, _PAUSE), compat.close_range
+
+    def start(self) -> None:
+        if compat.is_profiling():
+            raise InputError("a step cannot be planned or profiled while torch.profiler is running")
+        if self.device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats(self.device)
+            self._before = torch.cuda.memory_allocated(self.device)
+        compat.start_profiler()
+
+    def stop(self) -> list[compat.Allocation]:
+        return compat.stop_profiler(self.device, _PAUSE)
+
+    def check(self, events: list[compat.Allocation]) -> None:
+        if self.device.type == "cuda":
+            check_reported(events, torch.cuda.max_memory_allocated(self.device) - self._before)
+
+
 class Meter:
     """Measures a run, leaving out the time and the memory that the measuring itself takes in pauses."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, allocations: Allocations | None = None) -> None:
         self.device, self.clock = device, Stopwatch(device)
+        self._allocations = allocations or _Profiler(device)
         self.heap: Heap
         self._addresses: list[Sequence[int]] = []
         self._recording = False
@@ -73,12 +106,12 @@ class Meter:
         self.clock.switch(running=False)
         addresses: list[int] = []
         self._addresses.append(addresses)
-        handle = compat.open_range(_PAUSE) if self._recording else None
+        is_open, handle = self._recording, self._allocations.open_pause() if self._recording else None
         try:
             yield addresses
         finally:
-            if handle is not None:
-                compat.close_range(handle)
+            if is_open:
+                self._allocations.close_pause(handle)
             self.clock.switch(was_running)
 
     @property
@@ -108,21 +141,15 @@ class Meter:
     @contextmanager
     def recording(self) -> Iterator[None]:
         """Collect the allocator's events into `heap`."""
-        if compat.is_profiling():
-            raise InputError("a step cannot be planned or profiled while torch.profiler is running")
-        is_cuda = self.device.type == "cuda"
-        if is_cuda:
-            torch.cuda.reset_peak_memory_stats(self.device)
-        before = torch.cuda.memory_allocated(self.device) if is_cuda else 0
-        compat.start_profiler()
+        self._allocations.start()
         self._recording = True
         try:
             yield
         finally:
             self._recording = False
-            events = self._events = compat.stop_profiler(self.device, _PAUSE)
-        if is_cuda:
-            check_reported(events, torch.cuda.max_memory_allocated(self.device) - before)
+            events = self._events = self._allocations.stop()
+        if isinstance(self._allocations, _Profiler):
+            self._allocations.check(events)
         self.heap = self._follow_blocks(events)
 
     def salvage(self) -> None:

@@ -83,7 +83,7 @@ def _residents(rehearsal: Rehearsal, owners: dict[Tensor, str]) -> Iterator[tupl
     counted = set()
     for key, kind, tensor in tensors:
         for storage in storages_of([tensor]):
-            if storage.device == rehearsal.device and storage not in counted:
+            if compat.is_on(storage, rehearsal.device) and storage not in counted:
                 counted.add(storage)
                 yield owners.get(key, STEP), kind, storage.nbytes()
 

@@ -23,12 +23,15 @@ from ctr.torch.runtime.replay.frames import ReplayError
 from ctr.torch.runtime.schedule import Baseline, Limits, ModuleScheme, StepSchedule
 
 _MOST_RETRIALS = 3
+_COMPILED_TIMINGS = 3
 
 
 @dataclass(frozen=True)
 class Confirmation:
     baseline: Baseline
     memory: Breakdown
+    seconds: float = 0.0
+    """Of a compiled step."""
 
     @property
     def peak(self) -> int:
@@ -92,15 +95,20 @@ def _run_compiled(
     torch.compiler.reset()  # The compiler keeps only a few versions of a function, and then gives up.
     rehearsal.reset("compiling the step")
     native.apply(rehearsal.model, schedule := survey.schedule.following(scheme, scheme))
-    rehearsal.run_unwatched(step, Meter(rehearsal.device), compiled=True)
+    rehearsal.run_unwatched(step, rehearsal.meter(), compiled=True)
     applied = rehearsal.applied()
     rehearsal.reset("measuring the compiled step")
     applied()
-    router = CompiledRecorder(rehearsal.model, schedule, Meter(rehearsal.device))
+    router = CompiledRecorder(rehearsal.model, schedule, rehearsal.meter())
     _record(rehearsal, step, survey, router, accumulating)
     phases = router.phases + [Phase(Doing.OTHER, "", each.begin, 0, 0) for each in rehearsal.backward_passes]
-    memory = break_down(rehearsal, router.meter.heap, phases, survey.footprint)
-    return Confirmation(Baseline(peak=memory.peak), memory)
+    memory, times = break_down(rehearsal, router.meter.heap, phases, survey.footprint), []
+    for _ in range(_COMPILED_TIMINGS):
+        rehearsal.reset("timing the compiled step")
+        applied()
+        rehearsal.run_unwatched(step, meter := rehearsal.meter(), compiled=True)
+        times.append(meter.seconds)
+    return Confirmation(Baseline(peak=memory.peak), memory, min(times))
 
 
 def _record(
@@ -125,7 +133,7 @@ def _run(
     rehearsal: Rehearsal, step: Step, survey: Survey, scheme: ModuleScheme, accumulating: bool
 ) -> tuple[Confirmation, Outcome] | Refutation:
     rehearsal.reset(f"confirming a scheme with {len(scheme.joint) + len(scheme.stretches)} checkpoints")
-    meter = Meter(rehearsal.device)
+    meter = rehearsal.meter()
     schedule = survey.schedule.following(scheme, scheme)
     router = (NativeRecorder if survey.is_native else _Confirmer)(rehearsal.model, schedule, meter)
     try:
@@ -150,7 +158,7 @@ def _first_sentence(error: Exception) -> str:
 def time_scheme(rehearsal: Rehearsal, step: Step, survey: Survey, scheme: ModuleScheme) -> float:
     """The seconds of one step under the scheme, without the profiler."""
     rehearsal.reset("timing a scheme")
-    meter = Meter(rehearsal.device)
+    meter = rehearsal.meter()
     rehearsal.allocate_leftovers(with_gradients=survey.gradients is Gradients.KEPT)
     if survey.is_native:
         native.apply(rehearsal.model, survey.schedule.following(scheme, scheme))

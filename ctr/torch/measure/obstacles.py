@@ -54,7 +54,7 @@ class Obstacles:
         """How many modules are running under a transform. PyTorch hides that from a hook."""
 
     def note_save(self, mark: int, tensor: Tensor, call: int, is_stashed: bool) -> None:
-        new = [s for s in storages_of([tensor]) if s.device == self._device and s not in self._counted]
+        new = [s for s in storages_of([tensor]) if compat.is_on(s, self._device) and s not in self._counted]
         self._counted.update(new)
         if size := sum(storage.nbytes() for storage in new) + tensor.is_mkldnn * bytes_of([tensor]):
             self._saves[mark] = _Save(size, call, self._cause(tensor, call), is_stashed)
@@ -116,7 +116,7 @@ class Obstacles:
 
 
 def _kind_of(tensor: Tensor) -> str:
-    if type(tensor) is not Tensor:
+    if type(tensor) is not Tensor and not compat.is_fake(tensor):
         return type(tensor).__name__
     if tensor.is_mkldnn:
         return "MKL-DNN"

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import NamedTuple
 
 import numpy as np
@@ -60,7 +61,7 @@ class Outcome:
         with torch.no_grad(), compat.without_modes(), compat.without_subclasses():
             if type(tensor) is Tensor:
                 tensor = tensor.coalesce() if tensor.is_sparse else tensor.resolve_conj().resolve_neg()
-            for part in plain_parts(tensor):
+            for part in filterfalse(compat.is_fake, plain_parts(tensor)):
                 self.sketches[name, self._counts[name]] = Sketch.of(part.detach())
                 self._counts[name] += 1
 

@@ -16,7 +16,8 @@ from ctr._base.bulk import paused_gc
 from ctr.torch import compat
 from ctr.torch.executors import remove_plans
 from ctr.torch.measure import collectives
-from ctr.torch.measure.allocator import Meter
+from ctr.torch.measure.allocator import Allocations, Meter
+from ctr.torch.measure.faking import device_for_meta, faking, is_on_meta
 from ctr.torch.measure.outcome import GRADIENT, LOSS, OUTSIDE, Outcome
 from ctr.torch.measure.parts import storages_of
 from ctr.torch.measure.progress import ProgressLine
@@ -46,7 +47,10 @@ class BackwardPass(NamedTuple):
 
 
 def device_of(model: nn.Module) -> torch.device:
+    """For a model on the meta device, the one that it is planned for."""
     check_model(model)
+    if is_on_meta(model):
+        return device_for_meta()
     devices = {tensor.device for tensor in model.parameters()} or {torch.get_default_device()}
     if len(devices) > 1 or next(iter(devices)).type not in ("cpu", "cuda"):
         raise InputError(f"the parameters must be on one CPU or CUDA device, not on {sorted(map(str, devices))}")
@@ -99,14 +103,21 @@ class Rehearsal:
     """
 
     def __init__(
-        self, model: nn.Module, step: Step, optimizer: Optimizer | None, progress: bool = False, is_native: bool = False
+        self,
+        model: nn.Module,
+        step: Step,
+        optimizer: Optimizer | None,
+        progress: bool = False,
+        is_native: bool = False,
+        ranks: int = 1,
     ) -> None:
         self._reach, self.is_native = [model, step, optimizer], is_native
         model = unwrapped(model)
         self.device, self.is_sharded = device_of(model), is_sharded(model)
         if self.is_sharded and not is_native:
             raise InputError("a sharded model needs native=True; for the log, plan before sharding it")
-        _reshard(model)
+        self.is_fake, self._ranks = is_on_meta(model), ranks
+        self._allocations: Allocations | None = None
         if not callable(step):
             raise InputError(f"the step must be a function that runs forward and backward, not {type(step).__name__}")
         if optimizer is not None and not isinstance(optimizer, Optimizer):
@@ -126,13 +137,18 @@ class Rehearsal:
         self._gathered: dict[Tensor, str] = {}
         self._state_counts: dict[Optimizer, int] = {}
         """For how many parameters each optimizer had state before its step."""
-        self._names: dict[Tensor, str] = {parameter: name for name, parameter in model.named_parameters(prefix="model")}
+        self._names: dict[Tensor, str] = {}
 
     def __enter__(self) -> "Rehearsal":
         with ExitStack() as stack:
             stack.callback(self.progress.close)
+            if self.is_fake:
+                self._allocations = stack.enter_context(faking(self.model, self._reach, self._ranks))
+                self.is_sharded = self._ranks > 1
             if self.is_sharded:
                 stack.enter_context(collectives.alone())
+                _reshard(self.model)
+            self._names = {parameter: name for name, parameter in self.model.named_parameters(prefix="model")}
             self.snapshot = Snapshot()
             stack.callback(self.snapshot.close)
             stack.callback(self._discard_warm)
@@ -147,6 +163,9 @@ class Rehearsal:
 
     def __exit__(self, *error: object) -> None:
         self._cleanup.close()
+
+    def meter(self) -> Meter:
+        return Meter(self.device, self._allocations)
 
     def _discard_warm(self) -> None:
         for snapshot in self._warm.values():

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ctr.torch import compat
 from ctr.torch.footprint import Footprint
 from ctr.torch.measure.allocator import Heap
 from ctr.torch.measure.parts import storages_of
@@ -22,7 +23,7 @@ def resident_footprint(rehearsal: Rehearsal, used_storages: Iterable[Any]) -> Fo
     counted: set[Any] = set()
 
     def storage_bytes(storages: Iterable[Any]) -> int:
-        new = {storage for storage in storages if storage.device == rehearsal.device} - counted
+        new = {storage for storage in storages if compat.is_on(storage, rehearsal.device)} - counted
         counted.update(new)
         return sum(storage.nbytes() for storage in new)
 
@@ -34,7 +35,7 @@ def resident_footprint(rehearsal: Rehearsal, used_storages: Iterable[Any]) -> Fo
     state = tensor_bytes(tensor for entry in states for tensor in tensors_in(entry))
     wrapped = (p for wrapper in rehearsal.snapshot.parallel_wrappers for p in wrapper.parameters())
     buckets = bytes_of([parameter for parameter in wrapped if parameter.requires_grad])
-    if has_counter(rehearsal.device):
+    if has_counter(rehearsal.device) and not rehearsal.is_fake:
         other = torch.cuda.memory_allocated(rehearsal.device) - parameters - buffers - state - buckets
     else:
         other = storage_bytes(used_storages)

@@ -108,7 +108,7 @@ class Snapshot:
     def keep_bytes(self, storages: Iterable[UntypedStorage]) -> None:
         with compat.without_modes():
             for storage in storages:
-                if storage not in self._storages:
+                if storage not in self._storages and not compat.is_hollow(storage):
                     chunks = [(chunk, self._stash.put(chunk)) for chunk in as_bytes(storage).split(_CHUNK)]
                     self._undo.append(partial(self._restore_bytes, storage, storage.nbytes(), chunks))
                     self._storages.add(storage)

@@ -31,6 +31,8 @@ class Stashed:
     stride: tuple[int, ...]
     dtype: torch.dtype
     device: torch.device
+    fake: Tensor | None = None
+    """Of a fake tensor nothing is kept but an empty one of its kind."""
 
 
 class Stash:
@@ -55,6 +57,8 @@ class Stash:
             self._file.close()
 
     def put(self, tensor: Tensor) -> Stashed:
+        if compat.is_fake(tensor):
+            return Stashed(_Bytes(0), tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.new_empty(0))
         with compat.without_subclasses():
             host = _on_host(tensor := tensor.detach())
         self._make_room(host.nbytes)
@@ -77,6 +81,8 @@ class Stash:
 
     def get(self, stashed: Stashed) -> Tensor:
         """A tensor with the stored values and strides, since kernels round differently for other strides."""
+        if stashed.fake is not None:
+            return stashed.fake.new_empty_strided(stashed.shape, stashed.stride)
         tensor = torch.empty_strided(stashed.shape, stashed.stride, dtype=stashed.dtype, device=stashed.device)
         self._make_room(tensor.nbytes)
         self.fill(tensor, stashed)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
 from itertools import groupby
+from math import ceil
 
 import torch
 from torch import Tensor
@@ -30,6 +31,7 @@ from ctr.torch.measure.passes import NativeCosts, OperatorCosts, Pass, pass_of
 from ctr.torch.measure.refusals import check_first_run, explain_failure
 from ctr.torch.measure.rehearsal import Rehearsal, Step, filled_gradient
 from ctr.torch.measure.residents import resident_footprint, with_allocations
+from ctr.torch.measure.splitting import split_peaks
 from ctr.torch.measure.trace import ROOT, ROOT_CALL, Trace
 from ctr.torch.measure.tracing import Tracer
 from ctr.torch.measure.untouched import Untouched
@@ -46,6 +48,8 @@ _FEWEST_FOLDED, _LARGEST_FOLDED = 16, 2**20
 _ENTRY_BYTES = 500
 """For an operation, a saved tensor or a call, by tracemalloc on cells and transformers."""
 _GENERATOR_BYTES = 5500
+_FAKE_MARGIN = 0.02
+"""For what real kernels take for themselves beyond the estimates."""
 
 
 class Gradients(Enum):
@@ -84,8 +88,22 @@ class Survey:
     """Where single operators can be chosen."""
     graph_accumulating: OperatorGraph | None
     is_native: bool
-    is_compiled: bool
-    """Whether a native plan's step runs compiled code."""
+    is_fake: bool
+    batch: int
+    split_peaks: dict[int, int]
+    """The plain step's estimated peak, by the number of parts that its batch is split into."""
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.schedule.compiled
+
+    def usable(self, budget: int) -> int:
+        """How much of a budget a step may be seen to use."""
+        return int(budget / (1 + _FAKE_MARGIN)) if self.is_fake else budget
+
+    def needed(self, peak: int) -> int:
+        """The least budget for a step that was seen to use this much."""
+        return ceil((peak + 1) * (1 + _FAKE_MARGIN)) if self.is_fake else peak
 
 
 @dataclass(frozen=True)
@@ -112,7 +130,7 @@ def survey_step(rehearsal: Rehearsal, step: Step, wishes: Wishes) -> Survey:
 def _probe_cache(rehearsal: Rehearsal, step: Step, schedule: StepSchedule) -> None:
     """A native plan turns the cache off. A step that hands it on to a second call would take that silently."""
     rehearsal.reset("looking whether the key-value cache is read")
-    tracer = NativeTracer(rehearsal.model, schedule, Meter(rehearsal.device), rehearsal.stash)
+    tracer = NativeTracer(rehearsal.model, schedule, rehearsal.meter(), rehearsal.stash)
     tracer.probes_cache = True
     rehearsal.run(step, tracer, tracer.meter)
 
@@ -127,7 +145,7 @@ def _trace(
 
 def _trace_plain(rehearsal: Rehearsal, step: Step, schedule: StepSchedule) -> tuple[Tracer, Outcome]:
     """Without a cache, attention may round differently. So a native plan's reference has none either."""
-    return _trace(rehearsal, step, schedule if rehearsal.is_native else StepSchedule(), Meter(rehearsal.device))
+    return _trace(rehearsal, step, schedule if rehearsal.is_native else StepSchedule(), rehearsal.meter())
 
 
 def plain_outcome(rehearsal: Rehearsal, step: Step, schedule: StepSchedule) -> Outcome:
@@ -137,7 +155,7 @@ def plain_outcome(rehearsal: Rehearsal, step: Step, schedule: StepSchedule) -> O
 
 def _watch(rehearsal: Rehearsal, step: Step, schedule: StepSchedule) -> tuple[Watcher, Tracer, Outcome]:
     rehearsal.reset("watching what the step touches", is_cold=True)
-    meter = Meter(rehearsal.device)
+    meter = rehearsal.meter()
     watcher = Watcher(rehearsal.snapshot, meter, rehearsal.is_sharded)
     kind = NativeTracer if rehearsal.is_native else Tracer
     tracer = kind(rehearsal.model, schedule, meter, rehearsal.stash, lambda: watcher.flops)
@@ -173,7 +191,12 @@ def _run_as_it_came(rehearsal: Rehearsal, step: Step, schedule: StepSchedule) ->
 
 
 def _note_probe(untouched: dict[Tensor, bool], probe: Tensor, *given: object) -> None:
-    untouched.setdefault(probe, probe.grad is not None and bool(compat.local_part(probe.grad).signbit().all()))
+    untouched.setdefault(probe, probe.grad is not None and _is_as_filled(compat.local_part(probe.grad)))
+
+
+def _is_as_filled(gradient: Tensor) -> bool:
+    """A fake one has no signs, and has been written to once."""
+    return compat.version_of(gradient) <= 1 if compat.is_fake(gradient) else bool(gradient.signbit().all())
 
 
 def _survey(rehearsal: Rehearsal, step: Step, schedule: StepSchedule, wishes: Wishes) -> Survey:
@@ -187,7 +210,7 @@ def _survey(rehearsal: Rehearsal, step: Step, schedule: StepSchedule, wishes: Wi
 
     rehearsal.reset("measuring its memory")
     resident = resident_footprint(rehearsal, watcher.older)
-    meter, obstacles = Meter(rehearsal.device), Obstacles(rehearsal.model, rehearsal.device, watcher.older)
+    meter, obstacles = rehearsal.meter(), Obstacles(rehearsal.model, rehearsal.device, watcher.older)
     with meter.recording():
         renewed = rehearsal.allocate_leftovers(with_gradients=gradients is Gradients.KEPT)
         tracer, third = _trace(rehearsal, step, schedule, meter, obstacles)
@@ -218,12 +241,18 @@ def _survey(rehearsal: Rehearsal, step: Step, schedule: StepSchedule, wishes: Wi
     folded = _small_and_repeated(trace)
     unsafe = watched.unsafe | tracer.unsafe
     graph = partial(graph_of, seconds=costs.seconds, flops=costs.flops, step_flops=costs.pass_flops[0])
+    is_compiled = watched.is_compiled and not rehearsal.is_fake
+    has_casts = watcher.epsilon > torch.finfo(torch.float32).eps
+    splits = {} if rehearsal.is_sharded else split_peaks(rehearsal.model, tracer.batch, accumulating, has_casts)
+    lasting = footprint.resident + footprint.gradients * (gradients is not Gradients.KEPT)
     return Survey(
         device=rehearsal.device,
         passes=passes,
         unsafe={call: reason for call, reason in unsafe.items() if call != ROOT},
         alone={call.id: unsafe[ROOT] for call in trace.calls if call.parent == ROOT_CALL and ROOT in unsafe},
-        schedule=replace(schedule, calls=_calls_in_a_round(trace), planned_in_eval=in_eval, folded=folded),
+        schedule=replace(
+            schedule, calls=_calls_in_a_round(trace), planned_in_eval=in_eval, folded=folded, compiled=is_compiled
+        ),
         gradients=gradients,
         footprint=footprint,
         plain_peak=footprint.resident + lifetimes.plain_peak(),
@@ -237,7 +266,9 @@ def _survey(rehearsal: Rehearsal, step: Step, schedule: StepSchedule, wishes: Wi
         graph=graph(lifetimes) if has_graph else None,
         graph_accumulating=graph(accumulating) if has_graph and may_accumulate else None,
         is_native=is_native,
-        is_compiled=watched.is_compiled,
+        is_fake=rehearsal.is_fake,
+        batch=tracer.batch,
+        split_peaks={parts: lasting + peak for parts, peak in splits.items()},
     )
 
 

@@ -82,7 +82,7 @@ class _TimedLog(Log):
             allocator = self.numbers.get(self.operations[value.born], -1) if value.born >= 0 else -1
             self.trace.births[value] = Birth(self.meter.pauses, allocator)
             with self.meter.pause() as addresses:
-                addresses.append(data.data_ptr())
+                addresses.append(compat.address_of(data))
 
 
 class _StashingTape(Tape):
@@ -303,7 +303,7 @@ class Tracer(Router):
             if data is None or value.born >= call.start:
                 traced.private_inputs += 0 if value in saved else value.size
             elif not isinstance(data, Tensor):
-                addresses.append(data.data_ptr())
+                addresses.append(compat.address_of(data))
         return addresses
 
     def is_resident(self, tensor: Tensor, where: int) -> bool:

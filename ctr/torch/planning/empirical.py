@@ -117,6 +117,7 @@ class Extrapolation:
             passes=passes,
             unsafe={call: reason for survey in surveys for call, reason in survey.unsafe.items()},
             footprint=footprint,
+            split_peaks={},
             plain_peak=footprint.resident + max(entry.sizes.plain_peak() for entry in passes),
             plain_peak_accumulating=footprint.resident
             + footprint.gradients

@@ -12,19 +12,32 @@ from math import inf
 import numpy as np
 import torch
 
+from ctr.torch.measure.confirming import Confirmation
 from ctr.torch.planning.choosing import Choice, Chooser
+from ctr.torch.planning.costs import StepPrices
 from ctr.torch.planning.search import Found, PlanSearch
 from ctr.torch.plans import Proof
-from ctr.torch.runtime.schedule import ModuleScheme, path_of
+from ctr.torch.runtime.schedule import ModuleScheme, Selection, path_of, site_of
 
 _COARSER = 3
 """Each further solve leaves out the modules that free up to this many times as much."""
 _MOST_RUNS = 5
+_WORTH_COMPILING = 0.05
+"""The share of the budget that must be left for another scheme to be compiled."""
+_LEAST_GAIN = 0.03
+_ATTENTION = tuple(
+    f"_scaled_dot_product_{kernel}"
+    for kernel in ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention")
+)
+_POLICIES = (("mm", "addmm", "bmm", "convolution", *_ATTENTION), ("bmm", *_ATTENTION))
+"""The operators whose results stay; the first policy keeps more."""
 
 
 class NativeChooser(Chooser):
     _least_gain = 0
     """A module whose checkpoint frees no more bytes than this stays split."""
+    _left_out: frozenset[str] = frozenset()
+    """So do these modules, for the time of one solve."""
 
     @cached_property
     def _calls(self) -> dict[str, list[str]]:
@@ -53,7 +66,11 @@ class NativeChooser(Chooser):
         return gains
 
     def kept_split(self) -> Collection[str]:
-        barred = {*map(path_of, self.unsafe), *(path for path, gain in self._gains.items() if gain <= self._least_gain)}
+        barred = {
+            *self._left_out,
+            *map(path_of, self.unsafe),
+            *(path for path, gain in self._gains.items() if gain <= self._least_gain),
+        }
         return {call: None for path, calls in self._calls.items() if path in barred for call in calls}
 
     def starts(self) -> list[tuple[str, ...]]:
@@ -63,6 +80,37 @@ class NativeChooser(Chooser):
     def tied(self, scheme: ModuleScheme) -> ModuleScheme:
         paths = set(map(path_of, scheme.joint))
         return ModuleScheme(tuple(call for path, calls in self._calls.items() if path in paths for call in calls))
+
+    @cached_property
+    def _callers(self) -> dict[str, set[str]]:
+        """The modules within whose calls each module is called."""
+        callers: dict[str, set[str]] = defaultdict(set)
+        for entry in self.survey.passes:
+            for call, parent in zip(entry.ids[1:], entry.parents[1:], strict=True):
+                callers[path_of(call)] |= {caller := path_of(entry.ids[parent]), *callers[caller]}
+        return callers
+
+    def solve(
+        self, bound: int, costs: StepPrices, start: Collection[str] = (), gap: float | None = None
+    ) -> Choice | None:
+        """The compiler ignores a checkpoint inside another. So either the outer modules stay split, or all in them."""
+        choice = super().solve(bound, costs, start, gap)
+        if choice is None or not self.survey.is_compiled:
+            return choice
+        joint, before = set(map(path_of, choice.scheme.joint)), self._left_out
+        if not (nesting := {caller for path in joint for caller in self._callers[path] & joint - {path}}):
+            return choice
+        sites = {site_of(path) for path in nesting if not self._callers[path] & nesting - {path}}
+        outer = {path for path in self._calls if site_of(path) in sites}
+        choices = []
+        for paths in outer, {path for path in self._calls if self._callers[path] & outer}:
+            self._left_out = before | paths
+            try:
+                choices.append(self.solve(bound, costs, start, gap) if self._left_out != before else None)
+            finally:
+                self._left_out = before
+        best = min(filter(None, choices), key=lambda choice: costs.extra(self.survey, choice.scheme), default=None)
+        return best and replace(best, proof=None)
 
     def choose(self, bound: int, start: Collection[str] = ()) -> Choice | None:
         """A call tree has no cost that only a joint call pays, as the host's time for a checkpoint is.
@@ -110,10 +158,29 @@ class NativeSearch(NativeChooser, PlanSearch):
             runs += 1
             if room >= 0:
                 best, low = found, max(bound, choice.peak)
-                if not choice.scheme:
+                if not choice.scheme or (self.survey.is_compiled and room < _WORTH_COMPILING * budget):
                     break
             else:
                 high = choice.peak
                 room *= runs if best is None else 1
             bound = choice.peak + room
         return best
+
+    def with_policy(self, found: Found, budget: int) -> Found:
+        """For a compiled step: the leanest scheme with a selective policy, if that fits and is timed faster."""
+        if not found.scheme:
+            return found
+        joint = self.leanest().scheme.joint
+        for kept in _POLICIES:
+            scheme = ModuleScheme(joint, selections=dict.fromkeys(map(path_of, joint), Selection(kept)))
+            try:
+                result = self.run(scheme, self.accumulating)
+            except torch.OutOfMemoryError:
+                continue
+            if isinstance(result, Confirmation) and result.peak <= budget:
+                share = result.seconds / found.confirmation.seconds
+                if share > 1 - _LEAST_GAIN:
+                    break
+                # The tree knows nothing of policies, so the measurements stand in for predictions.
+                return Found(Choice(scheme, result.peak, share * found.choice.seconds, found.choice.flops), result)
+        return found

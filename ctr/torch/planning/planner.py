@@ -17,8 +17,10 @@ from ctr.torch.measure.confirming import ShortageError
 from ctr.torch.measure.rehearsal import Rehearsal, Step, device_of
 from ctr.torch.measure.survey import Gradients, Survey, Wishes
 from ctr.torch.measure.timing import Timer, Timing
+from ctr.torch.planning.advice import advice
 from ctr.torch.planning.budget import read_budget
-from ctr.torch.planning.modelling import StepModel, check_cost_model, extrapolate, measure
+from ctr.torch.planning.modelling import StepModel, check_cost_model, extrapolate, measure, settle_for_meta
+from ctr.torch.planning.native import NativeSearch
 from ctr.torch.planning.pricing import Pricing
 from ctr.torch.planning.search import Found, PlanSearch
 from ctr.torch.plans import BudgetError, Plan
@@ -52,6 +54,7 @@ def profile(
     those of `plan`. Of a step with several backward passes, this is the one that needs the most memory.
     """
     check_cost_model(costs, sizes, size)
+    costs = settle_for_meta(model, costs)
     with Rehearsal(model, step, optimizer, progress) as rehearsal:
         if costs == "empirical":
             modelled = extrapolate(rehearsal, step, sizes, size)
@@ -74,6 +77,7 @@ def plan(
     candidates: int = 1,
     accumulate: bool = False,
     native: bool = False,
+    ranks: int = 1,
     progress: bool = True,
 ) -> Plan:
     """Choose what to recompute so that `step()` fits the budget, and confirm that by running it.
@@ -88,12 +92,14 @@ def plan(
     the fastest is kept. Raises BudgetError if nothing fits.
 
     A `native` plan is carried out by PyTorch's own `checkpoint` around modules, and holds for no larger step.
+    A model on the meta device is planned on fake tensors, by FLOP counts; for several `ranks` of FSDP, natively.
     """
     check_cost_model(costs, sizes, size)
     read_budget(budget, device_of(unwrapped(model)))
     if not isinstance(candidates, Integral) or candidates < 1:
         raise InputError(f"candidates: {quoted(candidates)} is not a whole number from 1 up")
-    with Rehearsal(model, step, optimizer, progress, native) as rehearsal:
+    costs, native = settle_for_meta(model, costs, ranks), native or ranks > 1
+    with Rehearsal(model, step, optimizer, progress, native, ranks) as rehearsal:
         identity = Identity.of(rehearsal.model)  # A run may add modules.
         if costs == "empirical":
             modelled = extrapolate(rehearsal, step, sizes, size, accumulate)
@@ -102,19 +108,21 @@ def plan(
         survey = modelled.survey
         # The scheme for the steps that need more comes first, since it decides whether the budget can be met.
         search = modelled.search(accumulating=accumulate and survey.gradients is not Gradients.KEPT)
-        limit = read_budget(budget, survey.device, search.plain_peak)
+        limit = read_budget(budget, survey.device, survey.needed(search.plain_peak))
         is_least, timer = limit is None, Timer(rehearsal, modelled.step, survey, search.accumulating)
         if costs != "analytic" and not native and limit is not None and limit < search.plain_peak:
             search.plain_seconds = timer.plain_seconds()  # Beside a traced step, all schemes would look alike.
         found, limit = _fit(search, limit)
-        if candidates > 1:
+        if isinstance(search, NativeSearch) and survey.is_compiled:
+            found = search.with_policy(found, limit) if costs != "analytic" else found
+        elif candidates > 1 and not survey.is_fake:
             found = _fastest(modelled, search, found, limit, candidates)
-        other = _fit_other_steps(modelled, search, found, limit)
+        other = _fit_other_steps(modelled, search, found, survey.usable(limit))
         notes = _notes(search, bool(rehearsal.snapshot.optimizers), found, other, is_least)
         made = _untimed_plan(identity, search, found, other, limit, costs)
         try:
-            timing = timer.against_plain(made.apply)
-            notes += _timing_notes(timing)
+            timing = None if survey.is_fake else timer.against_plain(made.apply)
+            notes += () if survey.is_fake else _timing_notes(timing)
         except StopIteration:
             timing, notes = None, (*notes, "the step ran out of data, so the slowdown is only predicted")
     search.plain_seconds = timing and timing.plain
@@ -124,6 +132,8 @@ def plan(
         predicted_slowdown=predicted,
         measured_slowdown=timing.slowdown if timing else predicted,
         notes=notes,
+        advice=tuple(advice(search, found.choice, found.confirmation.memory, limit)),
+        ranks=ranks,
     ).priced_by(Pricing(search, found.choice, limit, is_least))
 
 
@@ -140,7 +150,7 @@ def _untimed_plan(
     )
     if survey.is_native:  # It names modules, and has one scheme for all steps.
         scheme = replace(found.scheme, joint=modules_of(found.scheme.joint))
-        schedule = replace(survey.schedule.following(scheme, None), planned_in_eval=())
+        schedule = replace(survey.schedule.following(scheme, None), planned_in_eval=(), folded=())
     return Plan(
         budget=limit,
         plain_peak=search.plain_peak,
@@ -161,7 +171,7 @@ def _untimed_plan(
         operator_gain=found.choice.gain,
         log_bytes=survey.log_bytes,
         executor=NATIVE if survey.is_native else LOG,
-        compiled=survey.is_compiled,
+        confirmed=not survey.is_fake,
     )
 
 
@@ -173,17 +183,19 @@ def _timing_notes(timing: Timing | None) -> tuple[str, ...]:
 
 def _fit(search: PlanSearch, budget: int | None) -> tuple[Found, int]:
     """A scheme and its budget. The least one is that of whole calls and stretches, within which operators then gain."""
-    if budget is not None and (found := search.fit(budget)):
+    survey = search.survey
+    if budget is not None and (found := search.fit(survey.usable(budget))):
         return found, budget
     # The prediction leans to the safe side, so only a real step can tell that the leanest scheme does not fit.
     try:
         found = search.fit_leanest()
     except ShortageError as error:
         raise _budget_error("the device", search.least(), search, error.memory) from None
-    if budget is not None and found.peak > budget:
-        raise _budget_error(format_bytes(budget), found.peak, search, found.confirmation.memory)
-    limit = found.peak if budget is None else budget
-    return search.fit_operators(found.choice, limit, search.counted) or found, limit
+    least = survey.needed(found.peak)
+    if budget is not None and least > budget:
+        raise _budget_error(format_bytes(budget), least, search, found.confirmation.memory)
+    limit = least if budget is None else budget
+    return search.fit_operators(found.choice, survey.usable(limit), search.counted) or found, limit
 
 
 def _budget_error(room: str, least: int, search: PlanSearch, memory: Breakdown) -> BudgetError:
@@ -235,13 +247,14 @@ def _notes(
     search: PlanSearch, has_optimizer: bool, found: Found, other: Found | None, is_least: bool
 ) -> tuple[str, ...]:
     survey, has_second = search.survey, other is not None and other.scheme != found.scheme
+    confirmed = ", also confirmed" * (not survey.is_fake)
     is_noisy = survey.reference.noise() > _UNREPEATABLE
     notes = {
         "no optimizer was passed or stepped, so none is counted": not has_optimizer,
         "no scheme was found for steps that accumulate gradients; for those, pass accumulate=True": (
             other is None and not search.accumulating
         ),
-        "a step that accumulates gradients follows a second scheme, also confirmed": has_second,
+        "a step that accumulates gradients follows a second scheme" + confirmed: has_second,
         "the peak, the slowdown and the proof are that second scheme's": has_second and search.accumulating,
         OWN_CHECKPOINTS: survey.checkpoints_itself,
         "the key-value cache is never read, so it keeps nothing while training": (

@@ -34,18 +34,21 @@ class Pricing:
 
     def __call__(self, rows: int) -> TradeOff:
         chooser = self.chooser
-        plain = Option(chooser.plain_peak, 1.0, 0.0)
+        survey = chooser.survey
+        plain = Option(survey.needed(chooser.plain_peak), 1.0, 0.0)
         planned = self._option(self.budget, self.planned) if self.planned.scheme else plain
         # What a run has shown counts for more than the prediction.
-        least = planned.budget if self.is_least else min(chooser.least(), planned.budget)
+        least = planned.budget if self.is_least else min(survey.needed(chooser.least()), planned.budget)
         # The cost rises fastest near the least memory, so the budgets lie closest there.
         span = plain.budget - least
         spread = [least + int(span * (row / (rows - 1)) ** 1.5) for row in range(1, rows - 1)]
         budgets = {least, *(budget for budget in spread if abs(budget - planned.budget) > span / (4 * rows))}
-        choices = {budget: self.estimator.predict(budget) for budget in sorted(budgets - {planned.budget})}
+        choices = {
+            budget: self.estimator.predict(survey.usable(budget)) for budget in sorted(budgets - {planned.budget})
+        }
         options = [planned, *(self._option(budget, choice) for budget, choice in choices.items() if choice)]
         lean = undominated(option for option in options if option.budget < plain.budget)
-        return TradeOff((*lean, plain), planned, min(chooser.survey.footprint.floor, least))
+        return TradeOff((*lean, plain), planned, min(survey.footprint.floor, least))
 
     def _option(self, budget: int, choice: Choice) -> Option:
         return Option(budget, self.chooser.slowdown(choice), choice.flops / self.chooser.counted.plain)

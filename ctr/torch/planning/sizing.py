@@ -21,7 +21,7 @@ from ctr.torch.measure.rehearsal import Rehearsal, Step, device_of
 from ctr.torch.measure.survey import Gradients, Survey, Wishes
 from ctr.torch.planning.budget import AUTO, is_relative, read_budget
 from ctr.torch.planning.costs import StepPrices
-from ctr.torch.planning.modelling import check_measured_costs, measure
+from ctr.torch.planning.modelling import check_measured_costs, measure, settle_for_meta
 from ctr.torch.planning.planner import plan
 from ctr.torch.plans import Plan
 from ctr.torch.runtime.identity import unwrapped
@@ -61,7 +61,8 @@ class Largest:
         rows = {
             "fits": str(self.trials[place]),
             "next": str(self.trials[place + 1]) if self.trials[place + 1 :] else "none was among the sizes to try",
-            "slowdown": f"{self.plan.measured_slowdown:.2f}x, measured",
+            "slowdown": f"{self.plan.measured_slowdown:.2f}x, "
+            + ("measured" if self.plan.confirmed else "not confirmed"),
         }
         lines = [f"The largest size within {format_bytes(self.plan.budget)} is {self.size}"]
         return "\n".join(map(printable, lines + [f"  {heading:12}{text}" for heading, text in rows.items()]))
@@ -77,6 +78,7 @@ def largest(
     costs: str = "profile",
     accumulate: bool = False,
     native: bool = False,
+    ranks: int = 1,
     progress: bool = True,
 ) -> Largest:
     """The largest of the rising `sizes` at which `step(size)` fits the budget, with the plan for it.
@@ -86,6 +88,7 @@ def largest(
     """
     check_measured_costs(costs)
     _check_sizes(sizes)
+    costs = settle_for_meta(model, costs, ranks)
     if is_relative(budget):
         raise InputError(f'budget: {quoted(budget)} grows with the size; give bytes, a size such as "6GiB", or "auto"')
     if not callable(step):
@@ -96,7 +99,7 @@ def largest(
     bracket = _Bracket(sizes, limit)
     while (size := bracket.next_size()) is not None:
         try:
-            trial, survey = _try(model, step, size, optimizer, accumulate, native)
+            trial, survey = _try(model, step, size, optimizer, accumulate, native or ranks > 1, ranks)
         except (torch.OutOfMemoryError, MemoryError):
             trial, survey = Trial(size, None, None, "runs out of memory"), None
         except Exception as error:
@@ -117,20 +120,22 @@ def largest(
         costs=costs,
         accumulate=accumulate,
         native=native,
+        ranks=ranks,
         progress=False,
     )
     return Largest(size, made, tuple(sorted(bracket.trials)))
 
 
 def _try(
-    model: nn.Module, step: Step, size: int, optimizer: Optimizer | None, accumulate: bool, native: bool
+    model: nn.Module, step: Step, size: int, optimizer: Optimizer | None, accumulate: bool, native: bool, ranks: int
 ) -> tuple[Trial, Survey]:
     """Run the leanest scheme, whose peak is the least budget that `plan` takes."""
     step = partial(step, size)
-    with Rehearsal(model, step, optimizer, is_native=native) as rehearsal:
+    with Rehearsal(model, step, optimizer, is_native=native, ranks=ranks) as rehearsal:
         modelled = measure(rehearsal, step, "analytic", Wishes(accumulate))
         search = modelled.search(accumulating=accumulate and modelled.survey.gradients is not Gradients.KEPT)
-        return Trial(size, search.fit_leanest().peak, search.plain_peak), modelled.survey
+        needed = modelled.survey.needed
+        return Trial(size, needed(search.fit_leanest().peak), needed(search.plain_peak)), modelled.survey
 
 
 def _check_sizes(sizes: Sequence[int]) -> None:

@@ -5,6 +5,8 @@ import weakref
 import torch
 from torch import UntypedStorage
 
+from ctr.torch.compat import is_on
+
 COUNTING_DEVICES: tuple[str, ...] = ("cuda",)
 
 
@@ -38,7 +40,7 @@ class Ledger:
         """Count the storage, and return the bytes that this adds."""
         entry = self._entries.get(id(storage))
         if entry is None:
-            if storage.device != self.device:
+            if not is_on(storage, self.device):
                 return 0
             entry = self._entries[id(storage)] = _Counted(storage, self._remove)
             entry.key, entry.size = id(storage), 0

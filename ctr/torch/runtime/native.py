@@ -4,6 +4,7 @@ What takes the place of a module's `forward` can be copied, pickled and compiled
 """
 
 import inspect
+import warnings
 from collections.abc import Callable, Iterable
 from functools import partial, update_wrapper
 from typing import Any
@@ -13,10 +14,15 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 from ctr.torch import compat
+from ctr.torch.runtime.guard import BudgetWarning
 from ctr.torch.runtime.intercept.kv_cache import CACHE_ARGUMENTS
 from ctr.torch.runtime.schedule import StepSchedule, path_of, site_of
 
 Forward = Callable[..., Any]
+_PLANNED_EAGERLY = (
+    "This plan was made for the eager step, and the compiler has its own needs. To have the budget confirmed for the "
+    "compiled step, compile the model first, and plan with a step that calls it."
+)
 
 
 class _Wrapper:
@@ -32,16 +38,17 @@ class _Wrapper:
 class Checkpointed(_Wrapper):
     """In compiled code, the results of the `kept` operators stay. Eagerly, that would cost more time than it saves."""
 
-    def __init__(self, inner: Forward, kept: tuple[str, ...] = ()) -> None:
+    def __init__(self, inner: Forward, kept: tuple[str, ...] = (), is_for_compiling: bool = False) -> None:
         super().__init__(inner)
-        self.kept = kept
+        self.kept, self.is_for_compiling = kept, is_for_compiling
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         if not torch.is_grad_enabled():
             return self.inner(*args, **kwargs)
-        count, names, options = len(args), list(kwargs), dict[str, Any]()
+        count, names = len(args), list(kwargs)
+        options: dict[str, Any] = {}
         if torch.compiler.is_compiling():
-            _prepare_compiler()
+            _prepare_compiler(self.is_for_compiling)
             if self.kept:
                 operators = [getattr(torch.ops.aten, name).default for name in self.kept]
                 options["context_fn"] = partial(create_selective_checkpoint_contexts, operators)
@@ -54,9 +61,11 @@ class Checkpointed(_Wrapper):
 
 
 @compat.run_while_tracing
-def _prepare_compiler() -> None:
+def _prepare_compiler(is_expected: bool) -> None:
     """Planning has seen that no effect outlasts a joint call."""
     compat.allow_effects_in_checkpoints()
+    if not is_expected:
+        warnings.warn(_PLANNED_EAGERLY, BudgetWarning, stacklevel=1)
 
 
 class Uncached(_Wrapper):
@@ -82,7 +91,8 @@ def apply(model: nn.Module, schedule: StepSchedule) -> None:
     modules, scheme = dict(model.named_modules(prefix="model")), schedule.fresh
     for path in modules_of(scheme.joint):
         kept = scheme.selections[path].kept if path in scheme.selections else ()
-        _install(Checkpointed(modules[path].forward, kept), modules[path], is_in_block=site_of(path) != path)
+        wrapper = Checkpointed(modules[path].forward, kept, schedule.compiled)
+        _install(wrapper, modules[path], is_in_block=site_of(path) != path)
     for path in schedule.without_cache:
         _install(Uncached(modules[path].forward), modules[path], is_in_block=False)
 

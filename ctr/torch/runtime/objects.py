@@ -10,7 +10,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from ctr.torch.compat import is_plain
+from ctr.torch.compat import address_of, is_plain
 
 PLAIN_VALUES = (type(None), bool, int, float, complex, str, bytes)
 _PLAIN_TYPES = frozenset((*PLAIN_VALUES, torch.dtype, torch.device, torch.Size))
@@ -63,4 +63,4 @@ def bytes_of(tensors: list[Tensor]) -> int:
 
 def address(tensor: Tensor) -> int:
     """Where the tensor's storage begins, or 0 if it has none."""
-    return tensor.untyped_storage().data_ptr() if is_plain(tensor) else 0
+    return address_of(tensor.untyped_storage()) if is_plain(tensor) else 0

@@ -74,7 +74,12 @@ def _read_traits(operator: Any) -> Traits | None:
     if arguments is None:
         return Traits(operator.name())
     name, tags, is_own = operator.overloadpacket.__name__, operator.tags, operator.namespace == "aten"
-    if operator.namespace == "profiler" or operator.is_view or torch.Tag.inplace_view in tags or name in _ALIASING:
+    if (
+        operator.namespace in ("profiler", "prim")
+        or operator.is_view
+        or torch.Tag.inplace_view in tags
+        or name in _ALIASING
+    ):
         return None
     places = {entry.name: (position, entry.name) for position, entry in enumerate(arguments)}
     written = [entry for entry in arguments if entry.alias_info is not None and entry.alias_info.is_write]

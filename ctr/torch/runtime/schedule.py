@@ -128,6 +128,8 @@ class StepSchedule:
     """The calls in the step's own loop, but for the last. The log runs on from each of them to the next."""
     folded: tuple[str, ...] = ()
     """The small modules of loops, each of whose calls becomes one operation of the log."""
+    compiled: bool = False
+    """Whether a native plan was confirmed on the compiled step."""
 
     @property
     def schemes(self) -> tuple[ModuleScheme, ModuleScheme]:

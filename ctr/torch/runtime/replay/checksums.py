@@ -73,11 +73,15 @@ def _array(bins: Tensor) -> np.ndarray:
 
 def fingerprint(storage: UntypedStorage) -> object:
     """Differs if the bits do, on any device. It waits for that."""
+    if compat.is_hollow(storage):
+        return 0
     return bits_of(storage) if storage.device.type == "cpu" else _array(_sums(storage, torch.int32)).tolist()
 
 
 def checksum(storage: UntypedStorage, dtype: torch.dtype, is_exact: bool) -> Checksum | int:
     """It never waits for a device. `is_exact` says that no replay of the storage will round differently."""
+    if compat.is_hollow(storage):
+        return 0
     if is_asynchronous(storage.device):
         with compat.without_modes():
             return Checksum(None, _sums(storage, dtype).to("cpu", non_blocking=True))
@@ -93,6 +97,8 @@ def verify(
 
     For a device, that happens as the backward pass ends.
     """
+    if compat.is_hollow(storage):
+        return
     if isinstance(first, int):
         is_same = first == bits_of(storage)
     elif first.bits is None:

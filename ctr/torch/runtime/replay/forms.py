@@ -46,7 +46,7 @@ class View:
                     return data
                 return data.as_strided(self.shape, self.stride, self.offset)
             data = data.untyped_storage()
-        return torch.empty(0, dtype=self.dtype, device=self.device).set_(data, self.offset, self.shape, self.stride)
+        return torch.empty(0, dtype=self.dtype, device=data.device).set_(data, self.offset, self.shape, self.stride)
 
 
 class Whole(View):

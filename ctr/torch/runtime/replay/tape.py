@@ -267,7 +267,7 @@ class Tape:
             hold = Hold(None, tensor, tensor)
         else:
             storage = tensor.untyped_storage()
-            is_logged = not self.log.is_paused and storage.device == self.ledger.device
+            is_logged = not self.log.is_paused and compat.is_on(storage, self.ledger.device)
             value = self.log.value_of(tensor, storage) if is_logged else None
             is_first = value is not None and not value.holds
             hold = Hold(value, storage, detached(tensor))

@@ -219,7 +219,7 @@ def _nothing(dtype: torch.dtype, device: torch.device) -> Tensor:
 def empty(alias: Tensor) -> Tensor:
     """Take the memory from a detached tensor, and leave it its version counter."""
     with compat.without_modes():
-        alias.data = _nothing(alias.dtype, alias.device)
+        alias.data = alias.new_empty(0) if compat.is_fake(alias) else _nothing(alias.dtype, alias.device)
     return alias
 
 
@@ -242,4 +242,5 @@ def witness_of(tensor: Tensor, parts: Sequence[Tensor]) -> Tensor:
 
 def is_weight(tensor: Tensor) -> bool:
     """Whether it is a parameter or a view of one. Those are no node's saved output, and are there anyway."""
-    return issubclass(type(compat.base_of(tensor)), nn.Parameter)
+    base = compat.base_of(tensor)
+    return issubclass(type(base), nn.Parameter) or (compat.is_fake(base) and isinstance(base, nn.Parameter))

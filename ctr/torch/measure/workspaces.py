@@ -1,0 +1,51 @@
+"""What PyTorch's kernels for CPU allocate for themselves, which fake tensors do not show.
+
+The rules are rounded up from the profiler's events. Kernels that are not named here took next to nothing.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ctr.torch.runtime.objects import flat_tensors
+from ctr.torch.runtime.operators import traits_of
+
+_RNN_RESERVE, _RNN_SCRATCH = 16, 5
+"""Times the size of a layer's output."""
+
+
+def workspace(operator: Any, args: Sequence[Any], result: Any) -> int:
+    """In bytes, beyond its results."""
+    traits, given, made = traits_of(operator), flat_tensors(args), flat_tensors(result)
+    if traits is None or not given or not made:
+        return 0
+    name, first = traits.name, given[0]
+    if traits.is_pointwise:  # Operands are converted to the type of the result.
+        others = (tensor for tensor in given if tensor.dtype != made[0].dtype and tensor.is_floating_point())
+        return sum(tensor.numel() for tensor in others) * made[0].itemsize * made[0].is_floating_point()
+    if name == "convolution":  # Operands and results are copied to and from oneDNN's layouts.
+        return max(first.nbytes, 2 * made[0].nbytes) + given[1].nbytes
+    if name == "convolution_backward":
+        return 2 * max(first.nbytes, given[1].nbytes) + given[2].nbytes
+    if name == "native_batch_norm_backward":
+        return first.nbytes
+    if name == "_safe_softmax":
+        return first.numel()
+    if name == "mean" and first.itemsize == 2:
+        return 2 * first.nbytes
+    if name.startswith("mkldnn_rnn_layer"):
+        return _RNN_SCRATCH * (made[0] if name == "mkldnn_rnn_layer" else given[7]).nbytes
+    if name.startswith("_scaled_dot_product_flash_attention_for_cpu"):  # Each thread has tiles of scores.
+        length = first.shape[-2]
+        rows = min(length, 256 if length >= 768 else 64 if length >= 192 else 32)
+        tiles = (2 if name.endswith("backward") else 1) * (2 if first.itemsize == 2 else 1)
+        return torch.get_num_threads() * tiles * 4 * rows * min(length, 512)
+    return 0
+
+
+def with_reserve(operator: Any, result: Any) -> Any:
+    """An LSTM saves its gates in a tensor whose size only oneDNN knows, and which a fake result leaves empty."""
+    if operator is torch.ops.aten.mkldnn_rnn_layer.default:
+        return (*result[:3], result[3].new_empty(_RNN_RESERVE * result[0].nbytes))
+    return result

@@ -351,10 +351,14 @@ def is_faking() -> bool:
     return _find("torch._C._get_dispatch_mode")(_find("torch._C._TorchDispatchModeKey.FAKE")) is not None
 
 
-def fake_like(mode: Any, tensor: Tensor, device: torch.device) -> Tensor:
-    with _find("torch._C._DisableTorchDispatch")():
-        hollow = torch.empty(tensor.untyped_storage().nbytes() // tensor.itemsize, dtype=tensor.dtype, device="meta")
-        return _FAKE(mode, hollow.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()).detach(), device)
+fake_device = attrgetter("fake_device")
+_without_any_mode = without_modes
+
+
+def fake_on(mode: Any, storage: UntypedStorage, dtype: torch.dtype, device: torch.device, geometry: Any) -> Tensor:
+    """The geometry is the offset, the shape and the strides."""
+    with _without_any_mode():
+        return _FAKE(mode, torch.empty(0, dtype=dtype, device="meta").set_(storage, *geometry), device)
 
 
 def run_faked(mode: Any, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -392,7 +396,7 @@ def around_resizing(note: Callable[[UntypedStorage], object]) -> Iterator[None]:
 
     def noted(storage: UntypedStorage, size: int) -> UntypedStorage:
         note(storage)
-        with _find("torch._C._DisableTorchDispatch")():
+        with _without_any_mode():
             resize(storage, size)
         note(storage)
         return storage

@@ -21,8 +21,9 @@ from ctr import InputError
 from ctr.torch import compat
 from ctr.torch.measure.allocator import CUDA_ROUNDING
 from ctr.torch.measure.attributes import remember, walk
+from ctr.torch.measure.fake_kernels import FakeKernels
 from ctr.torch.measure.reach import reachable_instances
-from ctr.torch.measure.workspaces import with_reserve, workspace
+from ctr.torch.measure.workspaces import workspace
 from ctr.torch.runtime.objects import flat_tensors
 from ctr.torch.runtime.operators import argument, traits_of
 
@@ -30,6 +31,7 @@ aten = torch.ops.aten
 _MOST_REAL = 2**18
 """Elements of a tensor that is worked out."""
 _READING = (aten._local_scalar_dense.default, aten.equal.default, aten.allclose.default)
+_DEVICE, _CONSTANT, _STRIDED = torch.ops.prim.device.default, aten.lift_fresh.default, aten.empty_strided.default
 _META = torch.device("meta")
 
 
@@ -104,7 +106,7 @@ class _Faker(compat.Mode):
 
     def __init__(self, allocator: FakeAllocator) -> None:
         super().__init__()
-        self.allocator, self.device, self.fakes = allocator, allocator.device, compat.new_fake_mode()
+        self.allocator, self.device, self.kernels = allocator, allocator.device, FakeKernels()
         self._unknown: weakref.WeakSet[UntypedStorage] = weakref.WeakSet()
         """Real storages that something fake was written to."""
         self._stand_ins: dict[int, tuple[Tensor, Tensor]] = {}
@@ -125,7 +127,7 @@ class _Faker(compat.Mode):
         return self._stand_ins[id(tensor)][1]
 
     def _like(self, tensor: Tensor) -> Tensor:
-        return compat.fake_like(self.fakes, tensor, self.device if tensor.is_meta else tensor.device)
+        return self.kernels.like(tensor, self.device if tensor.is_meta else tensor.device)
 
     def _faked(self, tensor: Tensor) -> Tensor:
         return tensor if compat.is_fake(tensor) else self._like(tensor)
@@ -138,9 +140,9 @@ class _Faker(compat.Mode):
         kwargs = kwargs or {}
         if any(map(compat.has_own_dispatch, types)):
             return NotImplemented  # The subclass goes first, and its operators on plain tensors come back here.
-        if func is torch.ops.prim.device.default:
-            return args[0].fake_device
-        is_shape_alone = func is aten.empty_strided.default and kwargs.get("device") == _META
+        if func is _DEVICE:
+            return compat.fake_device(args[0])
+        is_shape_alone = func is _STRIDED and kwargs.get("device") == _META
         if is_shape_alone or compat.is_faking() or func.namespace == "profiler":
             return func(*args, **kwargs)
         given = flat_tensors([args, list(kwargs.values())])
@@ -153,7 +155,7 @@ class _Faker(compat.Mode):
             return nan  # Such as a loss that is logged.
         else:
             result = self._run(func, args, kwargs, given, is_known)
-        is_constant = func is aten.lift_fresh.default
+        is_constant = func is _CONSTANT
         if is_constant or traits_of(func) is not None:
             self._count(result, [] if is_constant else given)
             self.allocator.borrow(workspace(func, args, result) if self.device.type == "cpu" else 0)
@@ -162,22 +164,15 @@ class _Faker(compat.Mode):
     def _run(self, func: Any, args: Any, kwargs: dict[str, Any], given: list[Tensor], is_known: bool) -> Any:
         traits = traits_of(func)
         written = flat_tensors([argument(place, args, kwargs) for place in traits.written]) if traits else []
-        if is_known and written:
+        if is_known and (written or (traits and traits.has_dynamic_shape)):
             return func(*args, **kwargs)
         if func.is_view and not compat.is_fake(args[0]) and not args[0].is_meta:
             return func(*args, **kwargs)
-        fake_args, fake_kwargs = args, kwargs
-        if not all(map(compat.is_fake, given)):
+        if all(map(compat.is_fake, given)):
+            result = self.kernels.run(func, args, kwargs, given)
+        else:
             fake_args, fake_kwargs = _mapped(self._faked, (args, kwargs))
-        try:
-            result = with_reserve(func, compat.run_faked(self.fakes, func, fake_args, fake_kwargs))
-        except Exception as error:
-            if compat.is_about_data(error):
-                raise InputError(
-                    f"the step's shapes or branches depend on data, in {func}, and a model on the meta device has "
-                    "none; plan it with real weights"
-                ) from error
-            raise
+            result = self.kernels.run(func, fake_args, fake_kwargs, flat_tensors([fake_args, fake_kwargs]))
         if is_known and all(tensor.numel() <= _MOST_REAL for tensor in flat_tensors(result)):
             return func(*args, **kwargs)
         real = [tensor for tensor in written if not compat.is_fake(tensor)]

@@ -11,6 +11,7 @@ from ctr.torch.runtime.objects import tensors_in
 
 def plain_parts(tensor: Tensor) -> list[Tensor]:
     """Those that hold its elements, and those in its attributes, such as a quantized weight's scales."""
+    tensor = compat.local_part(tensor)
     if compat.is_fake(tensor) or (type(tensor) is Tensor and compat.is_plain(tensor) and not vars(tensor)):
         return [tensor]
     found, parts = {id(tensor): tensor}, []

@@ -17,6 +17,7 @@ from ctr.torch.measure.snapshot import Snapshot
 from ctr.torch.runtime.objects import flat_tensors
 from ctr.torch.runtime.operators import argument, traits_of, updated_statistics
 
+_DEVICE = torch.ops.prim.device.default
 _GATHERS = "split_with_sizes_copy"
 """The operator with which FSDP fills in whole weights."""
 
@@ -44,6 +45,8 @@ class Watcher(compat.Mode):
     @compat.never_compiled
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if func is _DEVICE:  # A fake tensor is asked that all the time.
+            return compat.fake_device(args[0]) if compat.is_fake(args[0]) else func(*args)
         is_constant = func is torch.ops.aten.lift_fresh.default
         is_watched = not self.meter.paused and not is_constant
         if is_watched:

@@ -22,8 +22,6 @@ from ctr.torch.runtime.schedule import ModuleScheme, Selection, path_of, site_of
 _COARSER = 3
 """Each further solve leaves out the modules that free up to this many times as much."""
 _MOST_RUNS = 5
-_WORTH_COMPILING = 0.05
-"""The share of the budget that must be left for another scheme to be compiled."""
 _LEAST_GAIN = 0.03
 _ATTENTION = tuple(
     f"_scaled_dot_product_{kernel}"
@@ -142,6 +140,11 @@ class NativeChooser(Chooser):
 
 
 class NativeSearch(NativeChooser, PlanSearch):
+    @property
+    def _worth_a_run(self) -> float:
+        """The share of the budget that must be left for another scheme to be tried."""
+        return 0.05 if self.survey.is_compiled else 0.01 if self.survey.is_fake else 0.0
+
     def _fit(self, budget: int, start: Collection[str]) -> Found | None:
         """Each run moves the bound by what the prediction has missed, which is much for a compiled step."""
         best, bound, low, high, runs = None, budget, -inf, inf, 0
@@ -158,7 +161,7 @@ class NativeSearch(NativeChooser, PlanSearch):
             runs += 1
             if room >= 0:
                 best, low = found, max(bound, choice.peak)
-                if not choice.scheme or (self.survey.is_compiled and room < _WORTH_COMPILING * budget):
+                if not choice.scheme or room < self._worth_a_run * budget:
                     break
             else:
                 high = choice.peak

@@ -36,7 +36,7 @@ _META = torch.device("meta")
 
 
 def is_on_meta(model: nn.Module) -> bool:
-    return any(compat.local_part(parameter).is_meta for parameter in model.parameters())
+    return {compat.local_part(parameter).is_meta for parameter in model.parameters()} == {True}
 
 
 def device_for_meta() -> torch.device:

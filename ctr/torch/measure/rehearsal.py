@@ -53,7 +53,9 @@ def device_of(model: nn.Module) -> torch.device:
         return device_for_meta()
     devices = {tensor.device for tensor in model.parameters()} or {torch.get_default_device()}
     if len(devices) > 1 or next(iter(devices)).type not in ("cpu", "cuda"):
-        raise InputError(f"the parameters must be on one CPU or CUDA device, not on {sorted(map(str, devices))}")
+        raise InputError(
+            f"the parameters must be on one CPU or CUDA device, or all on meta, not on {sorted(map(str, devices))}"
+        )
     return devices.pop()
 
 

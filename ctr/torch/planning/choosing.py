@@ -12,6 +12,8 @@ from ctr.torch.plans import Gain, Proof
 from ctr.torch.runtime.schedule import ModuleScheme
 
 _TIME_NOISE = 0.04
+_TIED_SECONDS = 4
+"""For an integer program that can only improve on a scheme which is known."""
 _MOST_EXTRA_WORK = 1.0
 """Stretches may double a step's FLOPs. The very least memory would run a loop of n steps n / 2 times over."""
 _LOOP_GAP = 1e-2
@@ -125,14 +127,14 @@ class Chooser:
         passes = sorted(range(len(self.survey.passes)), key=lambda number: -self._peak(scheme, number))
         for number in passes:
             if self._peak(scheme, number) > bound:
-                tree = self.tree(costs, number, scheme.joint)
+                tree, tie = self.tree(costs, number, scheme.joint), "site" if costs.is_tied else self.tie
                 solution = ctr.solve(
                     tree.flat,
                     max(bound, 0),
-                    solver="auto" if self.tie else "dp",
-                    tie=self.tie,
+                    solver="auto" if tie else "dp",
+                    tie=tie,
                     stretches=with_stretches,
-                    time_limit=self.solver_seconds,
+                    time_limit=min(self.solver_seconds, _TIED_SECONDS) if costs.is_tied else self.solver_seconds,
                     gap=max(gap, _LOOP_GAP) if tree.has_long_loop else gap,
                 )
                 if solution.stopped == "interrupt":

@@ -26,6 +26,8 @@ class StepPrices:
     """What the log adds to a step, whatever is recomputed. It is a part of the steps' own work."""
     surcharge: int = 0
     """Bytes that a tree adds to each checkpoint, to make the solver sparing with them."""
+    is_tied: bool = False
+    """Whether a tree charges each checkpoint's own cost exactly, to a leaf of no size that is tied to the call."""
 
     @staticmethod
     def counted(survey: Survey) -> "StepPrices":

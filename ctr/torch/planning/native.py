@@ -21,6 +21,8 @@ from ctr.torch.runtime.schedule import ModuleScheme, Selection, path_of, site_of
 
 _COARSER = 3
 """Each further solve leaves out the modules that free up to this many times as much."""
+_CLOSE = 0.002
+"""Of a step's time. What a better scheme could save below this is not searched for."""
 _MOST_RUNS = 5
 _LEAST_GAIN = 0.03
 _ATTENTION = tuple(
@@ -85,7 +87,8 @@ class NativeChooser(Chooser):
         callers: dict[str, set[str]] = defaultdict(set)
         for entry in self.survey.passes:
             for call, parent in zip(entry.ids[1:], entry.parents[1:], strict=True):
-                callers[path_of(call)] |= {caller := path_of(entry.ids[parent]), *callers[caller]}
+                caller = path_of(entry.ids[parent])
+                callers[path_of(call)] |= {caller, *callers[caller]}
         return callers
 
     def solve(
@@ -113,30 +116,40 @@ class NativeChooser(Chooser):
     def choose(self, bound: int, start: Collection[str] = ()) -> Choice | None:
         """A call tree has no cost that only a joint call pays, as the host's time for a checkpoint is.
 
-        So it is solved exactly without that, which bounds the least time from below. If the checkpoints of that scheme
-        matter, it is solved again with their cost, and with ever fewer of the small modules to choose from.
+        So it is solved without that first, which bounds the least time from below. If the checkpoints of that scheme
+        matter, coarser schemes are tried, which is quick, and then an integer program that has their cost exactly.
         """
-        arithmetic = replace(self.costs, per_checkpoint=0) if self.costs.per_checkpoint else self.costs
-        best = self.solve(bound, arithmetic, start)
-        if best is None or not best.scheme or arithmetic is self.costs:
+        costs, arithmetic = self.costs, replace(self.costs, per_checkpoint=0)
+        best = self.solve(bound, arithmetic if costs.per_checkpoint else costs, start)
+        if best is None or not best.scheme or not costs.per_checkpoint:
             return best
-        proof, least = best.proof, arithmetic.extra(self.survey, best.scheme)
-        gains = sorted({gain for gain in self._gains.values() if gain > 0})
+
+        def extra(choice: Choice) -> float:
+            return costs.extra(self.survey, choice.scheme)
+
+        def is_close(choice: Choice) -> bool:
+            return extra(choice) - lowest <= _CLOSE * costs.plain
+
+        is_proven, lowest = best.proof is not None, float(costs.per_checkpoint)
+        lowest += arithmetic.extra(self.survey, best.scheme) * (1 - best.proof.gap if best.proof else 1)
+        if not is_close(best):
+            best = min([best, *self._coarser(bound, start)], key=extra)
+        if not is_close(best) and (exact := self.solve(bound, replace(costs, is_tied=True), start)):
+            best = min(best, exact, key=extra)
+            lowest = max(lowest, extra(exact) * (1 - exact.proof.gap) if exact.proof else 0)
+        return replace(best, proof=Proof(bound, costs.unit, max(1 - lowest / extra(best), 0)) if is_proven else None)
+
+    def _coarser(self, bound: int, start: Collection[str]) -> list[Choice]:
+        """The schemes that are left as ever more of the small modules stay split."""
+        choices, smallest = [], min(gain for gain in self._gains.values() if gain > 0)
         try:
-            while gains and self.costs.extra(self.survey, best.scheme) > (1 + self.gap) * least:
-                if (choice := self.solve(bound, self.costs, start)) is None:
-                    break
-                best = min(best, choice, key=lambda choice: choice.seconds)
+            while (choice := self.solve(bound, self.costs, start)) is not None:
+                choices.append(choice)
                 used = min(self._gains[path_of(call)] for call in choice.scheme.joint)
-                self._least_gain = max(_COARSER * max(self._least_gain, gains[0]), used)
+                self._least_gain = max(_COARSER * max(self._least_gain, smallest), used)
         finally:
             self._least_gain = 0
-        if proof is None:
-            return replace(best, proof=None)
-        lowest = least * (1 - proof.gap) + self.costs.per_checkpoint
-        return replace(
-            best, proof=Proof(bound, proof.unit, max(1 - lowest / self.costs.extra(self.survey, best.scheme), 0))
-        )
+        return choices
 
 
 class NativeSearch(NativeChooser, PlanSearch):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import median_low
@@ -133,7 +134,8 @@ def _calls(
     # is the cost of the segment after it.
     wanted, onward = costs.recomputation(survey, number)
     if survey.is_native:  # What a call that stays split would pay for itself must not raise its caller's cost.
-        wanted = wanted - costs.per_checkpoint * np.array([fixed.get(call) == "split" for call in entry.ids])
+        is_free = np.array([fixed.get(call) != "split" for call in entry.ids])
+        wanted = wanted - costs.per_checkpoint * (costs.is_tied | ~is_free)
     # A call that saves only its inputs has no checkpoint of its own to pay for, but a stretch from it has one.
     onward = onward + costs.per_checkpoint * ((entry.replay.operators == 0) & (entry.onward.operators > 0))
     totals, between = [0] * len(nodes), [list[int]() for _ in nodes]
@@ -155,7 +157,19 @@ def _calls(
                 node.fields["state"] = int(sizes.state[place]) + costs.surcharge
             if entry.ids[place] in fixed:
                 node.fields["fixed"] = fixed[entry.ids[place]]
+    if costs.is_tied:
+        _add_checkpoint_costs(nodes, costs.per_checkpoint)
     return nodes
+
+
+def _add_checkpoint_costs(nodes: list[_CallNode], cost: int) -> None:
+    """A leaf for each module that may be joint, as the step's last calls. Their ids are no module's."""
+    calls = Counter(node.fields["site"] for node in nodes[1:] if "fixed" not in node.fields)
+    for site, count in calls.items():
+        fields = {"id": f"checkpoint of {site}", "name": "checkpoint", "site": site, "checkpoint": 0, "result": 0}
+        nodes[0].callees.append(_CallNode(fields | {"tape": [0], "overhead": [0], "cost": [count * cost]}))
+        for name in ("tape", "overhead", "cost"):
+            nodes[0].fields[name].append(0)
 
 
 def _is_all_in_callees(call: _CallNode, per_checkpoint: int) -> bool:

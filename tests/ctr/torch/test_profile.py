@@ -191,7 +191,7 @@ def test_saved_views_come_back_with_their_values_and_strides(free, monkeypatch):
         (lambda model, x: (model.state_dict(), print), "must be a torch.nn.Module"),
         (lambda model, x: (model, model(x)), "step must be a function"),
         (lambda model, x: (nn.LazyLinear(3), print), "lazy"),
-        (lambda model, x: (model.to("meta"), print), "one CPU or CUDA device"),
+        (lambda model, x: (nn.Sequential(model, Wide().to("meta")), print), "one CPU or CUDA device"),
     ],
 )
 def test_refusals_name_the_cause(make, message):

@@ -21,6 +21,8 @@ _OWNER = "ctr.owner"
 class NativeRecorder(Router):
     """Its wrappers lie inside the plan's checkpoints, and so see the second runs too."""
 
+    enters_compiled = True
+
     def __init__(self, model: nn.Module, schedule: StepSchedule, meter: Meter) -> None:
         super().__init__(model, schedule)
         self.meter = meter

@@ -18,8 +18,8 @@ from ctr.torch.measure.stash import Stash
 from ctr.torch.measure.trace import ROOT_CALL, TracedCall
 from ctr.torch.measure.tracing import Tracer
 from ctr.torch.runtime import native
-from ctr.torch.runtime.intercept.kv_cache import forgetting, leaves_cache_to_default
 from ctr.torch.runtime.intercept.wrappers import ForwardWrapper
+from ctr.torch.runtime.kv_cache import forgetting, leaves_cache_to_default
 from ctr.torch.runtime.objects import address, tensors_in
 from ctr.torch.runtime.replay.selective import numbered
 from ctr.torch.runtime.replay.values import is_weight
@@ -32,6 +32,8 @@ _UNITS = "it has sharded modules in it"
 
 class NativeTracer(Tracer):
     """A step is one round, so that each of its calls has an id of its own."""
+
+    enters_compiled = True
 
     def __init__(
         self,

@@ -36,8 +36,8 @@ from ctr.torch.measure.trace import ROOT, ROOT_CALL, Trace
 from ctr.torch.measure.tracing import Tracer
 from ctr.torch.measure.untouched import Untouched
 from ctr.torch.measure.watching import Watcher
-from ctr.torch.runtime.intercept.kv_cache import ForgottenError, caches_by_default
 from ctr.torch.runtime.intercept.wrappers import modules_by_path
+from ctr.torch.runtime.kv_cache import ForgottenError, caches_by_default
 from ctr.torch.runtime.replay.folding import can_fold
 from ctr.torch.runtime.schedule import StepSchedule, path_of
 

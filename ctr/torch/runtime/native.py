@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_conte
 
 from ctr.torch import compat
 from ctr.torch.runtime.guard import BudgetWarning
-from ctr.torch.runtime.intercept.kv_cache import CACHE_ARGUMENTS
+from ctr.torch.runtime.kv_cache import CACHE_ARGUMENTS
 from ctr.torch.runtime.schedule import StepSchedule, path_of, site_of
 
 Forward = Callable[..., Any]

@@ -15,6 +15,7 @@ import torch.distributed as dist
 import transformers as hf
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.utils.data import DataLoader
 from transformers.distributed import DistributedConfig
 
 import ctr.torch
@@ -154,7 +155,7 @@ def in_lightning(budget):
     trainer = pl.Trainer(
         accelerator="cpu", devices=2, strategy=strategy, max_epochs=1, callbacks=[*callbacks, Watching()], **quiet
     )
-    trainer.fit(module, [torch.randn(256, WIDTH) + dist.get_rank() for _ in range(3)])
+    trainer.fit(module, DataLoader([torch.randn(256, WIDTH) for _ in range(6)], None))
     return weights_of(module), module.gauge, budget and callbacks[0].plan
 
 

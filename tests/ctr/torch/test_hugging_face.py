@@ -17,7 +17,7 @@ import ctr
 import ctr.torch
 from ctr.torch.planning import budget as budgets
 from tests.ctr.torch.gauge import Gauge
-from tests.ctr.torch.models import gpt2, t5
+from tests.ctr.torch.models import gpt2, llama, t5
 from tests.ctr.torch.training import assert_same_state, checkpoint_by_hand
 
 pytestmark = [
@@ -264,3 +264,31 @@ def test_what_cannot_work_is_refused(tmp_path):
     trainer.is_fsdp_enabled = True
     with pytest.raises(ctr.InputError, match="FSDP"):
         ctr.torch.attach(trainer, "6GiB")
+
+
+def test_a_native_plan_is_made_anew_for_a_larger_batch(tmp_path):
+    data, options = texts([40] * 2 + [48] * 2 + [30] * 2), {"max_steps": 3, "train_sampling_strategy": "sequential"}
+    plain = train(tmp_path, data, **options)
+    trainer, watching = trainer_for(tmp_path, data, **options)
+    watching.attached = ctr.torch.attach(trainer, budget := int(0.8 * max(plain.peaks)), native=True)
+    trainer.train()
+    assert_same_state(trainer.model, plain.model)
+    assert max(watching.gauge.peaks) <= budget
+    assert watching.plans[0] is not watching.plans[1] is watching.plans[2]
+    assert watching.plans[1].code
+
+
+def test_a_trainer_that_compiles_gets_a_native_plan_and_says_so(tmp_path):
+    data, options = texts([64] * 6), {"max_steps": 3, "torch_compile": True, "torch_compile_backend": "aot_eager"}
+    runs = []
+    for share in None, 0.8:
+        torch.compiler.reset()
+        trainer, watching = trainer_for(tmp_path, data, build=llama, **options)
+        attached = share and ctr.torch.attach(trainer, budget := int(share * runs[0][1]), costs="analytic")
+        with pytest.warns(UserWarning, match="compiles the model") if share else warnings.catch_warnings():
+            trainer.train()
+        runs.append((trainer.model, max(watching.gauge.peaks[1:])))
+    assert "the plan is native" in str(attached.plan)
+    assert runs[1][1] <= attached.plan.measured_peak <= budget
+    assert attached.plan.schedule.compiled
+    assert_same_state(runs[1][0], runs[0][0])

@@ -258,3 +258,34 @@ def test_what_cannot_work_is_refused(tmp_path):
         fit(tmp_path, Iterating, shuffled(), "1GiB")
     with pytest.raises(ctr.InputError, match="FSDPStrategy"):
         ctr.torch.BudgetCallback("1GiB").setup(SimpleNamespace(strategy=pl.strategies.FSDPStrategy()), None, "fit")
+
+
+def test_a_compiled_module_gets_a_native_plan():
+    class Plain(pl.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.Sequential(*(Wide() for _ in range(4)))
+
+        def training_step(self, batch):
+            return self.layers(batch).square().mean()
+
+        def configure_optimizers(self):
+            return torch.optim.AdamW(self.parameters())
+
+    def fit(*callbacks):
+        torch.compiler.reset()
+        seed(0)
+        module, watching = Plain(), Watching()
+        options = QUIET | {"max_epochs": 1, "logger": False, "enable_checkpointing": False}
+        trainer = pl.Trainer(callbacks=[*callbacks, watching], **options)
+        trainer.fit(
+            torch.compile(module, backend="aot_eager"), DataLoader([torch.randn(512, WIDTH) for _ in range(3)], None)
+        )
+        return module, max(watching.gauge.peaks[1:])
+
+    reference, plain_peak = fit()
+    with pytest.warns(UserWarning, match="compiles the model"):
+        module, peak = fit(callback := ctr.torch.BudgetCallback(int(0.8 * plain_peak), costs="analytic"))
+    assert callback.plan.schedule.compiled
+    assert peak <= callback.plan.budget
+    assert_same_state(module, reference)

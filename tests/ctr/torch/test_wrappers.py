@@ -1,6 +1,7 @@
 """A plan under DistributedDataParallel, FSDP and torch.compile."""
 
 import os
+import random
 import subprocess
 import sys
 
@@ -14,7 +15,7 @@ from torch import nn
 from torch._dynamo import lookup_backend
 
 import ctr.torch
-from tests.ctr.torch.blocks import WIDTH, Normalised, seed, stack
+from tests.ctr.torch.blocks import WIDTH, Normalised, Wide, seed, stack
 from tests.ctr.torch.kinds import inside
 from tests.ctr.torch.models import build
 from tests.ctr.torch.training import assert_same_state, peak_of
@@ -25,13 +26,24 @@ pytestmark = pytest.mark.slow
 @pytest.mark.cpu_only
 def test_two_processes_train_as_they_do_without_the_plan(tmp_path, pytestconfig):
     ctr.torch.plan(*stack(Normalised), "min").save(tmp_path / "plan.json")
+    outputs = run_two_ranks("two_ranks", pytestconfig, tmp_path / "store", tmp_path / "plan.json")
+    assert all("DDP" in output and "FSDP" in output for output in outputs)
+
+
+@pytest.mark.cpu_only
+def test_each_rank_of_a_sharded_model_keeps_a_native_budget(tmp_path, pytestconfig):
+    outputs = run_two_ranks("sharded_ranks", pytestconfig, tmp_path / "store")
+    assert all(output.count("of the budget") == 6 for output in outputs)
+
+
+def run_two_ranks(module, pytestconfig, *arguments):
     environment = os.environ | {
         "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
         "OMP_NUM_THREADS": "1",
     }
     ranks = [
         subprocess.Popen(
-            [sys.executable, "-m", "tests.ctr.torch.two_ranks", str(rank), tmp_path / "store", tmp_path / "plan.json"],
+            [sys.executable, "-m", f"tests.ctr.torch.{module}", str(rank), *arguments],
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -46,7 +58,7 @@ def test_two_processes_train_as_they_do_without_the_plan(tmp_path, pytestconfig)
         for rank in ranks:
             rank.kill()
     assert [rank.returncode for rank in ranks] == [0, 0], "\n".join(outputs)
-    assert all("DDP" in output and "FSDP" in output for output in outputs)
+    return outputs
 
 
 def test_a_compiled_model_is_planned_as_it_runs_eagerly():
@@ -118,3 +130,62 @@ def test_compiling_keeps_the_gradients_and_the_savings(compiled):
     torch.testing.assert_close([p.grad for p in model.parameters()], [p.grad for p in reference.parameters()])
     model.zero_grad()
     assert peak_of(model, lambda: runner(x).square().mean().backward()) <= plan.budget
+
+
+class Moody(Wide):
+    """Its Python has a state, and draws numbers."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls, self.seen = 0, []
+
+    @torch.compiler.disable
+    def inside(self, hidden):
+        self.calls += 1
+        self.seen.append(random.random())
+        return hidden * self.calls * self.seen[-1]
+
+
+def in_compiled_blocks(kind, planned=True):
+    torch.compiler.reset()
+    model, step = stack(kind)
+    if planned:
+        ctr.torch.plan(model, step, "60%", costs="analytic", progress=False).apply(model)
+    for block in model.blocks:
+        block.compile(backend="eager")
+    seed(1)
+    return model, step
+
+
+def test_the_second_run_of_a_compiled_block_leaves_no_trace():
+    runs = []
+    for planned in False, True:
+        model, step = in_compiled_blocks(Moody, planned)
+        step()
+        step()
+        runs.append((model, [(block.calls, block.seen) for block in model.blocks], random.random()))
+    assert runs[0][1:] == runs[1][1:]
+    assert_same_state(runs[1][0], runs[0][0])
+
+
+SCALE = [1.0]
+
+
+def test_a_compiled_block_whose_second_run_differs_raises():
+    model, _ = in_compiled_blocks(inside(lambda self, hidden: hidden * SCALE[0]))
+    loss = model(torch.randn(256, WIDTH)).sum()
+    SCALE[0] += 1
+    with pytest.raises(ctr.torch.ReplayError, match=r"model\.blocks\.\d cannot be recomputed"):
+        loss.backward()
+
+
+def test_a_larger_step_recomputes_all_compiled_blocks_and_warns():
+    (model, step), x = stack(), torch.randn(272, WIDTH)
+    plan = ctr.torch.plan(model, step, "90%", costs="analytic", progress=False)
+    plan.apply(model)
+    for block in (*model.blocks, *model.others):
+        block.compile(backend="eager")
+    with pytest.warns(ctr.torch.BudgetWarning, match="larger than planned"):
+        model(x).sum().backward()
+    model.zero_grad()
+    assert peak_of(model, lambda: model(x).sum().backward()) < 0.7 * plan.budget

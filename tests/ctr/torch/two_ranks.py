@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 import ctr.torch
 from ctr.torch.runtime.schedule import ModuleScheme, StepSchedule
 from tests.ctr.torch.blocks import WIDTH, Normalised, seed, stack
-from tests.ctr.torch.training import counting_replays, step_peak
+from tests.ctr.torch.training import counting_forwards, counting_replays, step_peak
 
 
 def shard(model, inner=False):
@@ -32,13 +32,13 @@ def train(wrap, plan, apply_first=True):
         plan.apply(wrapped)
     optimizer = torch.optim.AdamW(wrapped.parameters())
     seed(dist.get_rank())
-    with counting_replays() as replays:
+    with counting_replays() as replays, counting_forwards(model) as forwards:
         for _ in range(3):
             wrapped(torch.randn(256, WIDTH)).square().mean().backward()
             optimizer.step()
             optimizer.zero_grad()
     state = {name: getattr(tensor, "full_tensor", tensor.clone)() for name, tensor in model.state_dict().items()}
-    return state, len(replays)
+    return state, len(replays) + sum(count > 3 for count in forwards.values())  # A sharded model runs calls twice.
 
 
 def check_planning_on_the_wrapped_model(rank):

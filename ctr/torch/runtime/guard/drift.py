@@ -56,7 +56,6 @@ class Drift:
     def note_exit(self, call: ModuleCall, in_use: int, keeps_more: bool) -> None:
         if not self.has_grown:
             usage = self.usage[call.id]
-            is_larger = call.saved > self._growth * usage.saved or call.allocated > self._growth * usage.allocated
-            self.has_grown = is_larger and not call.hides_callees
+            self.has_grown = call.saved > self._growth * usage.saved or call.allocated > self._growth * usage.allocated
             if self.has_longer_loop or not keeps_more:
                 self.is_crowded = in_use > usage.after + self.slack

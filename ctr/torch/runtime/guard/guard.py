@@ -64,7 +64,7 @@ class Guard:
         self.expects_less = False
         """Whether to take the next round for a smaller one, though its first calls will not show that."""
         self._candidates, self._backlog = Candidates(limits), Backlog()
-        self._has_put_off = self._has_compiled_calls = False
+        self._has_put_off = False
         self._tapes: weakref.WeakKeyDictionary[Tape, None] = weakref.WeakKeyDictionary()
         """The earliest first."""
         self._grown: weakref.WeakSet[Tape] = weakref.WeakSet()
@@ -125,9 +125,6 @@ class Guard:
         return self.ledger.live + self.unseen - self.baseline.unseen - self._scalars()
 
     def note_entry(self, call: ModuleCall, module: nn.Module, given: int) -> None:
-        if call.hides_callees and not self._has_compiled_calls:  # No estimate sees what compiled code allocates.
-            self._has_compiled_calls = True
-            self._take_backlog(Need(self.limits.budget, 0))
         self.drift.note_entry(call, module, given, self._in_use(), self._has_put_off and bool(self._backlog))
 
     def note_exit(self, tape: Tape, call: ModuleCall) -> None:
@@ -137,7 +134,7 @@ class Guard:
     def puts_off(self, tape: Tape, call: ModuleCall, pins: dict[Value, Data], selector: Selector | None) -> bool:
         """Whether a planned checkpoint waits until memory is short. One around such a checkpoint has to."""
         is_larger = self.drift.has_grown or self._is_wary
-        if self._has_compiled_calls or not (self._has_put_off or (self.drift.is_smaller and not is_larger)):
+        if not (self._has_put_off or (self.drift.is_smaller and not is_larger)):
             return False
         self._backlog.add(PendingCheckpoint(tape, call, pins, selector))
         self._has_put_off = True

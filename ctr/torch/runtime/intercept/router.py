@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
@@ -14,13 +13,14 @@ import torch
 from torch import Tensor, UntypedStorage, nn
 
 from ctr.torch import compat
-from ctr.torch.runtime.guard import BudgetWarning, Guard
+from ctr.torch.runtime.guard import Guard
 from ctr.torch.runtime.guard.drift import CLEARLY_LESS
 from ctr.torch.runtime.guard.inventory import Inventory
 from ctr.torch.runtime.guard.monitor import StepMonitor
 from ctr.torch.runtime.intercept import step_code, wrappers
-from ctr.torch.runtime.intercept.kv_cache import forgetting, leaves_cache_to_default
+from ctr.torch.runtime.intercept.handover import Handover
 from ctr.torch.runtime.intercept.wrappers import ForwardWrapper
+from ctr.torch.runtime.kv_cache import forgetting, leaves_cache_to_default
 from ctr.torch.runtime.ledger import Ledger
 from ctr.torch.runtime.objects import bytes_of, tensors_in
 from ctr.torch.runtime.replay.calls import ModuleCall
@@ -33,10 +33,6 @@ from ctr.torch.runtime.schedule import Limits, ModuleScheme, StepSchedule, path_
 from ctr.torch.runtime.stack import with_roomy_stack
 
 _NOTHING = nullcontext()
-_SHARDED = (
-    "This model is sharded by FSDP. Its plan's calls are recomputed, but the budget is that of the whole model in one "
-    "process, so no shard is held to it: measure what each one needs."
-)
 
 
 class _Lookup:
@@ -62,6 +58,10 @@ def _is_recomputation() -> bool:
 class Router:
     """The state that a model's wrappers share. Without `limits`, the schedule is followed whatever that takes."""
 
+    enters_compiled = False
+    hands_over = True
+    """Whether PyTorch's `checkpoint` takes over in a model that is sharded, or has compiled blocks."""
+
     def __init__(self, model: nn.Module, schedule: StepSchedule, limits: Limits | None = None) -> None:
         self.modules, self.schedule, self.limits = wrappers.modules_by_path(model), schedule, limits
         self.is_applied = True
@@ -71,13 +71,14 @@ class Router:
         schemes = self.schedule.schemes
         ends = {path_of(call) for scheme in schemes for stretch in scheme.stretches for call in stretch}
         joint = (path_of(call) for scheme in schemes for call in scheme.joint)
-        self._around_joint = _with_callers([*joint, *(path.rpartition(".")[0] for path in ends)])
-        self.never_compiled = {"model", *self._around_joint, *ends, *self.schedule.without_cache}
+        around_joint = _with_callers([*joint, *(path.rpartition(".")[0] for path in ends)])
+        self.never_compiled = {"model", *around_joint, *ends, *self.schedule.without_cache}
         self._lookups = _Lookup(schemes[0]), _Lookup(schemes[1])
         self._lookup, self._continued = self._lookups[0], frozenset(self.schedule.continued)
         self.ledger = Ledger(torch.device("cpu"))
         self.guard: Guard | None = None
         self.tape: Tape | None = None
+        self._handover: Handover | None = None
         self.counts: dict[str, int] = {}
         self.round_is_over, self._has_warned = True, False
         self._thread = 0
@@ -103,9 +104,11 @@ class Router:
         return self.tape is not None
 
     def intercept(self) -> None:
-        self._compiled = wrappers.intercept(self.modules, self)
+        self._compiled = wrappers.intercept(self.modules, self, self.enters_compiled)
 
     def call(self, wrapper: ForwardWrapper, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._handover is not None and self._handover.depth and self._thread == threading.get_ident():
+            return self._hand_over(self._handover, wrapper, args, kwargs)
         if self.tape is None:
             if compat.can_intercept() and not _is_recomputation():
                 return with_roomy_stack(self._call_outermost, wrapper, args, kwargs)
@@ -122,21 +125,16 @@ class Router:
     # Rounds
 
     def begin_round(self) -> None:
-        self.intercept()
         if self.round_is_over:
             self.ledger.give_back()
         self.counts, self.round_is_over, self._pass_around_round = {}, False, compat.backward_pass()
         self.inventory = Inventory(self.modules)
         if self.inventory.device != self.ledger.device:
             self.ledger, self.guard = Ledger(self.inventory.device), None
-        self._sharded = {path for path, module in self.modules.items() if compat.is_sharded(module)}
         accumulates = self.schedule.accumulating is not None and self.inventory.has_gradients()
         self._lookup = self._lookups[accumulates]
         baseline = (self.schedule.baseline_accumulating if accumulates else None) or self.schedule.baseline
-        if self.limits is not None and self._sharded and not self._has_warned:
-            self._has_warned = True
-            warnings.warn(_SHARDED, BudgetWarning, stacklevel=1)
-        if self.limits is None or self._sharded:
+        if self.limits is None:
             self.guard = None
         else:
             self.guard = self.guard or Guard(self.limits, self.ledger)
@@ -165,9 +163,13 @@ class Router:
         limit = self.schedule.calls.get(wrapper.path)
         is_new_round = self.round_is_over or (limit and self.counts.get(wrapper.path, 0) >= limit)
         tape = step_code.leave(None if is_new_round else self)
+        given = tensors_in((args, kwargs))
         if is_new_round:
+            self.intercept()
+            if self.hands_over and (handover := self._new_handover(wrapper.path, bytes_of(given))) is not None:
+                return self._hand_over(handover, wrapper, args, kwargs)
             self.begin_round()
-        guard, given = self.guard, tensors_in((args, kwargs))
+        guard = self.guard
         tape = tape or self.new_tape()
         tape.log.before_operator = None
         if guard is not None:
@@ -185,7 +187,7 @@ class Router:
             self.finish(tape)
             raise
         self.tape = None
-        goes_on = tape.calls[number].id in self._continued and tape.is_alone() and not self._sharded
+        goes_on = tape.calls[number].id in self._continued and tape.is_alone()
         ends_round = self._enclosing_pass == self._pass_around_round  # If not, an earlier call's graph is waiting.
         if goes_on:
             # A hook on each call's results would take more room than its log.
@@ -206,6 +208,24 @@ class Router:
             else:
                 step_code.keep_monitoring(StepMonitor(guard), tape)
         return result
+
+    def _new_handover(self, path: str, given: int) -> Handover | None:
+        sharded = {path for path, module in self.modules.items() if compat.is_sharded(module)}
+        self._handover = None
+        if sharded or self._compiled:
+            schedule, usage = self.schedule, self.schedule.baseline.usage.get(path)
+            scheme = schedule.schemes[Inventory(self.modules).has_gradients()]
+            is_larger = not sharded and usage is not None and given > usage.given
+            self._handover = Handover(scheme, [*schedule.calls], sharded, self._compiled, is_larger)
+            self._thread, self.round_is_over = threading.get_ident(), True
+            self._has_warned = self._has_warned or (self.limits is not None and self._handover.warn())
+        return self._handover
+
+    def _hand_over(
+        self, handover: Handover, wrapper: ForwardWrapper, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        forgets = wrapper.path in self.schedule.without_cache and self.forgets_cache(wrapper, args, kwargs)
+        return handover.call(wrapper, args, kwargs, forgets)
 
     def _end_loop(self, tape: Tape) -> None:
         """The step's own loop has ended before the planned one's last call. The next may well do the same."""
@@ -229,20 +249,17 @@ class Router:
         guard, path, log = self.guard, wrapper.path, tape.log
         forgets = path in self.schedule.without_cache and self.forgets_cache(wrapper, args, kwargs)
         call = tape.enter(self._next_id(path), path)
-        call.hides_callees = path in self._compiled
-        call.is_joint = self._is_joint(tape, call)
+        call.is_joint = call.id in self._lookup.joint
         if guard is not None:
             guard.note_entry(call, wrapper.module, bytes_of(tensors_in((args, kwargs) if kwargs else args)))
             self._show_operators(tape, guard)
-        if path in self._sharded:
-            self._note_gathered(tape, wrapper.module)
         if call.id in self._lookup.lasts:
             self._begin_stretches(tape, call)
         keeps_inputs = call.is_joint or (guard is not None and guard.is_alert)
         if keeps_inputs:
             log.pins.append((call.start, {}))
         selector = folder = None
-        if call.is_joint and call.id in self._lookup.selections and path not in self._compiled:
+        if call.is_joint and call.id in self._lookup.selections:
             log.followers.append(selector := Selector(self._lookup.selections[call.id]))
         elif path in self.schedule.folded and not log.followers:
             tape.folder = folder = Folder(call.start)
@@ -310,8 +327,7 @@ class Router:
                 return
             first, _, lasts = openings[-1]
             parts = list(parts_of(caller, tape.calls, first.number))
-            # A replay finds only the parameters of the sharded unit that the backward pass is in.
-            if len(parts) > 1 and not (self._sharded and self._sharded & {c.path for c in tape.calls[first.number :]}):
+            if len(parts) > 1:
                 self._checkpoint(tape, ModuleCall.around(parts), tape.log.pins[-1][1])
             if last is not None and last.id in lasts and len(lasts) > 1:
                 lasts.remove(last.id)
@@ -325,23 +341,6 @@ class Router:
         while tape.openings and tape.openings[-1].caller is caller:
             tape.openings.pop()
             tape.log.pins.pop()
-
-    def _is_joint(self, tape: Tape, call: ModuleCall) -> bool:
-        if call.path in self._compiled:
-            return call.path in self._around_joint
-        if self._sharded:
-            # A replay finds only the parameters of the unit that the backward pass is in.
-            if any(unit.startswith(f"{call.path}.") for unit in self._sharded):
-                return False
-            is_inside = tape.openings or call.id in self._lookup.lasts
-            if call.path in self._sharded and (is_inside or any(o.id in self._lookup.joint for o in call.outwards())):
-                return True
-        return call.id in self._lookup.joint
-
-    @staticmethod
-    def _note_gathered(tape: Tape, unit: nn.Module) -> None:
-        for parameter in filter(compat.is_plain, unit.parameters()):
-            tape.log.value_of(parameter, parameter.untyped_storage()).is_current = True
 
     def forgets_cache(self, wrapper: ForwardWrapper, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         is_training = self.is_training(self._open[0] if self._open else wrapper)

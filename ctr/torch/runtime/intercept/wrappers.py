@@ -86,8 +86,11 @@ class TrainWrapper(_Replacement):
         return result
 
 
-def intercept(modules: dict[str, nn.Module], router: Receiver) -> set[str]:
-    """Give each module a wrapper unless it has one, and return the compiled blocks, which count as one call each."""
+def intercept(modules: dict[str, nn.Module], router: Receiver, enters_compiled: bool = False) -> set[str]:
+    """Give each module a wrapper unless it has one, and return the compiled blocks, which count as one call each.
+
+    While they are made to run eagerly, it `enters_compiled` blocks like any others.
+    """
     compiled: list[str] = []
     later = _later_wrappers(modules)
     for path, module in modules.items():
@@ -99,7 +102,11 @@ def intercept(modules: dict[str, nn.Module], router: Receiver) -> set[str]:
             module = later[module]
         attributes, attribute = vars(module), "forward"
         is_in_place = attributes.get(compat.COMPILED_CALL) is not None
-        if (is_in_place or _is_compiled(attributes.get("forward"))) and _is_block(path, modules):
+        if (
+            (is_in_place or _is_compiled(attributes.get("forward")))
+            and _is_block(path, modules)
+            and not enters_compiled
+        ):
             compiled.append(path)
             if is_in_place:
                 attribute = compat.COMPILED_CALL

@@ -11,7 +11,7 @@ class ModuleCall:
     """Calls are numbered in call order, so a subtree is a range of numbers, as are its operations and segments."""
 
     __slots__ = (  # A long loop makes many calls.
-        *("allocated", "blocks", "callees", "caller", "end", "first_segment", "frames", "hides_callees", "id"),
+        *("allocated", "blocks", "callees", "caller", "end", "first_segment", "frames", "id"),
         *("is_joint", "is_stack", "last_segment", "level", "missed_backward", "missed_forward", "number", "path"),
         *("saved", "start", "stop", "weight"),
     )
@@ -24,8 +24,6 @@ class ModuleCall:
         self.start = self.stop = start
         self.first_segment = self.last_segment = segment
         self.is_joint = False
-        self.hides_callees = False
-        """Whether some of its callees count as its own code: those that are compiled."""
         self.saved = self.allocated = 0
         """Bytes, without callees."""
         self.weight = 0

@@ -147,8 +147,6 @@ class Log(compat.Mode):
 
     def overwrite(self, old: Value, data: Data, copy: Data = None, is_too_late: bool = False) -> Value:
         """Begin the next version of a storage. Whoever relies on the old one gets a copy."""
-        if old.is_current:
-            return old
         new = self._values[id(data)] = Value(data, old.dtype, old.born)
         new.is_parameter, new.witness, old.witness = old.is_parameter, old.witness, None
         if copy is None and self.is_relied_on(old):
@@ -225,7 +223,7 @@ class Log(compat.Mode):
                 size += self.ledger.add(data)
         if operation.is_repeatable:
             for value in made:
-                value.maker = None if value.is_current else operation
+                value.maker = operation
         operation.size = shared(size)
         self.allocated += size
         for observer in self.observers:

@@ -41,7 +41,7 @@ def shared(item: Any) -> Any:
 
 class Value:
     __slots__ = (
-        *("born", "checksum", "data", "dtype", "holds", "is_checked", "is_current", "is_parameter", "is_unfilled"),
+        *("born", "checksum", "data", "dtype", "holds", "is_checked", "is_parameter", "is_unfilled"),
         *("maker", "resizable", "size", "slot", "tolerance", "version", "witness"),
     )
 
@@ -62,8 +62,6 @@ class Value:
         self.is_parameter = False
         self.is_unfilled = False
         """Whether it is the first version of what an `Allocation` gave."""
-        self.is_current = False
-        """Whether writes only put back what was there, as FSDP's do when it gathers a parameter."""
         self.witness: Callable[[], Tensor | None] | None = None
         """A tensor whose version counter shows the writes that happen while the log is not looking."""
         self.version: int | None = None

@@ -13,7 +13,7 @@ from tests.support import ROOT
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("instances/*.md")])
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FILE = re.compile(r"# file: (\S+)\n")
-TORCH_PAGES = {"pytorch.md", "pytorch-trainers.md", "pytorch-questions.md"}
+TORCH_PAGES = {page.name for page in PAGES if page.name.startswith("pytorch")}
 SLOW_PAGES = {*TORCH_PAGES, "pictures.md", "scaling.md", "sweeps.md", "fitting.md", "programs.md", "pyadjoint.md"}
 SLOW_PAGES |= {"jax.md", "devito.md"}
 TIMED_PAGES = {*TORCH_PAGES, "scaling.md"}

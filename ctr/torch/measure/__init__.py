@@ -6,4 +6,8 @@ A `rehearsal` runs the step any number of times from one `snapshot`, which `unto
 `survey` has all of that. `confirming` runs a scheme for real, `recording` what it uses, and compares the `outcome`;
 `attribution` says what fills its peak, and `timing` what it costs. `refusals` and `obstacles` say why a step cannot be
 planned, or saves little.
+
+For a native plan, `native_tracing` follows the step without a log and looks for `effects`, `native_recording` runs a
+scheme, and `collectives` lets a rank run alone. For a model on the meta device, `faking` stands in for the device, with
+`fake_kernels` and their `workspaces`. `splitting` estimates what a smaller batch would need.
 """

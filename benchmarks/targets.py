@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -186,6 +187,28 @@ def loops():
         row(name, f"{rooms[0]} to {rooms[-1]:,}", gap, *figures, saved)
 
 
+def disk():
+    """A step takes 1, and writing a snapshot takes a fifth of that, twice as long, or 20 times as long."""
+    header("steps", "room on the disk", "seconds", "proven gap", "saved against `hrevolve`")
+    for power, room in product((6, 9), (None, 1000)):
+        runs, shares = [], []
+        for write in 0.2, 2, 20:
+            price = float(f"{write / make_loops.STATE:.3g}")
+            storage = {"disk": {"write": price, "read": price, "bound": room and room * make_loops.STATE}}
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder) / "tree.json"
+                path.write_text(
+                    json.dumps(make_loops.plain_loop(10**power) | {"format": "ctr-tree/3", "storage": storage})
+                )
+                tree = ctr.load(path)
+                for snapshots in 2, 10, 100:
+                    runs.append(command(path, (7 + snapshots) * make_loops.STATE, "--gap", 0.001))
+                    shares.append(runs[-1]["extra_cost"] / ctr.solve(tree, runs[-1]["bound"], "hrevolve").extra_cost)
+        saved = f"{1 - max(shares):.0%} to {1 - min(shares):.0%}".replace("%", " %")
+        limit = f"{room:,} snapshots" if room else "no limit"
+        row(f"10^{power}", limit, f"{worst(runs, 'wall'):.1f}", percent(worst(runs, "gap")), saved)
+
+
 def rows():
     header("steps", "seconds", "GB", "proven gap", "with `--time-limit 1`, seconds", "its extra cost")
     cases = [
@@ -220,7 +243,7 @@ def phases():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (large, huge, tied, results, real, loops, rows, phases)}
+    parts = {part.__name__: part for part in (large, huge, tied, results, real, loops, disk, rows, phases)}
     warm_up("auto", 1_000_000, loops=True)
     print(f"{os.cpu_count()} cores")
     for part in sys.argv[1:] or parts:

@@ -1,4 +1,4 @@
-"""How well and how fast `fitting` predicts. Run with -s to see the tables; docs/fitting.md describes `--runtimes`."""
+"""How well and how fast `fitting` predicts. Run with -s to see the tables; docs/performance.md describes `--runtimes`."""
 
 import csv
 import time

@@ -17,7 +17,7 @@ TORCH_PAGES = {page.name for page in PAGES if page.name.startswith("pytorch")}
 SLOW_PAGES = {*TORCH_PAGES, "pictures.md", "scaling.md", "sweeps.md", "fitting.md", "programs.md", "pyadjoint.md"}
 SLOW_PAGES |= {"jax.md", "devito.md"}
 TIMED_PAGES = {*TORCH_PAGES, "scaling.md"}
-"""The figures on these depend on the machine's speed, so only the first word is looked for."""
+"""What these print depends on the machine's speed. So numbers are not compared, and further lines may come between."""
 SECONDS = re.compile(r'[\d.]+(?= s\))|(?<="seconds": )[\d.e-]+')
 NUMBER = re.compile(r"(\d+\.\d+(?:e-?\d+)?)")
 NEXT_EXAMPLE = "\f"
@@ -40,6 +40,16 @@ def comparable(output, close=float):
     """Its words. A fitted decimal may differ in its last digits from one machine to the next."""
     parts = NUMBER.split(" ".join(SECONDS.sub("", output).split()))
     return [close(float(part)) if place % 2 else part for place, part in enumerate(parts)]
+
+
+def words(output):
+    return re.findall(r"\b[a-zA-Z]{2,}\b", re.sub(r"\b[KMG]?i?B\b", "", output))
+
+
+def missing(shown, printed):
+    """The first shown word that is not printed in its turn, and all after it."""
+    remaining = iter(words(printed))
+    return [word for word in words(shown) if word not in remaining]
 
 
 def as_python(language, code):
@@ -67,16 +77,30 @@ def test_examples_run_and_print_what_is_shown(page, tmp_path):
     assert run.returncode == 0, run.stderr
     for (_, _, shown), printed in zip(examples(page), run.stdout.split(NEXT_EXAMPLE), strict=False):
         if shown and page.name in TIMED_PAGES:
-            assert shown.split()[0] in printed.split()
+            assert missing(shown, printed) == [], printed
         elif shown:
             assert comparable(printed) == comparable(shown, lambda number: pytest.approx(number, rel=0.01, abs=0))
 
 
+def prose(page):
+    return BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+
+def leads_somewhere(page, link):
+    name, _, anchor = link.partition("#")
+    target = page.parent / name if name else page
+    if not (anchor and target.exists()):
+        return target.exists()
+    headings = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)
+    return anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 def test_links_lead_somewhere():
-    links = [
-        (page, link)
-        for page in PAGES
-        for link in re.findall(r"\]\(([^):#]+)[)#]", BLOCK.sub("", page.read_text(encoding="utf-8")))
-    ]
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^):]+)\)", prose(page))]
     assert links
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    assert [(page.name, link) for page, link in links if not leads_somewhere(page, link)] == []
+
+
+def test_the_readme_leads_to_every_page():
+    readme = prose(ROOT / "README.md")
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []

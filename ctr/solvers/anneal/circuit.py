@@ -5,7 +5,7 @@ Pairing halves a long loop again and again, so a switch touches about depth + lo
 spans are one gate, and a loop of a million calls may need a few hundred.
 
 A gate's summary holds the quantities of the integer program with result checkpoints, under the same names and by the
-same equations (docs/integer-programs.md, "With result checkpoints"). After `propagate`, every summary is the one that
+same equations (docs/internals.md, "With result checkpoints"). After `propagate`, every summary is the one that
 `evaluate` gives from the switches and its inputs' summaries.
 """
 

@@ -1,7 +1,7 @@
 """The integer programs, built in Pyomo and solved by HiGHS.
 
 They go back to Herwig's thesis ("Integer Program Solving Call Tree Reversal", 2016, section 3).
-docs/integer-programs.md says where they depart from it.
+docs/internals.md says where they depart from it.
 """
 
 from __future__ import annotations

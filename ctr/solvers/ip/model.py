@@ -1,6 +1,6 @@
 """The integer programs without stretches.
 
-Their equations are in docs/integer-programs.md, under the same names.
+Their equations are in docs/internals.md, under the same names.
 
 Every quantity belongs to one call and is measured from the stack below that call, so it does not depend on where the
 call stands. With ties, equal subtrees therefore share their variables. Variables are indexed by call number.

@@ -1,7 +1,7 @@
 """The integer program with prices for copies and with a disk, on a tree without `repeat`.
 
 Every checkpoint and every segment of tape gets a second switch, which puts it on the disk. The disk has stacks of its
-own, built as those of the memory are. The equations are in docs/integer-programs.md.
+own, built as those of the memory are. The equations are in docs/internals.md.
 """
 
 from __future__ import annotations

@@ -27,7 +27,7 @@ def test_the_manual_s_table_is_that_of_the_declarations():
         proves_on = "; ".join(limits) or "any"
         return f"| `{solver.name}` | {' | '.join(can)} | {proves_on} | {solver.use} |"
 
-    page = (ROOT / "docs" / "solvers.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "commands.md").read_text(encoding="utf-8")
     assert re.findall(r"^\| `\w+` \| (?:yes|no) .*", page, re.MULTILINE) == [row(abilities(name)) for name in NAMES]
 
 

@@ -197,11 +197,12 @@ def test_highs_gets_the_threads(monkeypatch):
         (fork([100] * 4, [1, 5, 1, 5]), {"result_checkpoints": True, "tie": "name"}),
         (ctr.Tree.from_dict(loop(4, tape=9, state=2, hold=True, result=1)), {"result_checkpoints": True}),
         (ctr.Tree.from_dict(loop(4, tape=9, state=2, name="step")), {"tie": "name", "stretches": False}),
+        (ctr.Tree.from_dict(loop(4, 9, 2, hold=True)).with_storage(1, {"write": 1, "read": 1, "bound": 9}), {}),
     ],
 )
 def test_the_manual_lists_every_component(tree, options):
     model = ctr.integer_program(tree, 400, **options).model
-    manual = (ROOT / "docs" / "integer-programs.md").read_text()
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("integer-programs.md", "internals.md"))
     rows = "".join(line.split("|")[1] for line in manual.splitlines() if line.startswith("| `"))
     names = [component.name for component in model.component_objects() if not component.name.endswith("_is")]
     assert [name for name in names if f"`{name}`" not in rows] == []

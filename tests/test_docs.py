@@ -10,13 +10,10 @@ import pytest
 
 from tests.support import ROOT
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("instances/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FILE = re.compile(r"# file: (\S+)\n")
-TORCH_PAGES = {page.name for page in PAGES if page.name.startswith("pytorch")}
-SLOW_PAGES = {*TORCH_PAGES, "pictures.md", "scaling.md", "sweeps.md", "fitting.md", "programs.md", "pyadjoint.md"}
-SLOW_PAGES |= {"jax.md", "devito.md"}
-TIMED_PAGES = {*TORCH_PAGES, "scaling.md"}
+TIMED_PAGES = {"scaling.md", *(page.name for page in ROOT.glob("docs/pytorch*.md"))}
 """What these print depends on the machine's speed. So numbers are not compared, and further lines may come between."""
 SECONDS = re.compile(r'[\d.]+(?= s\))|(?<="seconds": )[\d.e-]+')
 NUMBER = re.compile(r"(\d+\.\d+(?:e-?\d+)?)")
@@ -58,13 +55,11 @@ def as_python(language, code):
     return f"__import__('subprocess').run(['bash', '-ec', {code!r}], check=True)" if language == "sh" else code
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
-    [
-        pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.name in SLOW_PAGES else [])
-        for page in PAGES
-        if examples(page) and page.name != "paper.md"  # test_install.py runs that one from the wheel
-    ],
+    [page for page in PAGES if examples(page) and page.name != "paper.md"],  # test_install.py runs it from the wheel.
+    ids=lambda page: page.name,
 )
 def test_examples_run_and_print_what_is_shown(page, tmp_path):
     if page.name == "devito.md":

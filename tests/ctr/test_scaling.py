@@ -26,6 +26,7 @@ from fitting.readers.sweep import PROVING_SOLVERS
 from tests.ctr.plot.examples import svg_texts
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
 SIZES = [100, 200, 400, 800, 1600, 3200]
 
 

@@ -122,6 +122,7 @@ def test_auto_is_never_worse_than_a_baseline_nor_with_results_than_without():
             assert stored.cost <= plain.cost <= min(ctr.solve(tree, bound, name).cost for name in BASELINES)
 
 
+@pytest.mark.slow
 def test_the_least_memory_under_ties():
     raised = 0
     for seed in range(25):

@@ -102,6 +102,7 @@ def test_the_timeline_and_the_tally_are_the_same_from_parts_and_from_the_machine
 
 
 @pytest.mark.parametrize("hold", [False, True])
+@pytest.mark.slow
 def test_the_closed_form_of_a_binomial_part_counts_every_copy(hold):
     for steps in range(2, 40):
         document = stretch_oracle.loop(steps, 11, 1000, hold=hold, checkpoint=1, cost=10**6)

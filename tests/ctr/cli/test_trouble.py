@@ -182,10 +182,12 @@ def test_the_time_limit_covers_the_writing_of_a_model():
 @pytest.mark.parametrize("line", ["draw t.json -k frontier -o f.svg", "solve t.json -b 290 --report f.html"])
 def test_an_unfinished_frontier_is_announced_and_has_the_time_limit(monkeypatch, line):
     limits, frontier = [], tradeoff.frontier
-    monkeypatch.setattr(tradeoff, "frontier", lambda tree, time, **_: limits.append(time) or frontier(tree, time))
+    monkeypatch.setattr(
+        tradeoff, "frontier", lambda tree, clock, **_: limits.append(clock.remaining) or frontier(tree, clock)
+    )
     assert "Not the exact frontier (stopped by the time limit)" in run(f"{line} --time-limit 0").stderr
     assert "frontier" not in run(f"{line} --time-limit 50").stderr
-    assert limits == [0, 50]
+    assert limits == pytest.approx([0, 50], abs=1)
 
 
 @pytest.mark.parametrize(

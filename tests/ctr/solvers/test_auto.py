@@ -15,6 +15,8 @@ from ctr.solvers.dp import refinement, rounds
 from tests.oracle import Oracle, bounds_to_try, exact, random_document
 from tests.support import as_decimal, assert_matches, assert_sound, converted, document_of, instance
 
+pytestmark = pytest.mark.slow
+
 
 def knapsack(calls):
     """Every subset of the callees is on the frontier."""
@@ -76,7 +78,6 @@ def test_sizes_with_more_digits_than_dp_holds_are_left_to_the_integer_program(mo
         assert_matches(document, Oracle(document).frontier())
 
 
-@pytest.mark.slow
 def test_resnet_in_gibibytes_at_its_least_memory():
     tree = ctr.Tree.from_dict(converted(document_of("resnet-50"), 2**30))
     found, checked = (ctr.solve(tree, "min", solver) for solver in ("auto", "ip"))
@@ -158,7 +159,6 @@ def test_a_large_tree_tries_results_between_the_rounds_of_the_basic_problem(monk
     assert max(gains) > 0
 
 
-@pytest.mark.slow
 def test_the_annealer_gains_from_results_at_the_least_memory_of_17_digit_sizes(monkeypatch):
     monkeypatch.setattr(ip.SOLVER, "run", lambda _: None)
     tree = ctr.Tree.from_dict(converted(document_of("resnet-50"), 2**30))

@@ -120,6 +120,7 @@ def test_a_relaxed_frontier_encloses_the_exact_one(only_round, kind):
     assert len(relaxed.points) > 15
 
 
+@pytest.mark.slow
 def test_threads_do_not_change_the_scheme():
     tree = ctr.Tree.from_dict(family("deep", 500))
     one, four = (ctr.solve(tree, ctr.bound_at(tree, 0.9), "dp", threads=threads) for threads in (1, 4))
@@ -176,6 +177,7 @@ def test_long_merges_of_the_frontier_match_a_knapsack(unit):
     assert ctr.frontier(ctr.Tree.from_dict({"calls": [root, *leaves]})).points == points
 
 
+@pytest.mark.slow
 def test_warming_up_loads_every_kernel_that_a_loop_needs(monkeypatch):
     used, load = [], jit._compiled
     monkeypatch.setattr(jit, "_compiled", lambda kernel: used.append(kernel) or load(kernel))

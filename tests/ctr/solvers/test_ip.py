@@ -21,6 +21,7 @@ def test_figure_25(solver):
 
 @pytest.mark.parametrize("results", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("cases", in_two_parts(CASES, 4))
+@pytest.mark.slow
 def test_known_frontiers(results, cases):
     for case in cases:
         known = case["with_results" if results else "basic"]
@@ -41,6 +42,7 @@ def test_matches_brute_force(numbers, results, seeds):
 @pytest.mark.parametrize("numbers", ["small", pytest.param("bytes", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("results", [False, True])
 @pytest.mark.parametrize("seeds", in_two_parts(range(15), 3))
+@pytest.mark.slow
 def test_ties_match_brute_force(numbers, results, seeds):
     for seed in seeds:
         document = random_document(seed, 14, numbers, names=4)
@@ -82,6 +84,7 @@ def test_the_tied_model_does_not_grow_with_a_loop(results):
     assert sizes[0] == sizes[1]
 
 
+@pytest.mark.slow
 def test_starts_and_bounds_from_the_kernels_keep_the_optimum(monkeypatch):
     monkeypatch.setattr(AUTO, "changes_method_above", 0)
     for case in CASES[::3]:
@@ -115,6 +118,7 @@ def test_the_bounds_that_highs_reports_while_it_completes_a_start_prove_nothing(
     assert solution.lower_bound == min(cost for peak, cost in Oracle(document).frontier() if peak <= solution.bound)
 
 
+@pytest.mark.slow
 def test_a_solve_does_not_wait_for_a_highs_that_does_not_answer(monkeypatch):
     released = threading.Event()
     monkeypatch.setattr(highspy.Highs, "run", lambda _: released.wait(120))

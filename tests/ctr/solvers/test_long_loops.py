@@ -23,6 +23,7 @@ from tests import stretch_oracle as oracle
 from tests.ctr.solvers.test_stretches import revolve_runs
 from tests.support import DATA, in_two_parts
 
+pytestmark = pytest.mark.slow
 PHASES = [json.loads(line) for line in (DATA / "phases.jsonl").read_text().splitlines()]
 MIB = 2**20
 
@@ -130,7 +131,6 @@ def test_loops_in_a_row_are_within_five_percent_of_their_known_optima(in_a_few_s
     assert len(list(gaps_within_five_percent_of_the_optima(PHASES[0]))) == 5
 
 
-@pytest.mark.slow
 def test_held_or_not_their_median_gap_is_five_percent(in_a_few_seconds):
     assert median(gap for case in PHASES for gap in gaps_within_five_percent_of_the_optima(case)) <= 0.05
 
@@ -193,7 +193,6 @@ def test_a_long_row_of_unequal_steps_gets_a_good_scheme_however_late_it_is(make,
         assert late.extra_cost <= 2 * best.extra_cost, bound
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("make", [make_loops.growing_mesh, make_loops.drifting_tapes, make_loops.inner_iterations])
 def test_a_hundred_thousand_unequal_steps_are_proven_to_a_tenth(make):
     tree = ctr.Tree.from_dict(make(100_000))
@@ -241,7 +240,6 @@ def test_a_million_steps_in_many_phases_are_solved_nearly_as_well_as_equal_ones(
     assert solution.extra_cost < ctr.solve(tree, 20_000, "revolve").extra_cost
 
 
-@pytest.mark.slow
 def test_the_frontier_of_many_phases_has_schemes_between_its_ends(monkeypatch):
     monkeypatch.setattr(frontier, "SAMPLES", 8)
     tree = phases(40, 25_000)
@@ -260,7 +258,6 @@ def test_no_phase_is_written_out_near_the_least_memory(snapshots):
     assert len(solution.parts) < 100_000
 
 
-@pytest.mark.slow
 def test_the_first_scheme_of_a_long_row_names_no_stretch_twice():
     tree = ctr.Tree.from_dict(make_loops.layers(30_000, is_correlated=False))
     start.offer_start(search := Search(Problem(tree, group_calls(tree)), ctr.bound_at(tree, 0.99), Clock(inf)))

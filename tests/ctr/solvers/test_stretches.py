@@ -177,6 +177,7 @@ def test_the_bound_by_tape_is_below_the_known_frontiers():
 
 
 @pytest.mark.parametrize("solver", ["anneal", "lmi", "lmd", "smi", "revolve"])
+@pytest.mark.slow
 def test_no_other_solver_claims_what_stretches_could_improve(solver):
     for case in TINY[:3]:
         tree = ctr.Tree.from_dict(case["tree"])

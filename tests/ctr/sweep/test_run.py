@@ -12,6 +12,7 @@ import ctr
 from ctr.sweep import Sweep, load_table, run_sweep
 from generators import FAMILIES
 
+pytestmark = pytest.mark.slow
 INSTANCES = Path(__file__).parents[3] / "instances"
 SMALL = {"generator": "sequence", "tightness": [0.5, 1], "solvers": ["lmi"], "matrix": {"depth": [4, 5]}}
 MANY = 'generator = "sequence"\nseeds = [0, 1, 2, 3, 4, 5]\ntightness = 1\nsolvers = "lmi"\n'
@@ -34,7 +35,6 @@ def has_ended(process):
         return True
 
 
-@pytest.mark.slow
 def test_the_sweep_gives_the_table_of_the_thesis(database):
     summary = run(database, 2, matrix={}, tightness=[0, 0.2, 0.4, 0.6, 0.8, 1], solvers=["ip", "ip+results"])
     table = load_table(database, schemes=True)
@@ -64,7 +64,6 @@ def test_only_what_is_missing_is_run(database):
     assert list(load_table(database).seconds[2:]) == list(before.seconds)
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("warm_workers")
 def test_changed_settings_are_run_anew_and_the_old_results_are_not_lost(database):
     files = {"generator": None, "matrix": None, "trees": [str(INSTANCES / "thesis.json")]}
@@ -111,7 +110,6 @@ def test_a_new_solver_version_is_run_anew(database, in_workers):
     assert set(table.solver[table.solver_version == "new"]) == {"smi"}
 
 
-@pytest.mark.slow
 def test_cells_that_fail_are_recorded_and_the_rest_go_on(database, in_workers):
     in_workers(
         "def before_solve(seed):\n"
@@ -155,7 +153,6 @@ def test_trees_that_fail_are_recorded_and_the_rest_go_on(database):
     assert not table.timed_out.any()  # no solver ran
 
 
-@pytest.mark.slow
 def test_a_solver_that_stops_at_its_time_limit_is_marked(database):
     run(database, generator="random", matrix={"calls": 300}, tightness=0.9, solvers="ip+results", time_limit=0.2)
     [row] = load_table(database).itertuples()
@@ -173,7 +170,6 @@ def test_imports_and_compilation_are_not_timed(database, in_workers):
     assert run(database).statuses == {"feasible": 4}
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("warm_workers")
 def test_ties_reach_the_solver(database):
     settings = {"generator": "timestepping", "matrix": {"steps": 2}, "tightness": [0.5, 1], "solvers": "ip-stretches"}

@@ -346,6 +346,11 @@ def new_fake_mode() -> Any:
     return _find("torch._subclasses.FakeTensorMode")(allow_fallback_kernels=False)
 
 
+def has_real_kernels() -> bool:
+    """Not while a step runs on fake tensors, where even the values of real ones mean nothing."""
+    return _outermost is None
+
+
 def is_faking() -> bool:
     """Whether someone else's fake tensors are at work, as they are when a DTensor works out its shapes."""
     return _find("torch._C._get_dispatch_mode")(_find("torch._C._TorchDispatchModeKey.FAKE")) is not None

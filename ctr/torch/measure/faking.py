@@ -30,13 +30,17 @@ from ctr.torch.runtime.operators import argument, traits_of
 aten = torch.ops.aten
 _MOST_REAL = 2**18
 """Elements of a tensor that is worked out."""
+_MOST_REAL_WEIGHTS = 0.01
 _READING = (aten._local_scalar_dense.default, aten.equal.default, aten.allclose.default)
 _DEVICE, _CONSTANT, _STRIDED = torch.ops.prim.device.default, aten.lift_fresh.default, aten.empty_strided.default
 _META = torch.device("meta")
 
 
 def is_on_meta(model: nn.Module) -> bool:
-    return {compat.local_part(parameter).is_meta for parameter in model.parameters()} == {True}
+    """A few small weights may be real all the same, since `torch.Tensor(size)` ignores the default device."""
+    weights = [compat.local_part(parameter) for parameter in model.parameters()]
+    real = sum(weight.numel() for weight in weights if not weight.is_meta)
+    return real < _MOST_REAL_WEIGHTS * sum(weight.numel() for weight in weights)
 
 
 def device_for_meta() -> torch.device:

@@ -61,6 +61,7 @@ def test_the_real_peak_is_just_within_the_budget(name, native, is_cast):
     meta, meta_step = on_meta(name, is_cast=is_cast)
     options = {"native": native, "optimizer": torch.optim.AdamW(meta.parameters())}
     leanest = plan_of(meta, meta_step, "min", **options)
+    assert native or not leanest.unsafe
     for plan in leanest, plan_of(meta, meta_step, (leanest.budget + leanest.plain_peak) // 2, **options):
         model, step = build(name, autocast=is_cast)
         optimizer = torch.optim.AdamW(model.parameters())

@@ -80,8 +80,6 @@ def fingerprint(storage: UntypedStorage) -> object:
 
 def checksum(storage: UntypedStorage, dtype: torch.dtype, is_exact: bool) -> Checksum | int:
     """It never waits for a device. `is_exact` says that no replay of the storage will round differently."""
-    if compat.is_hollow(storage):
-        return 0
     if is_asynchronous(storage.device):
         with compat.without_modes():
             return Checksum(None, _sums(storage, dtype).to("cpu", non_blocking=True))
@@ -97,8 +95,6 @@ def verify(
 
     For a device, that happens as the backward pass ends.
     """
-    if compat.is_hollow(storage):
-        return
     if isinstance(first, int):
         is_same = first == bits_of(storage)
     elif first.bits is None:

@@ -100,7 +100,7 @@ def drop(
                 source.adopt(hold)
     call.frames = tuple(map(weakref.ref, frames))
     for hold, value in targets.items():
-        if value.is_checked and hold.data is not None and value.checksum is None:
+        if value.is_checked and hold.data is not None and value.checksum is None and compat.has_real_kernels():
             value.checksum = checksums.checksum(hold.data, value.dtype, log.is_exact)
         hold.release()
     for hold in holds:

@@ -18,6 +18,8 @@ from ctr.torch.runtime.native import Checkpointed
 from ctr.torch.runtime.schedule import StepSchedule
 
 _OPERATORS, _REPEATS = 48, 15
+_IN_A_MODEL = 2
+"""Among a model's other code, a checkpoint takes at least this many times as long as in a loop of its own."""
 
 
 class HostTimes(NamedTuple):
@@ -64,7 +66,7 @@ def native_times() -> HostTimes:
     for sines in (_Sines(1), _Sines()):
         with torch.enable_grad():
             added.append(median(_seconds(Checkpointed(sines).forward) - _seconds(sines) for _ in range(_REPEATS)))
-    return HostTimes(0.0, 0.0, 0.0, max(added[0], 0.0), max(added[1] - added[0], 0.0) / _OPERATORS)
+    return HostTimes(0.0, 0.0, 0.0, _IN_A_MODEL * max(added[0], 0.0), max(added[1] - added[0], 0.0) / _OPERATORS)
 
 
 def _seconds(model: Callable[[Tensor], Tensor]) -> float:

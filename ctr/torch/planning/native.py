@@ -23,6 +23,8 @@ _COARSER = 3
 """Each further solve leaves out the modules that free up to this many times as much."""
 _CLOSE = 0.002
 """Of a step's time. What a better scheme could save below this is not searched for."""
+_NOISE = 0.01
+"""Of a step's time. Among schemes that differ by less, that of the fewest checkpoints is the safer choice."""
 _MOST_RUNS = 5
 _LEAST_GAIN = 0.03
 _ATTENTION = tuple(
@@ -116,8 +118,8 @@ class NativeChooser(Chooser):
     def choose(self, bound: int, start: Collection[str] = ()) -> Choice | None:
         """A call tree has no cost that only a joint call pays, as the host's time for a checkpoint is.
 
-        So it is solved without that first, which bounds the least time from below. If the checkpoints of that scheme
-        matter, coarser schemes are tried, which is quick, and then an integer program that has their cost exactly.
+        So it is solved without that first, which bounds the least time from below. Coarser schemes come next, and
+        if a gap is left, an integer program that has the checkpoints' cost exactly.
         """
         costs, arithmetic = self.costs, replace(self.costs, per_checkpoint=0)
         best = self.solve(bound, arithmetic if costs.per_checkpoint else costs, start)
@@ -127,16 +129,15 @@ class NativeChooser(Chooser):
         def extra(choice: Choice) -> float:
             return costs.extra(self.survey, choice.scheme)
 
-        def is_close(choice: Choice) -> bool:
-            return extra(choice) - lowest <= _CLOSE * costs.plain
-
         is_proven, lowest = best.proof is not None, float(costs.per_checkpoint)
         lowest += arithmetic.extra(self.survey, best.scheme) * (1 - best.proof.gap if best.proof else 1)
-        if not is_close(best):
-            best = min([best, *self._coarser(bound, start)], key=extra)
-        if not is_close(best) and (exact := self.solve(bound, replace(costs, is_tied=True), start)):
-            best = min(best, exact, key=extra)
+        choices = [best, *self._coarser(bound, start)]
+        is_close = min(map(extra, choices)) - lowest <= _CLOSE * costs.plain
+        if not is_close and (exact := self.solve(bound, replace(costs, is_tied=True), start)):
+            choices.append(exact)
             lowest = max(lowest, extra(exact) * (1 - exact.proof.gap) if exact.proof else 0)
+        enough = min(map(extra, choices)) + _NOISE * costs.plain
+        best = min((c for c in choices if extra(c) <= enough), key=lambda c: (len(c.scheme.joint), extra(c)))
         return replace(best, proof=Proof(bound, costs.unit, max(1 - lowest / extra(best), 0)) if is_proven else None)
 
     def _coarser(self, bound: int, start: Collection[str]) -> list[Choice]:

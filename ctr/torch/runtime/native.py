@@ -41,9 +41,11 @@ class Checkpointed(_Wrapper):
     def __init__(self, inner: Forward, kept: tuple[str, ...] = (), is_for_compiling: bool = False) -> None:
         super().__init__(inner)
         self.kept, self.is_for_compiling = kept, is_for_compiling
+        self.gives_way = False
+        """Whether it is left out of compiled code, where it would put those of the blocks in it out of action."""
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not torch.is_grad_enabled():
+        if not torch.is_grad_enabled() or (self.gives_way and torch.compiler.is_compiling()):
             return self.inner(*args, **kwargs)
         count, names = len(args), list(kwargs)
         options: dict[str, Any] = {}
@@ -89,10 +91,12 @@ def modules_of(calls: Iterable[str]) -> tuple[str, ...]:
 
 def apply(model: nn.Module, schedule: StepSchedule) -> None:
     modules, scheme = dict(model.named_modules(prefix="model")), schedule.fresh
-    for path in modules_of(scheme.joint):
+    for path in (paths := modules_of(scheme.joint)):
         kept = scheme.selections[path].kept if path in scheme.selections else ()
         wrapper = Checkpointed(modules[path].forward, kept, schedule.compiled)
-        _install(wrapper, modules[path], is_in_block=site_of(path) != path)
+        is_in_block = site_of(path) != path
+        wrapper.gives_way = not is_in_block and any(inner.startswith(f"{path}.") for inner in paths)
+        _install(wrapper, modules[path], is_in_block)
     for path in schedule.without_cache:
         _install(Uncached(modules[path].forward), modules[path], is_in_block=False)
 

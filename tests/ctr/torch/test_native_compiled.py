@@ -12,6 +12,8 @@ from torch._dynamo.utils import counters
 
 import ctr.torch
 from ctr.torch.measure import confirming
+from ctr.torch.runtime.native import apply as carry_out
+from ctr.torch.runtime.schedule import ModuleScheme, StepSchedule
 from tests.ctr.torch.blocks import WIDTH, stack
 from tests.ctr.torch.models import build
 from tests.ctr.torch.training import assert_same_state, peak_of
@@ -97,3 +99,16 @@ def test_a_policy_is_used_only_if_it_is_timed_faster(share, monkeypatch):
         peaks = [(torch.manual_seed(0), later_peak(*each))[1] for each in ((model, step), (other, other_step))]
         assert peaks[0] == peaks[1] == plan.measured_peak - step.batch_bytes
         assert_same_state(model, other)
+
+
+@pytest.mark.filterwarnings("ignore::ctr.torch.BudgetWarning")
+def test_the_blocks_of_an_eager_plan_outrank_a_checkpoint_around_them_all():
+    def peak(*joint):
+        torch.compiler.reset()
+        model, step = stack(depth=2)
+        carry_out(model, StepSchedule(fresh=ModuleScheme(joint)))
+        model.compile(backend="aot_eager", fullgraph=True)
+        return later_peak(model, step)
+
+    blocks = [f"model.{kind}.{number}" for kind in ("blocks", "others") for number in range(2)]
+    assert peak("model", *blocks) == peak(*blocks) < peak()

@@ -534,6 +534,12 @@ def allow_effects_in_checkpoints() -> None:
         setattr(config, name, True)
 
 
+def allow_versions(count: int) -> None:
+    """Of one compiled function. Beyond that the compiler gives up, or with `fullgraph=True` fails."""
+    config = _find("torch._dynamo.config")
+    config.recompile_limit = max(config.recompile_limit, count)
+
+
 def running_ddp() -> Any:
     """The DistributedDataParallel whose forward pass this is, or None."""
     return _find("torch.nn.parallel.DistributedDataParallel._get_active_ddp_module")()

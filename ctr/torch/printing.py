@@ -19,7 +19,9 @@ class Checkpointed:
         run = lambda *values: self.inner(*values[:count], **dict(zip(names, values[count:])))
         return checkpoint(run, *args, *kwargs.values(), use_reentrant=False, **self.options)
 """
-_FOR_COMPILING = "torch._dynamo.config.skip_fwd_side_effects_in_bwd_under_checkpoint = True"
+_FOR_COMPILING = """\
+torch._dynamo.config.skip_fwd_side_effects_in_bwd_under_checkpoint = True
+torch._dynamo.config.recompile_limit = 64"""
 _SELECTIVE = "partial(torch.utils.checkpoint.create_selective_checkpoint_contexts, kept)"
 
 

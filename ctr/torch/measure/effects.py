@@ -25,6 +25,8 @@ _RANDOM = "it draws from a random generator that checkpoint does not rewind"
 _OWN = "it changes the attributes of a module"
 _ARGUMENT = "it changes an object that it is given, such as a key-value cache"
 _OUTSIDE = "it changes a global, a class or a closure"
+OF_INPUTS = {_OWN, _ARGUMENT}
+"""The changes that a second run would be sure to see."""
 _LARGEST_ARRAY = 2**20
 _HOOKING_LIBRARIES = ("accelerate", "peft")
 
@@ -34,8 +36,8 @@ class Effects:
         self._of_module: dict[nn.Module, list[tuple[str, Probe]]] = {}
         self._of_class: dict[type, list[tuple[str, Probe]]] = {}
 
-    def watch(self, module: nn.Module, arguments: list[Any]) -> Callable[[], str | None]:
-        """As a call begins. What this returns names the call's effect, if it has had one by then."""
+    def watch(self, module: nn.Module, arguments: list[Any]) -> Callable[[], list[str]]:
+        """As a call begins. What this returns names the effects that the call has had by then."""
         if (kind := type(module)) not in self._of_class:
             self._of_class[kind] = list(_probes([kind], _OUTSIDE, follows_code=True))
         if module not in self._of_module:
@@ -48,7 +50,7 @@ class Effects:
             *_probes([item for item in arguments if not isinstance(item, (*PLAIN_VALUES, Tensor))], _ARGUMENT),
         ]
         before = [(effect, probe, probe()) for effect, probe in probes]
-        return lambda: next((effect for effect, probe, held in before if not _is_same(held, probe())), None)
+        return lambda: [effect for effect, probe, held in before if not _is_same(held, probe())]
 
 
 def has_users_hooks(module: nn.Module) -> bool:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ctr.torch import compat
 from ctr.torch.measure.allocator import Meter
-from ctr.torch.measure.effects import Effects, has_users_hooks
+from ctr.torch.measure.effects import OF_INPUTS, Effects, has_users_hooks
 from ctr.torch.measure.stash import Stash
 from ctr.torch.measure.trace import ROOT_CALL, TracedCall
 from ctr.torch.measure.tracing import Tracer
@@ -27,6 +27,7 @@ from ctr.torch.runtime.schedule import StepSchedule
 
 _WRITES = "it writes to a buffer or an input, as batch norm does in training"
 _HOOKS = "the hooks of the modules in it would fire twice"
+_CHANGED = "its attributes or arguments are changed before its second run"
 _UNITS = "it has sharded modules in it"
 
 
@@ -47,6 +48,7 @@ class NativeTracer(Tracer):
         self.trace.is_native, self._thread = True, threading.get_ident()
         self.effects: Effects | None = None
         """In the run that looks for them."""
+        self._ended: list[tuple[int, Callable[[], list[str]]]] = []
         self.probes_cache = False
         """Whether the key-value cache stays on, and raises if it is read."""
         self._generator_bytes = torch.get_rng_state().nbytes * (meter.device.type == "cpu")
@@ -57,6 +59,14 @@ class NativeTracer(Tracer):
 
     def is_resident(self, tensor: Tensor, where: int) -> bool:
         return is_weight(tensor) or super().is_resident(tensor, where)  # FSDP frees and gathers weights by itself.
+
+    def unpack(self, saved: Any) -> Tensor:
+        """On fake tensors, no comparison of values will tell of a call whose second run begins from another state."""
+        while self._ended:
+            number, effects = self._ended.pop()
+            if OF_INPUTS.intersection(effects()):
+                self.unsafe.setdefault(self.trace.calls[number].id, _CHANGED)
+        return super().unpack(saved)
 
     def note_write(self, born: int) -> None:
         """The step is about to write to a storage that it made before this mark."""
@@ -87,15 +97,17 @@ class NativeTracer(Tracer):
         with self.meter.pause() as addresses:
             traced, number = self._new_call(wrapper, args, kwargs), len(self.trace.calls) - 1
             addresses += map(address, tensors_in((args, kwargs)))
-            effect = self._watch(wrapper.module, [*args, *kwargs.values()]) if self.effects else None
+            effects = self._watch(wrapper.module, [*args, *kwargs.values()]) if self.effects else None
         self.begin_call(traced, number)
         result = None
         try:
             result = forward(*args, **kwargs)
             return result
         finally:
-            if effect is not None and (reason := effect()):
-                self._keep_split(number, reason)
+            if effects is not None and (reasons := effects()):
+                self._keep_split(number, reasons[0])
+            elif effects is not None and not compat.has_real_kernels():
+                self._ended.append((number, effects))
             self.end_call(traced, number, result)
 
     def _new_call(self, wrapper: ForwardWrapper, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TracedCall:
@@ -110,7 +122,7 @@ class NativeTracer(Tracer):
         self.trace.calls.append(traced)
         return traced
 
-    def _watch(self, module: nn.Module, arguments: list[Any]) -> Callable[[], str | None]:
+    def _watch(self, module: nn.Module, arguments: list[Any]) -> Callable[[], list[str]]:
         assert self.effects is not None
         if compat.is_sharded(module):
             self._keep_split(self.current, _UNITS)

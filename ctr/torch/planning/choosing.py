@@ -123,7 +123,8 @@ class Chooser:
         self, bound: int, costs: StepPrices, start: Collection[str], gap: float, with_stretches: bool
     ) -> Choice | None:
         """Passes share one scheme, so later ones can only add to its joint calls, and then nothing is proven."""
-        scheme = self.tied(ModuleScheme(tuple(call for call in start if call not in self.unsafe)))
+        kept = self.kept_split()
+        scheme = self.tied(ModuleScheme(tuple(call for call in start if call not in kept)))
         passes = sorted(range(len(self.survey.passes)), key=lambda number: -self._peak(scheme, number))
         for number in passes:
             if self._peak(scheme, number) > bound:

@@ -248,10 +248,11 @@ def _notes(
 ) -> tuple[str, ...]:
     survey, has_second = search.survey, other is not None and other.scheme != found.scheme
     confirmed = ", also confirmed" * (not survey.is_fake)
+    lacking = "the budget may not hold for" if survey.is_native else "no scheme was found for"
     is_noisy = survey.reference.noise() > _UNREPEATABLE
     notes = {
         "no optimizer was passed or stepped, so none is counted": not has_optimizer,
-        "no scheme was found for steps that accumulate gradients; for those, pass accumulate=True": (
+        f"{lacking} steps that accumulate gradients; for those, pass accumulate=True": (
             other is None and not search.accumulating
         ),
         "a step that accumulates gradients follows a second scheme" + confirmed: has_second,

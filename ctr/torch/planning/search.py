@@ -102,8 +102,8 @@ class PlanSearch(Chooser):
         best = min(results, key=lambda found: found.peak)
         if self.survey.has_own_hooks:
             members = self.members(best.scheme)
-            sites = set(map(site_of, (*best.scheme.joint, *members)))
-            wider = tuple(call for call in self.parents if site_of(call) in sites and call not in self.unsafe)
+            sites, kept = set(map(site_of, (*best.scheme.joint, *members))), self.kept_split()
+            wider = tuple(call for call in self.parents if site_of(call) in sites and call not in kept)
             if len(wider) > len(best.scheme.joint):
                 other = self.confirm(self.predicted(replace(best.scheme, joint=wider)))
                 return min(best, other or best, key=lambda found: found.peak)

@@ -19,6 +19,8 @@ from ctr.torch.runtime.kv_cache import CACHE_ARGUMENTS
 from ctr.torch.runtime.schedule import StepSchedule, path_of, site_of
 
 Forward = Callable[..., Any]
+_VERSIONS = 64
+"""Blocks that are compiled one by one take a version for each way in which their parts are checkpointed."""
 _PLANNED_EAGERLY = (
     "This plan was made for the eager step, and the compiler has its own needs. To have the budget confirmed for the "
     "compiled step, compile the model first, and plan with a step that calls it."
@@ -66,6 +68,7 @@ class Checkpointed(_Wrapper):
 def _prepare_compiler(is_expected: bool) -> None:
     """Planning has seen that no effect outlasts a joint call."""
     compat.allow_effects_in_checkpoints()
+    compat.allow_versions(_VERSIONS)
     if not is_expected:
         warnings.warn(_PLANNED_EAGERLY, BudgetWarning, stacklevel=1)
 

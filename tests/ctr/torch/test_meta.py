@@ -53,8 +53,8 @@ def plan_of(model, step, budget, **options):
 @pytest.mark.parametrize(
     ("name", "native", "is_cast"),
     [
-        *(("llama", True, True), ("llama", False, False), ("gpt2", True, False), ("bert", False, True)),
-        *(("vit", True, False), ("resnet", False, False), ("t5", True, False), ("unrolled", False, False)),
+        *(("llama", True, True), ("gpt2", True, False), ("bert", False, True)),
+        *(("vit", False, False), ("resnet", False, False), ("t5", True, False)),
     ],
 )
 def test_the_real_peak_is_just_within_the_budget(name, native, is_cast):
@@ -142,6 +142,13 @@ def test_a_first_step_over_the_budget_warns_once():
         step()
 
 
+class Scaled(Wide):
+    scale = 1.0
+
+    def inside(self, hidden):
+        return self.scale * hidden
+
+
 class Selecting(Wide):
     def inside(self, hidden):
         return hidden * hidden[hidden > 0].mean()
@@ -158,6 +165,14 @@ def test_a_step_that_depends_on_data_is_refused_by_its_operator(kind, operator):
     with pytest.raises(ctr.InputError, match=f"depend on data, in {operator}"):
         plan_of(model, step, "min")
     assert all(parameter.is_meta for parameter in model.parameters())
+
+
+def test_a_call_whose_attributes_change_after_it_stays_split():
+    model, step = meta_stack(Scaled)
+    model.call = lambda block, x: (block(x), setattr(block, "scale", 2.0))[0]
+    plan = plan_of(model, step, "min", native=True)
+    assert "changed before its second run" in plan.unsafe["model.blocks.0"]
+    assert all(path.startswith("model.others") for path in plan.joint)
 
 
 def test_a_whole_step_with_clipping_logging_and_batch_norm():

@@ -1,6 +1,7 @@
 """Native plans under torch.compile."""
 
 from dataclasses import replace
+from itertools import combinations
 
 import pytest
 
@@ -25,6 +26,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::ctr.torch.Bud
 def new_compiler():
     torch.compiler.reset()
     counters.clear()
+    with torch._dynamo.config.patch(recompile_limit=8):
+        yield
 
 
 def native(model, step, budget, costs="analytic"):
@@ -101,14 +104,23 @@ def test_a_policy_is_used_only_if_it_is_timed_faster(share, monkeypatch):
         assert_same_state(model, other)
 
 
-@pytest.mark.filterwarnings("ignore::ctr.torch.BudgetWarning")
 def test_the_blocks_of_an_eager_plan_outrank_a_checkpoint_around_them_all():
     def peak(*joint):
         torch.compiler.reset()
         model, step = stack(depth=2)
-        carry_out(model, StepSchedule(fresh=ModuleScheme(joint)))
+        carry_out(model, StepSchedule(fresh=ModuleScheme(joint), compiled=True))
         model.compile(backend="aot_eager", fullgraph=True)
         return later_peak(model, step)
 
     blocks = [f"model.{kind}.{number}" for kind in ("blocks", "others") for number in range(2)]
     assert peak("model", *blocks) == peak(*blocks) < peak()
+
+
+def test_blocks_may_be_checkpointed_in_more_ways_than_the_compiler_would_keep():
+    model = torch.nn.Sequential(*(torch.nn.Sequential(*(torch.nn.Tanh() for _ in range(5))) for _ in range(10)))
+    joint = tuple(f"model.{block}.{part}" for block, parts in enumerate(combinations(range(5), 2)) for part in parts)
+    carry_out(model, StepSchedule(fresh=ModuleScheme(joint), compiled=True))
+    for block in model:
+        block.forward = torch.compile(block.forward, backend="eager", fullgraph=True)
+    model(torch.ones(4, requires_grad=True)).sum().backward()
+    assert counters["stats"]["unique_graphs"] == 10

@@ -8,12 +8,14 @@
 //     ctr solve tree.json --bound 2MiB -o scheme.json
 //     ./burgers run scheme.json
 //
+// The number of gradients may follow each command. The last is printed, as a program's first has checks that
+// later ones do without. If the variable DISK_FOLDER names a folder, that is the disk.
+//
 // To compare with, `./burgers tape` keeps the whole tape, and `./burgers differences` takes finite differences.
-#include <ctr/codipack.hpp>
-
-#include <chrono>
 #include <cmath>
 #include <cstdio>
+#include <ctime>
+#include <ctr/codipack.hpp>
 
 using Real = codi::RealReverse;
 using Field = std::vector<Real>;
@@ -114,10 +116,13 @@ Adjoint::Result by_differences(const Field& controls) {
 int main(int count, char** words) try {
     std::string mode = count > 1 ? words[1] : "";
     bool takes_word = mode == "within" || mode == "profile" || mode == "run";
-    if (count != (takes_word ? 3 : mode == "tape" || mode == "differences" ? 2 : 0)) {
-        std::fputs("usage: burgers within MIB | profile TREE | run SCHEME | tape | differences\n", stderr);
+    int needed = takes_word ? 3 : 2;
+    if ((!takes_word && mode != "tape" && mode != "differences") || count < needed || count > needed + 1) {
+        std::fputs("usage: burgers (within MIB | profile TREE | run SCHEME | tape | differences) [GRADIENTS]\n",
+                   stderr);
         return 2;
     }
+    if (const char* folder = std::getenv("DISK_FOLDER")) Adjoint::disk.folder = folder;
     Field controls;
     for (int i = 0; i < cells; ++i) controls.push_back(0.3 + std::sin(2 * std::acos(-1.0) * (i + 0.3) * dx));
     controls.push_back(0.01);
@@ -126,13 +131,18 @@ int main(int count, char** words) try {
         return 0;
     }
 
-    auto start = std::chrono::steady_clock::now();
-    Adjoint::Result result = mode == "within" ? Adjoint::gradient(std::atof(words[2]) * ctr::MiB, objective, controls)
-                             : mode == "run"  ? Adjoint::gradient(words[2], objective, controls)
-                             : mode == "tape" ? on_one_tape(controls)
-                                              : by_differences(controls);
-    std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-    std::printf("objective %.17g\npeak      %zu\nseconds   %.4f\n", result.value, result.peak, taken.count());
+    Adjoint::Result result{};
+    std::clock_t start = 0;
+    for (int left = count > needed ? std::max(1, std::atoi(words[needed])) : 1; left--;) {
+        runs = {};
+        start = std::clock();
+        result = mode == "within" ? Adjoint::gradient(std::atof(words[2]) * ctr::MiB, objective, controls)
+                 : mode == "run"  ? Adjoint::gradient(words[2], objective, controls)
+                 : mode == "tape" ? on_one_tape(controls)
+                                  : by_differences(controls);
+    }
+    std::printf("objective %.17g\npeak      %zu\ndisk      %zu\nseconds   %.4f\n", result.value, result.peak,
+                Adjoint::disk_peak(), double(std::clock() - start) / CLOCKS_PER_SEC);
     std::printf("runs      time step %ld, stage %ld, convection %ld, diffusion %ld\ngradient ", runs.step, runs.stage,
                 runs.convection, runs.diffusion);
     for (double derivative : result.gradient) std::printf(" %.17g", derivative);

@@ -7,6 +7,7 @@
 //     ./water run scheme.json
 //
 // `./water tape -` keeps the whole tape. The number of iterations and the simulated seconds may follow each command.
+// If the variable DISK_FOLDER names a folder, that is the disk.
 #include "inversion.hpp"
 
 int main(int count, char** words) try {
@@ -15,6 +16,7 @@ int main(int count, char** words) try {
         std::fputs("usage: water (within MIB | profile TREE | run SCHEME | tape -) [ITERATIONS [SECONDS]]\n", stderr);
         return 2;
     }
+    if (const char* folder = std::getenv("DISK_FOLDER")) Adjoint::disk.folder = folder;
     Inversion inversion(count > 4 ? std::stod(words[4]) : 6000);
     ShallowWater solver(inversion.basin, inversion.duration, inversion.observed, inversion.log);
     if (mode == "profile") {

@@ -9,6 +9,7 @@
 #include <list>
 
 #include "detail/arguments/signature.hpp"
+#include "detail/profile/pricing.hpp"
 #include "detail/profile/sizing.hpp"
 #include "detail/profile/timing.hpp"
 #include "detail/reversal/gradient.hpp"
@@ -38,6 +39,12 @@ public:
     // Under MPI, `ctr::ranks_of(communicator)` from <ctr/mpi.hpp>.
     static inline Ranks ranks;
 
+    // With a folder, a gradient may keep snapshots and tape in a file there, and a profile measures what that costs.
+    static inline Disk disk;
+
+    // The most bytes that the latest gradient kept on the disk, on any rank.
+    static std::size_t disk_peak() { return latest_disk_peak; }
+
     // `function(arguments...)`, as a call that can be made joint. A member function takes its object first.
     template <class Function, class... Arguments>
     static auto call(std::string_view name, Function function, Arguments&&... arguments) {
@@ -59,7 +66,7 @@ public:
     // Whether this code has been run before for the same profile or gradient, and so should write no output.
     static bool is_rerun() { return Session::is_rerun; }
 
-    // Writes the tree of `program(arguments...)`, which returns one active number. The program is run twice.
+    // Writes the tree of `program(arguments...)`, which returns one active number. The program is run three times.
     template <class Function, class... Arguments>
     static void profile(const std::string& tree_path, Function program, const Arguments&... arguments) {
         auto write = [&](auto make_root) { make_profile(tree_path, make_root); };
@@ -69,8 +76,8 @@ public:
     // The value and the gradient of `program(arguments...)`, within a bound in bytes.
     template <class Function, class... Arguments>
     static Result gradient(std::size_t bound, Function program, const Arguments&... arguments) {
-        return gradient_within(std::min(bound, detail::no_bound / 2), nullptr, detail::pointer_to(program),
-                               arguments...);
+        return gradient_within(std::min(bound, detail::no_bound / 2), detail::no_bound, nullptr,
+                               detail::pointer_to(program), arguments...);
     }
 
     // The same within the bound that a scheme was solved for, and by that scheme as far as the run allows.
@@ -81,10 +88,14 @@ public:
         ranks.agree_on(digest, inverse);
         if (digest != ~inverse)
             throw Error(scheme_path + ": the ranks have different schemes, but must follow the same");
-        return gradient_within(scheme.bound, scheme.root, detail::pointer_to(program), arguments...);
+        if (scheme.uses_disk() && agreed_disk().folder.empty())
+            throw Error(scheme_path + ": the scheme uses a disk, so set Adjoint::disk.folder, or solve with --no-disk");
+        return gradient_within(scheme.bound, scheme.disk_bound, scheme.root, detail::pointer_to(program), arguments...);
     }
 
 private:
+    static inline thread_local std::size_t latest_disk_peak = 0;
+
     using Session = detail::Session<Tape>;
     template <class Pointer>
     using Signature = decltype(detail::signature_of(Pointer()));
@@ -130,32 +141,50 @@ private:
         return use([&] { return detail::Bound<Tape, Function, Output, Parameters...>(program, given...); });
     }
 
+    // The smallest bound of any rank holds for all.
+    static Disk agreed_disk(std::size_t bound = detail::no_bound) {
+        bool has_one = !disk.folder.empty(), lacks_one = !has_one;
+        std::size_t shortfall = detail::no_bound - std::min(bound, disk.bound);
+        ranks.agree_on(has_one, lacks_one, shortfall);
+        if (has_one && lacks_one) throw Error("Adjoint::disk.folder is set on some ranks only");
+        return {disk.folder, detail::no_bound - shortfall};
+    }
+
     template <class MakeRoot>
     static void make_profile(const std::string& path, MakeRoot make_root) {
         std::optional<detail::TreeFile> file;
         if (ranks.is_first) file.emplace(path);
+        Disk its_disk = agreed_disk();
+        if (!its_disk.folder.empty()) detail::DiskStore tried(its_disk);  // A bad folder shows before a long profile.
+        detail::History history;
         auto taped = make_root(), timed = make_root();
-        detail::Node root = detail::Sizing<Tape>(tolerance, ranks).tree(taped);
+        detail::Node root = detail::Sizing<Tape>(history.root, tolerance, ranks).tree(taped);
         detail::Timing<Tape>(ranks).add_times(timed, root);
         if (taped.digest() != timed.digest()) throw detail::error_at("", detail::gives_other_values);
-        if (file) file->write(root);
+        detail::Prices prices = detail::measure_prices<Tape, Result>(make_root, root, history, its_disk, ranks);
+        if (file) file->write(root, prices);
         bool is_written = true;
         ranks.agree_on(is_written);  // No rank goes on before the file is there.
     }
 
     template <class Pointer, class... Arguments>
-    static Result gradient_within(std::size_t bound, const detail::Part* advice, Pointer program,
-                                  const Arguments&... arguments) {
+    static Result gradient_within(std::size_t bound, std::size_t disk_bound, const detail::Part* advice,
+                                  Pointer program, const Arguments&... arguments) {
         static thread_local std::list<std::pair<Pointer, detail::History>> histories;
         auto found =
             std::find_if(histories.begin(), histories.end(), [&](auto& each) { return each.first == program; });
         detail::History& history =
             (found != histories.end() ? *found : histories.emplace_back(program, detail::History())).second;
         history.is_checked |= !checks_first_gradient;
+        std::optional<detail::DiskStore> store;
+        if (Disk its_disk = agreed_disk(disk_bound); !its_disk.folder.empty()) store.emplace(its_disk);
         auto take = [&](auto make_root) {
-            return detail::gradient<Tape, Result>(make_root, bound, advice, history, ranks);
+            return detail::gradient<Tape, Result>(make_root, {bound, advice, store ? &*store : nullptr}, history,
+                                                  ranks);
         };
-        return with_program(take, program, arguments...);
+        Result result = with_program(take, program, arguments...);
+        ranks.agree_on(latest_disk_peak = store ? store->peak : 0);
+        return result;
     }
 };
 

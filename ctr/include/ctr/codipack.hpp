@@ -7,6 +7,7 @@
 #include "adjoint.hpp"
 #include "detail/codipack/inputs.hpp"
 #include "detail/codipack/pages.hpp"
+#include "detail/codipack/statements.hpp"
 #include "detail/codipack/waiting.hpp"
 
 namespace ctr {
@@ -65,6 +66,24 @@ struct CoDiPack {
     template <class Read>
     static void scan(const Position& from, Read read) {
         tape().iterateForward(Operands<Read>{read, last_identifier() + 1}, from, position());
+    }
+
+    template <class Take>
+    static void write(const Position& from, Take take) {
+        detail::Statements<Tape>::write(tape(), from, take);
+    }
+
+    static void append(std::string_view piece) {
+        pages.give_back_adjoints(std::size_t(last_identifier()));
+        detail::Statements<Tape>::append(tape(), piece);
+    }
+
+    static bool can_skip_identifiers() { return last_identifier() < std::numeric_limits<Identifier>::max() / 2; }
+
+    static void skip_to(std::int64_t last) {
+        // It begins a page earlier, or the pages that short segments share would all stay.
+        pages.give_back_adjoints(std::size_t(last_identifier()) - 1024);
+        set_last_identifier(last);
     }
 
     // CoDiPack's "memory used", with an adjoint for each statement. Its own sum builds strings, which is slow.

@@ -44,6 +44,12 @@ struct Ranks {
     }
 };
 
+// Where a gradient may keep what does not fit in memory, and the most bytes that it may keep there.
+struct Disk {
+    std::string folder;  // If it is empty, there is no disk.
+    std::size_t bound = std::numeric_limits<std::size_t>::max();
+};
+
 namespace detail {
 
 using Count = std::int64_t;

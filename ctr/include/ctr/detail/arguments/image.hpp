@@ -1,6 +1,7 @@
 // The values of a state as plain bytes. A field that is as it was in the image before is shared with that one.
 #pragma once
 
+#include "../disk/store.hpp"
 #include "invocation.hpp"
 
 namespace ctr::detail {
@@ -9,6 +10,8 @@ class Image {
     struct Block {
         std::vector<char> bytes;
         Charge charge;
+
+        std::string_view view() const { return {bytes.data(), bytes.size()}; }
     };
 
 public:
@@ -27,7 +30,7 @@ public:
             together += char(std::min(field.size(), shortest_shared));
             if (field.size() < shortest_shared) return void(together += field);
             auto same = blocks.size() < earlier.size() ? earlier[blocks.size()].lock() : nullptr;
-            bool is_same = same && field == std::string_view(same->bytes.data(), same->bytes.size());
+            bool is_same = same && field == same->view();
             blocks.push_back(is_same ? same : block_of(field));
         });
         earlier.assign(blocks.begin(), blocks.end());
@@ -35,14 +38,55 @@ public:
     }
 
     template <class Tape>
-    void restore(Invocation<Tape>& call, Earlier& earlier) const {
+    void restore(Invocation<Tape>& call, std::vector<char>& buffer, Earlier& earlier) const {
+        std::vector<char> gathered;
+        const char *together = is_on_disk() ? records[0].read(gathered).data() : blocks.back()->bytes.data(),
+                   *next = together;
+        auto next_gathered = [&] {
+            Bytes size;
+            std::memcpy(&size, next, sizeof size);
+            next += sizeof size + size;
+            return size ? next - size : nullptr;
+        };
+        if (is_on_disk()) together = next_gathered();
         auto block = blocks.begin();
-        const char* together = blocks.back()->bytes.data();
+        std::size_t record = 0;
         call.read([&] {
             Bytes size = static_cast<unsigned char>(*together++);
-            return size < shortest_shared ? std::exchange(together, together + size) : (*block++)->bytes.data();
+            if (size < shortest_shared) return std::exchange(together, together + size);
+            if (const auto& kept = *block++) return kept->bytes.data();
+            const char* field = next_gathered();
+            return field ? field : records[++record].read(buffer).data();
         });
         earlier.assign(blocks.begin(), blocks.end() - 1);
+    }
+
+    bool is_on_disk() const { return !records.empty(); }
+
+    // Which of the blocks would go to the disk, and their bytes there. `is_constant(number, field, is_shared)` stay.
+    template <class IsConstant>
+    std::pair<std::vector<std::size_t>, Bytes> to_move(IsConstant is_constant) const {
+        std::vector<std::size_t> numbers = {blocks.size() - 1};
+        for (std::size_t each = 0; each + 1 < blocks.size(); ++each)
+            if (!is_constant(each, blocks[each]->view(), blocks[each].use_count() > 1)) numbers.push_back(each);
+        Bytes bytes = 0;
+        for (std::size_t each : numbers) bytes += sizeof(Bytes) + blocks[each]->bytes.size();
+        return {numbers, bytes};
+    }
+
+    // The first record gathers the blocks, each after its size. A long one has a record of its own, and the size 0.
+    void move_to(DiskStore& disk, const std::vector<std::size_t>& numbers) {
+        std::string gathered;
+        auto is_long = [&](std::size_t each) { return each != numbers[0] && blocks[each]->bytes.size() > 64 * KiB; };
+        for (std::size_t each : numbers) {
+            Bytes size = is_long(each) ? 0 : blocks[each]->bytes.size();
+            gathered.append(reinterpret_cast<const char*>(&size), sizeof size).append(blocks[each]->view(), 0, size);
+        }
+        records.push_back(disk.write(gathered));
+        for (std::size_t each : numbers) {
+            if (is_long(each)) records.push_back(disk.write(blocks[each]->view()));
+            blocks[each].reset();
+        }
     }
 
     // What dropping it would free.
@@ -53,7 +97,8 @@ public:
     }
 
 private:
-    std::vector<std::shared_ptr<const Block>> blocks;
+    std::vector<std::shared_ptr<const Block>> blocks;  // Those on the disk are null.
+    std::vector<DiskStore::Record> records;
 
     static std::shared_ptr<const Block> block_of(std::string_view bytes) {
         return std::make_shared<Block>(Block{{bytes.begin(), bytes.end()}, Charge(bytes.size() + block_bytes)});
@@ -79,11 +124,18 @@ public:
             if (hashes[place] != hash) hashes[place].reset();
             (hashes[place++] && !is_new ? weight.constant : weight.changing) += field.size() + 1 + Image::block_bytes;
         });
+        ++weighings;
         return weight;
+    }
+
+    bool is_constant(std::size_t place, std::string_view field, bool is_shared) const {
+        if (weighings < 2 || place >= hashes.size() || !hashes[place]) return false;
+        return is_shared || hashes[place] == std::hash<std::string_view>()(field);
     }
 
 private:
     std::vector<std::optional<std::size_t>> hashes;
+    Count weighings = 0;
 };
 
 }  // namespace ctr::detail

@@ -69,10 +69,17 @@ public:
                 adjoints = std::vector<Value>(), size = 0;
             adjoints.reserve(4 * larger);
         }
-        page(Paging::fetch, adjoints.data() + size, adjoints.data() + larger);
-        adjoints.resize(larger);
-        // Those of the tape and the next few will be used soon, and pages are slow to get again.
-        give_back_adjoints(size ? size + (1 << 18) : statements() ? identifiers() : 0);
+        // Those of the tape and the next few will be used soon, and pages are slow to get again. The identifiers of
+        // tape that is on the disk lie before them.
+        std::size_t first = identifiers() - statements(), end = size           ? size + (1 << 18)
+                                                                : statements() ? identifiers()
+                                                                               : 0;
+        while (adjoints.size() < larger) {
+            std::size_t from = adjoints.size(), to = std::min(larger, from + (1 << 19));
+            page(Paging::fetch, adjoints.data() + from, adjoints.data() + to);
+            adjoints.resize(to);
+            give_back_adjoints(to < first ? from : std::max(from, end));
+        }
     }
 
     // The pages for so many more bytes, if the tape goes on with the same mix of entries.
@@ -92,6 +99,11 @@ public:
         auto add = [&](auto* chunk) { bytes += chunk->getSize() * chunk->EntrySize; };
         Insides<Tape>::all_data(tape).forEachChunk(add, true);
         return bytes;
+    }
+
+    void give_back_adjoints(std::size_t first) {
+        const std::vector<Value>& adjoints = Insides<Tape>::adjoint_vector(tape);
+        page(Paging::give_back, adjoints.data() + std::min(first, adjoints.size()), adjoints.data() + adjoints.size());
     }
 
     // Before the tape is cut back.
@@ -125,11 +137,6 @@ private:
     std::size_t jacobians() const { return tape.getParameter(codi::TapeParameters::JacobianSize); }
     std::size_t identifiers() const { return tape.getParameter(codi::TapeParameters::LargestIdentifier) + 1; }
     std::size_t used_bytes() const { return statements() * statement_bytes + jacobians() * jacobian_bytes; }
-
-    void give_back_adjoints(std::size_t first) {
-        const std::vector<Value>& adjoints = Insides<Tape>::adjoint_vector(tape);
-        page(Paging::give_back, adjoints.data() + std::min(first, adjoints.size()), adjoints.data() + adjoints.size());
-    }
 
     template <class Data>
     static std::size_t capacity_of(Data& data) {

@@ -12,6 +12,8 @@ using ExternalFunctions = decltype(Tape::external_functions());
 template <class Tape>
 using MakeResident = decltype(Tape::make_resident(0));
 template <class Tape>
+using SkipTo = decltype(Tape::skip_to(0));
+template <class Tape>
 using ResidentBytes = decltype(Tape::resident_bytes());
 
 // `set_last_identifier`, `scan` and `has_adjoints`: a gradient then finds the numbers that bypass the arguments.
@@ -29,5 +31,9 @@ inline constexpr bool gives_pages_back = offers<ResidentBytes, Tape>;
 // `make_resident`, beside those: a growing tape then gets many pages at a time.
 template <class Tape>
 inline constexpr bool fetches_pages = offers<MakeResident, Tape>;
+
+// `write`, `append`, `skip_to` and `can_skip_identifiers`, beside `set_last_identifier`: tape can then lie on the disk.
+template <class Tape>
+inline constexpr bool writes_tape = offers<SkipTo, Tape>;
 
 }  // namespace ctr::detail

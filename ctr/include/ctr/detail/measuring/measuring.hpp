@@ -225,6 +225,9 @@ protected:
         });
     }
 
+    // The last before the latest segment.
+    Count segment_identifier() const { return identifier_before; }
+
     bool is_in_ring(Count identifier) const {
         return renumbers<Tape> && identifier > ring_start && identifier <= ring_start + ring_size;
     }

@@ -41,6 +41,7 @@ public:
     }
 
     const Place& segment_start() const { return start; }
+    bool has_functions() const { return functions() > 0; }
     bool has_shrunk() const { return bytes() < bytes_at_start; }
 
     // Ends a segment that stays, and gives its bytes.
@@ -72,12 +73,16 @@ private:
         return of_tape ? std::min(growth, last_growth) : last_growth = growth;
     }
 
+    // The external functions of the segment.
+    Bytes functions() const {
+        if constexpr (has_external_functions<Tape>) return Tape::external_functions() - functions_at_start;
+        return 0;
+    }
+
     // The C library keeps small blocks in a cache, where they do not show. This stands for a function's record.
     Bytes hidden_bytes() {
-        Bytes functions = 0;
-        if constexpr (has_external_functions<Tape>) functions = Tape::external_functions() - functions_at_start;
-        has_seen_function |= functions > 0;
-        return functions * 256;
+        has_seen_function |= has_functions();
+        return functions() * 256;
     }
 };
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "../arguments/image.hpp"
+#include "../clock.hpp"
 
 namespace ctr::detail {
 
@@ -55,6 +56,7 @@ public:
     Footprint footprint;
     Count visits = 0;  // Those that were measured, in this run.
 
+    StepTime step_time;  // Of a loop.
     Scales scales;
     Image::Earlier last_image;
     std::optional<Bytes> unnamed_bytes;  // What a shell takes in members that `fields()` does not name.

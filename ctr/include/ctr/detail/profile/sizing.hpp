@@ -13,24 +13,27 @@ class Sizing final : public Measuring<Tape> {
     using typename Base::Kind;
 
 public:
-    Sizing(double share, const Ranks& together) : Base(true, together), tolerance(share) {}
+    Sizing(Site& sizes, double share, const Ranks& together) : Base(true, together), tolerance(share), root(sizes) {}
 
     Node tree(Invocation<Tape>& program) {
+        this->check_mesh(root, program);
         program.copy_inputs();
         this->open_frame(root, program, Kind::call, true, true);
         nodes.push_back({std::string(root_id)});
         this->renumber([&] { this->register_all(program, Role::argument); });
         this->run_measured(program, 0);
         this->check_own(program, Role::output);
+        root.learn(frames.back().demand, false);
         Node& whole = nodes.back();
-        whole.segments[0].tape.add(entry_bytes + times(this->count_active(program, Role::argument), this->input_bytes));
-        whole.segments[0].tape.add(2 * this->agreed_uncertainty());  // A gradient keeps half of this free.
+        Bytes controls = entry_bytes + times(this->count_active(program, Role::argument), this->input_bytes);
+        // A gradient keeps half of the uncertainty free.
+        whole.segments[0].tape.add(whole.segments[0].fixed = controls + 2 * this->agreed_uncertainty());
         return std::move(whole);
     }
 
 private:
     const double tolerance;
-    Site root;
+    Site& root;
     std::vector<Node> nodes;  // One for each frame.
 
     void make(std::string_view name, Invocation<Tape>& call) override {
@@ -58,6 +61,7 @@ private:
         // What all snapshots share is the loop's own. One that may go on for longer keeps a snapshot to fall back on.
         bool falls_back = call.may_end_itself && !frames.back().is_within_step;
         if (node.is_loop) node.segments[0].tape.add(size.whole() - (falls_back ? 0 : size.changing));
+        if (node.is_loop && !frames.back().is_within_step) node.segments[0].fixed = node.segments[0].tape.most;
         nodes.back().callees.push_back(std::move(node));
     }
 };

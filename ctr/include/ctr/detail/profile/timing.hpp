@@ -1,8 +1,6 @@
 // A profile's second run, which is not taped. Any scheme tapes each call once, so what it adds are runs like this one.
 #pragma once
 
-#include <chrono>
-
 #include "../session.hpp"
 #include "tree.hpp"
 
@@ -10,8 +8,6 @@ namespace ctr::detail {
 
 template <class Tape>
 class Timing final : public Session<Tape> {
-    using Clock = std::chrono::steady_clock;
-
 public:
     explicit Timing(const Ranks& together) : Session<Tape>(false, false, together) {}
 
@@ -22,7 +18,7 @@ public:
 
 private:
     Node* current = nullptr;
-    Clock::time_point segment_start;
+    Count segment_start = 0;
 
     void make(std::string_view name, Invocation<Tape>& call) override {
         Node& caller = *current;
@@ -34,7 +30,7 @@ private:
         node.is_loop ? time_steps(call, node) : time(call, node, 0);
         this->open.pop_back();
         current = &caller;
-        segment_start = Clock::now();
+        segment_start = now();
     }
 
     void time_steps(Invocation<Tape>& loop, Node& node) {
@@ -53,17 +49,17 @@ private:
 
     void time(Invocation<Tape>& call, Node& node, Count step) {
         current = &node;
-        segment_start = Clock::now();
+        segment_start = now();
         this->run(call, step);
         if (end_segment() != node.callees.size()) throw other_calls();
     }
 
     // Gives its number.
     std::size_t end_segment() {
-        auto taken = std::chrono::duration_cast<std::chrono::nanoseconds>(Clock::now() - segment_start);
+        Count taken = now() - segment_start;
         if (Tape::is_recording()) throw this->switches_tape_on(this->id());
         auto segment = std::size_t(this->open.back().made);
-        current->segments[segment].time.add(taken.count());
+        current->segments[segment].time.add(taken);
         return segment;
     }
 

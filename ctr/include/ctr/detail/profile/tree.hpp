@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "../disk/prices.hpp"
 #include "../scheme/json.hpp"
 
 namespace ctr::detail {
@@ -28,33 +29,11 @@ struct Size {
     }
 };
 
-// The median of samples spread over all copies, which a pause of the process does not move as it would a mean.
-class Time {
-public:
-    void add(Count nanoseconds) {
-        if (seen++ % stride == 0) samples.push_back(nanoseconds);
-        if (samples.size() < most_samples) return;
-        for (std::size_t each = 0; each < most_samples / 2; ++each) samples[each] = samples[2 * each];
-        samples.resize(most_samples / 2);
-        stride *= 2;
-    }
-
-    Count median() const {
-        std::vector<Count> sorted = samples;
-        std::sort(sorted.begin(), sorted.end());
-        return sorted.empty() ? 0 : sorted[(sorted.size() - 1) / 2];
-    }
-
-private:
-    static constexpr std::size_t most_samples = 64;
-    std::vector<Count> samples;
-    Count seen = 0, stride = 1;
-};
-
 struct Segment {
     Size tape;
     Time time = {};
     Count cost = 0;
+    Bytes fixed = 0;  // The part of the tape that stands for the header's own records, and lasts to the end.
 };
 
 struct Node {
@@ -73,6 +52,30 @@ struct Node {
             segments.emplace_back();
             callees.push_back(std::move(step));
         }
+    }
+
+    // Of all that it calls before one of its segments.
+    Bytes fixed_before(const Segment& segment) const {
+        Bytes sum = 0;
+        for (auto each = callees.begin(); !is_loop && each != callees.begin() + (&segment - segments.data()); ++each)
+            sum += each->segments[0].fixed + each->fixed_before(each->segments.back());
+        return sum;
+    }
+
+    // Of one run.
+    Count cost() const {
+        Count sum = 0;
+        for (const Segment& segment : segments) sum += segment.cost;
+        for (const Node& callee : callees) sum += callee.repeat * callee.cost();
+        return sum;
+    }
+
+    Bytes largest_checkpoint(bool of_steps) const {
+        Bytes most = 0;
+        for (const Node& callee : callees)
+            most =
+                std::max({most, is_loop == of_steps ? callee.checkpoint.most : 0, callee.largest_checkpoint(of_steps)});
+        return most;
     }
 
 private:
@@ -104,6 +107,13 @@ private:
     }
 };
 
+struct Prices {
+    Count copy;  // In picoseconds for each byte.
+    Count adjoint_cost;
+    std::optional<DiskPrices> disk;
+    Bytes disk_bound;
+};
+
 // It opens its file at once, so that a bad path shows before a long profile. An older tree stays until the end.
 class TreeFile {
 public:
@@ -121,9 +131,17 @@ public:
         std::remove(temporary.c_str());
     }
 
-    void write(const Node& root) {
-        put(R"({"format": "ctr-tree/2", "units": {"memory": "B", "cost": "ns"}, "calls": [)");
-        put("\n{\"id\": " + json_string(root_id) + segments_of(root) + "}");
+    void write(const Node& root, const Prices& prices) {
+        has_disk = prices.disk.has_value();
+        put(R"({"format": "ctr-tree/3", "units": {"memory": "B", "cost": "ns"}, "adjoint_cost": )");
+        put(std::to_string(prices.adjoint_cost) + ",\n\"storage\": {\"copy\": " + in_nanoseconds(prices.copy));
+        if (has_disk) {
+            put(", \"disk\": {\"write\": " + in_nanoseconds(prices.disk->write));
+            put(", \"read\": " + in_nanoseconds(prices.disk->read));
+            put(", \"latency\": " + std::to_string(prices.disk->latency));
+            put(prices.disk_bound < no_bound ? ", \"bound\": " + std::to_string(prices.disk_bound) + "}" : "}");
+        }
+        put("}, \"calls\": [\n{\"id\": " + json_string(root_id) + segments_of(root) + "}");
         write_callees(root, "");
         put("\n]}\n");
         if (std::fclose(std::exchange(file, nullptr)) || std::rename(temporary.c_str(), path.c_str())) throw error();
@@ -132,6 +150,8 @@ public:
 private:
     std::string path, temporary;
     std::FILE* file = nullptr;
+    bool has_disk = false;
+    Bytes fixed = 0;  // Of the calls that have been written.
 
     Error error() const { return Error(path + ": " + std::strerror(errno)); }
 
@@ -139,13 +159,23 @@ private:
         if (std::fputs(text.c_str(), file) < 0) throw error();
     }
 
-    static std::string segments_of(const Node& call) {
-        std::string tape, cost;
+    static std::string in_nanoseconds(Count picoseconds) {
+        return std::to_string(picoseconds / 1000) + "." + std::to_string(1000 + picoseconds % 1000).substr(1);
+    }
+
+    // A scheme may move any tape to the disk, but the header's own records cannot go there. Beside a disk they are
+    // therefore written as an overhead of all segments that may be reversed while those exist.
+    std::string segments_of(const Node& call) {
+        std::string tape, cost, overhead;
+        if (has_disk) fixed += call.segments[0].fixed;
         for (const Segment& segment : call.segments) {
-            tape += (tape.empty() ? "" : ", ") + std::to_string(segment.tape.most);
-            cost += (cost.empty() ? "" : ", ") + std::to_string(segment.cost);
+            const char* comma = tape.empty() ? "" : ", ";
+            tape += comma + std::to_string(segment.tape.most - (has_disk ? segment.fixed : 0));
+            cost += comma + std::to_string(segment.cost);
+            overhead += comma + std::to_string(fixed + (has_disk ? call.fixed_before(segment) : 0));
         }
-        return ", \"tape\": [" + tape + "], \"cost\": [" + cost + "]";
+        return ", \"tape\": [" + tape + "], \"cost\": [" + cost + (has_disk ? "], \"overhead\": [" + overhead : "") +
+               "]";
     }
 
     void write_callees(const Node& caller, const std::string& caller_id) {

@@ -25,7 +25,10 @@ public:
         this->enter(program, Role::argument);
         this->hand_over(program, Role::argument);
         beside_calls = this->in_use();
-        this->within({Advice::inside(advice)}, [&] { this->run_taped(program, 0); });
+        this->within({Advice::inside(advice)}, [&] {
+            auto timed = this->doing(Stopwatch::taping);
+            this->run_taped(program, 0);
+        });
         this->close_frame(program);
         beside_calls += this->agreed_uncertainty();
         if (this->has_given_up || (this->settings.is_one_tape && stack.has_stretch())) return {};
@@ -60,11 +63,18 @@ private:
         this->insist_on(this->passes.empty() ? bytes : std::min(bytes, this->passes.front()->longest));
     }
 
+    void ended_segment(Bytes bytes, Bytes used) override {
+        Base::ended_segment(bytes, used);
+        if (frames.back().is_inspected || !scope->advice.has_on_disk(this->open.back().made)) return;
+        if (!this->spill_segment(bytes) && this->is_bounded()) scope->advice = {};
+    }
+
     void record(std::string_view name, Site& site, Invocation<Tape>& call) {
         std::optional<Piece> piece = this->next_advice(name);
         if (piece && piece->length() > 1)
             throw error_at(this->next_id(name), "a stretch begins here, but this is no step of a loop");
-        while (piece && piece->part->kind != Part::call) piece = Piece::of(piece->part->first_call, true);
+        if (piece && piece->part->kind != Part::call)
+            piece = Piece{piece->part->first_call, 1, 0, true, piece->is_on_disk};
         Bytes admitted = piece && piece->part->has_checkpoint ? 0 : this->admitted_for(site);
         std::optional<Demand> rest;
         if (!admitted && this->is_bounded()) rest = frames.back().site->rest_after(frames.back().after_callees.size());
@@ -117,8 +127,7 @@ private:
                 is_joint = checkpoint < this->longest_segment || this->fits(checkpoint);
         }
         if (!is_joint) return tape_call(pass, std::move(inner)), true;
-        this->make_room(checkpoint);
-        this->begin_stretch(pass);
+        this->begin_stretch(pass, this->make_room_for_checkpoint(pass, piece && piece->is_on_disk));
         bool is_measured = this->run_call(pass);
         stack.top_stretch().advice = piece;
         return is_measured;
@@ -158,6 +167,7 @@ private:
 
     void tape_call(Pass& pass, Scope inner) {
         this->begin_taping(pass, false);
+        auto timed = this->doing(Stopwatch::taping);
         this->within(std::move(inner), [&] { this->run_taped(pass.call, 0); });
         this->finish_taping(pass);
     }

@@ -6,17 +6,18 @@
 #pragma once
 
 #include "../scheme/advice.hpp"
-#include "reversing.hpp"
+#include "two_level.hpp"
 
 namespace ctr::detail {
 
 template <class Tape>
-class Looping : public Reversing<Tape> {
-    using Base = Reversing<Tape>;
+class Looping : public TwoLevel<Tape> {
+    using Base = TwoLevel<Tape>;
 
 protected:
     using Base::Base;
-    using Base::frames, Base::stack, Base::planner, Base::settings, Base::id, Base::room, Base::mark_of;
+    using Base::frames, Base::stack, Base::planner, Base::settings, Base::id, Base::room, Base::mark_of,
+        Base::run_stretch;
     using typename Base::Kind, typename Base::Pass;
 
     // What the marks inside one open call, step or loop go by.
@@ -75,13 +76,25 @@ protected:
         return is_bounded() && is_other ? Advice() : Advice::inside(loop);
     }
 
+    // Whether the disk has room for it. The one that the pass was reopened from may be there already.
+    bool fits_on_disk(const Pass& pass) const {
+        if (!this->disk) return false;
+        return (pass.opening && pass.opening->image.is_on_disk()) || this->disk_room() >= pass.site.footprint.changing;
+    }
+
+    // For a call or a whole loop. Says whether the checkpoint goes to the disk.
+    bool make_room_for_checkpoint(const Pass& pass, bool is_advised_for_disk) {
+        const Footprint& size = pass.site.footprint;
+        bool is_for_disk = is_advised_for_disk && fits_on_disk(pass);
+        if (this->make_room(size.whole() - (is_for_disk ? size.changing : 0))) return is_for_disk;
+        return fits_on_disk(pass);
+    }
+
     void run_loop(Pass& pass, const std::optional<Piece>& piece, Scope inner) {
         const Part *loop = piece ? piece->part : nullptr,
                    *steps = loop && !loop->made_of.empty() ? loop->made_of[0] : nullptr;
         if (piece && piece->is_checkpointed) {
-            this->make_room(pass.site.footprint.whole());
-            this->begin_stretch(pass);
-            this->run_steps(pass, pass.end);
+            run_stretch(pass, pass.end, make_room_for_checkpoint(pass, piece->is_on_disk));
             stack.top_stretch().advice = piece;
             stack.top_stretch().advises_call = true;
             return;
@@ -99,6 +112,7 @@ protected:
     }
 
     void run_pass(Pass& pass, Scope inner) {
+        auto timed = this->doing(Stopwatch::other);  // A scheme saves the planning.
         Site& step = pass.site.callee(step_name);
         within(std::move(inner), [&] {
             while (pass.step < pass.end && pass.call.goes_on &&
@@ -141,6 +155,7 @@ private:
         this->begin_taping(pass, takes_snapshot);
         this->open_callee(step_name, pass.call, Kind::step, false, this->checks_tape());
         Bytes left = scope->reserve + (scope->is_reserve_guessed ? frames.back().site->expected.segment : 0);
+        auto timed = this->doing(Stopwatch::taping);
         within({Advice::inside(advice), left, admitted, false, false, scope->needed_after},
                [&] { this->run_taped(pass.call, pass.step); });
         this->note_step(pass, pass.step, this->close_frame(pass.call));
@@ -163,18 +178,15 @@ private:
         if (!may_keep_tape() && !pass.is_reopened) return run_stretch(pass, 1);
         if (!pass.is_reopened && free < 2 * this->longest_segment) return run_stretch(pass, 1);
         pass.trial_limit = is_bounded() ? settings.bound - free / 2 : no_bound;
+        Count began = now();
         tape_step(pass, nullptr, no_bound, pass.is_on_tape && is_bounded());
+        pass.site.step_time.add(now() - began, true);
         pass.trial_limit = no_bound;
     }
 
     Bytes thinnable(const Pass& pass) {
         if (pass.is_on_tape) return 0;
-        return times(Count(stack.chain_before(stack.size()).lengths.size()) - 1, pass.site.footprint.changing);
-    }
-
-    void run_stretch(Pass& pass, Count steps) {
-        this->begin_stretch(pass);
-        this->run_steps(pass, steps);
+        return times(Count(without(stack.chain_before(stack.size()).lengths.size(), 1)), pass.site.footprint.changing);
     }
 
     Steps sizes_of(Pass& pass, const Site& step, Count first, Count end) const {
@@ -210,11 +222,12 @@ private:
         bool is_plain = !piece->is_checkpointed && !piece->part->has_checkpoint;
         if (is_bounded() && !only_taped && !piece->is_checkpointed && !can_leave_chain(pass, step, is_plain))
             piece->is_checkpointed = true, is_plain = false;
+        bool is_for_disk = piece->is_checkpointed && piece->is_on_disk && fits_on_disk(pass);
         Bytes admitted = 0;
         if (is_bounded() && step.visits) {
             Count taped = std::clamp<Count>(only_taped.value_or(1), 1, pass.end - pass.step);
             Steps steps = sizes_of(pass, step, pass.step, pass.step + taped);
-            Bytes needed = piece->is_checkpointed ? pass.site.footprint.changing + links(pass)
+            Bytes needed = piece->is_checkpointed ? (is_for_disk ? 0 : pass.site.footprint.changing) + links(pass)
                                                   : steps.headroom + entering(pass) +
                                                         (is_plain ? steps.sum + scope->needed_after : steps.least);
             if (!this->fits(needed)) return scope->advice = {}, false;
@@ -225,9 +238,9 @@ private:
             return tape_step(pass, piece->part, admitted, falls_back), true;
         }
         Count first = pass.step;
-        run_stretch(pass, length);
+        run_stretch(pass, length, is_for_disk);
         mark_of(pass).step_bytes = std::max<Bytes>(1, step.expected.least);
-        piece->is_checkpointed = false;
+        piece->is_checkpointed = piece->is_on_disk = false;
         if (pass.step < after)
             differs(id(), "it ends after " + std::to_string(pass.step) + " step(s), but the scheme has more");
         else if (stack.top_stretch().first == first)
@@ -278,13 +291,14 @@ private:
         }
         if (left == 1 && pass.is_reopened) return tape_last_step(pass, steps, free);
         if (this->is_first_sweep && takes_room_from_others(pass, left, budget)) return;
+        if (this->cut_for_disk(pass, budget)) return;
         if (pass.is_reopened && pass.step == pass.first && is_worth_a_snapshot_below(left, budget)) return;
 
         // The stretch at the top may be shorter than it should be, or the only one that there is room for.
         if (!pass.is_on_tape && pass.step > pass.first) {
             Count done = pass.step - stack.top_stretch().first;
             Budget with_top = budget.with(budget.snapshot);
-            if (left + done > with_top.taped())
+            if (!stack.top_stretch().is_on_disk && left + done > with_top.taped())
                 if (Count more = planner.first_stretch(left + done, with_top) - done; more > 0)
                     return this->run_steps(pass, more);
             if (!budget.has_snapshot() && !pass.is_reopened) return this->run_steps(pass, left);
@@ -337,7 +351,7 @@ private:
         Count grown = pass.taped.empty() ? pass.step / Count(16 * (chain.lengths.size() + 1)) : 0;
         Count length = std::max({Count(1), budget.taped(), grown});
         if (budget.has_snapshot()) return run_stretch(pass, length);
-        if (chain.lengths.empty()) return free_some(pass) ? void() : run_stretch(pass, length);
+        if (chain.lengths.empty()) return free_some(pass) ? void() : cut_without_room(pass, length);
         if (this->is_first_sweep && pass.taped.empty() &&
             takes_room_from_others(pass, pass.step, budget.with(of_chain)))
             return;
@@ -350,8 +364,16 @@ private:
         chain.lengths.push_back(length);
         Planner::Merge merge = planner.cheapest_merge(chain.lengths, budget.with(of_chain), true);
         if (merge.cost != 0 && !pass.taped.empty()) return this->drop_taped(pass);
+        if (merge.cost != 0 && this->spill_first(pass, chain, budget.with(of_chain))) return;
         merge.first + 2 == chain.lengths.size() ? this->run_steps(pass, length)
                                                 : stack.merge(chain.first + merge.first);
+    }
+
+    // The memory holds no snapshot of this loop, and has no room for one.
+    void cut_without_room(Pass& pass, Count length) {
+        bool is_for_disk = fits_on_disk(pass);
+        if (pass.is_on_tape || is_for_disk) return run_stretch(pass, length, is_for_disk);
+        if (!this->merge_on_disk(stack.size(), pass.step - stack.top_stretch().first)) this->run_steps(pass, length);
     }
 
     // Earlier loops have spread out over all the memory. They yield up to half of it in snapshots. Their tape lies too

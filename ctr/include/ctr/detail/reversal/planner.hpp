@@ -54,6 +54,14 @@ public:
         return std::max<Count>(1, std::min(reach(count - 1, level), steps - reach(count - 1, level - 1)));
     }
 
+    // The length at which stretches cost least for each step, if each has this price, counted in steps.
+    Count period(const Budget& budget, double price) {
+        Count level = level_of(budget), steps = std::max<Count>(1, budget.taped());
+        for (Count count = 1; level > 0 && steps < most_repeats; steps = reach(count++, level))
+            if (double(count) * double(steps) >= price + cost(steps, budget, level)) break;
+        return steps;
+    }
+
     // Of two or more stretches in a row, of which the first has the budget. Those after a merge get more room.
     // With `last_is_new`, the last has no room yet, and so no cost to compare with.
     Merge cheapest_merge(const std::vector<Count>& lengths, const Budget& budget, bool last_is_new) {

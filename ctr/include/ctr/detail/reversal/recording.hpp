@@ -6,6 +6,7 @@
 #include "../measuring/measuring.hpp"
 #include "resident.hpp"
 #include "stack.hpp"
+#include "stopwatch.hpp"
 
 namespace ctr::detail {
 
@@ -16,6 +17,8 @@ struct Settings {
     bool is_frugal;    // The first sweep then keeps no tape that a checkpoint can stand for.
     bool is_strict;    // No sweep then keeps such tape, so the attempt takes the least memory, and much time.
     bool is_one_tape;  // It ends before the reversal if that would run anything again.
+    DiskStore* disk;   // It may be null, and so may the next.
+    Stopwatch* stopwatch;
 };
 
 template <class Tape>
@@ -60,6 +63,7 @@ protected:
     };
 
     const Settings settings;
+    DiskStore* const disk = settings.disk;
     Stack<Tape> stack;
     Planner planner;
     std::vector<Pass*> passes;
@@ -88,7 +92,26 @@ protected:
     Bytes room() { return without(settings.bound, in_use()); }
     bool fits(Bytes more) { return in_use() + more <= settings.bound; }
 
-    // Drops the snapshot whose loss costs least for its bytes.
+    Bytes disk_room() const {
+        Bytes used = disk ? disk->used : 0;
+        if (disk) ranks.agree_on(used);
+        return disk ? without(disk->bound, used) : 0;
+    }
+
+    // Moves the snapshot of a stretch to the disk, if there is room for it. Its constant fields stay.
+    bool spill(std::size_t place) {
+        Stretch<Tape>& stretch = stack.stretch(place);
+        const Scales& scales = stretch.mark->site->scales;
+        auto [blocks, bytes] =
+            stretch.snapshot.image.to_move([&](auto... field) { return scales.is_constant(field...); });
+        ranks.agree_on(bytes);
+        stretch.snapshot.credit = Credit();
+        stack.set_place(place, bytes <= disk_room());
+        if (stretch.is_on_disk) stretch.snapshot.image.move_to(*disk, blocks);
+        return stretch.is_on_disk;
+    }
+
+    // Drops the snapshot whose loss costs least for its bytes. If that costs anything, the oldest goes to the disk.
     bool thin(bool of_finished_loops_only = false, double most_cost = HUGE_VAL) {
         std::optional<std::pair<double, std::size_t>> best;
         for (const auto& chain : stack.long_chains()) {
@@ -99,6 +122,12 @@ protected:
             Planner::Merge merge = planner.cheapest_merge(chain.lengths, budget, false);
             double cost = merge.cost * double(budget.tape) / double(budget.snapshot);
             if (cost < (best ? best->first : most_cost)) best = {cost, chain.first + merge.first};
+        }
+        for (std::size_t place = 0; disk && (!best || best->first > 0) && place < stack.size(); ++place) {
+            if (!stack.is_stretch(place) || stack.stretch(place).is_on_disk) continue;
+            if (of_finished_loops_only && !stack.stretch(place).mark->is_finished) continue;
+            if (spill(place)) return true;
+            break;
         }
         if (best) stack.merge(best->second);
         return best.has_value();
@@ -136,10 +165,11 @@ protected:
     // on.
     void begin_taping(Pass& pass, bool takes_snapshot) {
         if (pass.is_on_tape && !takes_snapshot) return;
+        auto timed = doing(Stopwatch::copying);
         end_taped(pass);
         Taped taped{pass.step, stack.take_serial(), meter.place(), 0, {}, {}};
         if (pass.is_on_tape) taped.sources = identifiers_of(pass.call);
-        if (pass.opening || takes_snapshot) taped.snapshot = snapshot_of(pass);
+        if (pass.opening || takes_snapshot) taped.snapshot = snapshot_of(pass, false);
         taped.in_use = in_use();
         pass.taped.push_back(std::move(taped));
         if (!pass.is_on_tape) pass.call.steps ? enter(pass.call, Role::state) : enter_arguments(pass);
@@ -151,7 +181,7 @@ protected:
         end_taped(pass);
         Taped taped = std::move(pass.taped.back());
         pass.taped.pop_back();
-        std::size_t later = pass.is_on_tape ? 0 : stack.chain_before(stack.size()).lengths.size();
+        std::size_t later = pass.is_on_tape ? 0 : stack.stretches_at_top();
         std::size_t place = stack.erase_since(taped.serial, later);
         meter.cut_back(taped.place);
         if (taped.sources) stack.insert(place++, taped.serial, Leave{std::move(*taped.sources)});
@@ -163,6 +193,7 @@ protected:
     }
 
     void enter(Invocation<Tape>& call, Role role) {
+        auto timed = doing(Stopwatch::copying);
         Enter<Tape> entry{meter.place(), Tape::last_identifier() + 1, this->count_active(call, role)};
         this->register_all(call, role);
         stack.push(std::move(entry));
@@ -170,15 +201,22 @@ protected:
 
     // Stretches.
 
-    void begin_stretch(Pass& pass) {
+    void begin_stretch(Pass& pass, bool is_for_disk = false) {
+        auto timed = doing(Stopwatch::copying);
+        if (!pass.opening) count_copy(pass);
         if (pass.is_on_tape) {
             this->check_apart(pass.call);
             end_taped(pass);
             stack.push(Leave{identifiers_of(pass.call)});
             pass.is_on_tape = false;
         }
-        stack.push(stretch_from(pass, snapshot_of(pass), pass.step, 0));
-        stack.top_stretch().below = without(in_use(), pass.site.footprint.changing);
+        stack.push(stretch_from(pass, snapshot_of(pass, is_for_disk), pass.step, 0));
+        Stretch<Tape>& stretch = stack.top_stretch();
+        if (is_for_disk) {
+            stack.set_place(stack.size() - 1, true);
+            stretch.snapshot.credit = Credit(stretch.snapshot.image.own_bytes());
+        }
+        stretch.below = without(in_use(), is_for_disk ? 0 : pass.site.footprint.changing);
     }
 
     // Adds steps to the stretch at the top.
@@ -188,8 +226,10 @@ protected:
             Count first = open.back().made = pass.step;
             bool is_due = settings.is_careful || step_site.visits < 2 || first % 64 == 0;
             Count next_inspected = !is_first_sweep ? end : settings.is_careful ? first + 1 : first / 64 * 64 + 64;
-            Credit as_if_popped(pass.site.footprint.changing);
-            if (is_due && ((is_first_sweep && !step_site.is_known()) || can_inspect(step_site))) {
+            Credit as_if_popped(stack.top_stretch().is_on_disk ? 0 : pass.site.footprint.changing);
+            bool is_inspected = is_due && ((is_first_sweep && !step_site.is_known()) || can_inspect(step_site));
+            Count began = disk ? now() : 0;
+            if (is_inspected) {
                 stack.top_stretch().end = ++pass.step;
                 inspecting([&] { note_step(pass, first, this->inspect_step(pass.call, first, renumbers<Tape>)); });
             } else {
@@ -198,20 +238,23 @@ protected:
                 });
                 frames.back().demand.add_steps(step_site.expected, pass.step - first);
             }
+            if (disk) pass.site.step_time.add((now() - began) / (pass.step - first), is_inspected);
         }
         open.back().made = pass.step;
-        stack.top_stretch().extend_to(pass.step, pass.call.digest());
+        end_stretch(pass);
     }
 
     // Runs the call of the stretch at the top. Says whether it was measured.
     bool run_call(Pass& pass) {
-        Credit as_if_popped(pass.site.footprint.whole() - pass.site.footprint.entering);
+        const Footprint& size = pass.site.footprint;
+        Credit as_if_popped(size.whole() - size.entering - (stack.top_stretch().is_on_disk ? size.changing : 0));
         bool is_inspected = (settings.is_careful || !pass.site.is_known()) && can_inspect(pass.site);
         frames.back().is_inspected = is_inspected;
         frames.back().is_checked = is_inspected && renumbers<Tape>;
         is_inspected ? inspecting([&] { this->inspect_open_call(pass.call); })
                      : without_tape([&] { pass.call.run(0); });
-        stack.top_stretch().extend_to(++pass.step, pass.call.digest());
+        ++pass.step;
+        end_stretch(pass);
         return is_inspected;
     }
 
@@ -226,6 +269,31 @@ protected:
     void note_step(Pass& pass, Count step, const Demand& demand) {
         if (is_first_sweep && settings.is_careful && !frames.back().is_within_step)
             mark_of(pass).sizes.add(step, demand);
+    }
+
+    Stopwatch::Doing doing(Stopwatch::Work work) const { return {settings.stopwatch, work}; }
+
+    // By the size that a tree gives its checkpoint.
+    void count_copy(const Pass& pass) const {
+        const Footprint& size = pass.site.footprint;
+        if (settings.stopwatch)
+            settings.stopwatch->count(Stopwatch::copying, pass.call.steps ? size.changing : size.whole());
+    }
+
+    void ended_segment(Bytes bytes, Bytes used) override {
+        longest_segment = std::max(longest_segment, bytes);
+        note_peak(used);
+        bool is_kept = !frames.back().is_inspected;
+        if (settings.stopwatch && is_kept) settings.stopwatch->count(Stopwatch::taping, bytes);
+        if (used > settings.bound && !make_room(0) && is_kept) return abandon(0);
+        for (std::size_t each = 0; each < passes.size() && is_kept; ++each)
+            if (used + longest_segment > passes[each]->trial_limit) return abandon(0, each + 1);
+        // External functions may grow as they are reversed, so not too many are reversed before they are freed.
+        heap_at_cut = std::min(heap_at_cut, meter.on_heap());
+        if (is_kept && meter.on_heap() - heap_at_cut > std::max(settings.bound / 64, 64 * KiB)) {
+            heap_at_cut = meter.on_heap();
+            stack.push(Enter<Tape>{meter.place(), 0, 0});
+        }
     }
 
     static Bytes own_bytes(const Snapshot<Tape>& snapshot) {
@@ -250,21 +318,6 @@ private:
     void note_peak(Bytes bytes) {
         if (bytes > std::max(peak, settings.bound)) call_at_peak = id();
         peak = std::max(peak, bytes);
-    }
-
-    void ended_segment(Bytes bytes, Bytes used) override {
-        longest_segment = std::max(longest_segment, bytes);
-        note_peak(used);
-        bool is_kept = !frames.back().is_inspected;
-        if (used > settings.bound && !make_room(0) && is_kept) return abandon(0);
-        for (std::size_t each = 0; each < passes.size() && is_kept; ++each)
-            if (used + longest_segment > passes[each]->trial_limit) return abandon(0, each + 1);
-        // External functions may grow as they are reversed, so not too many are reversed before they are freed.
-        heap_at_cut = std::min(heap_at_cut, meter.on_heap());
-        if (is_kept && meter.on_heap() - heap_at_cut > std::max(settings.bound / 64, 64 * KiB)) {
-            heap_at_cut = meter.on_heap();
-            stack.push(Enter<Tape>{meter.place(), 0, 0});
-        }
     }
 
     // There is no room for so many more bytes. The innermost call or step that can fall back goes on without its tape.
@@ -294,6 +347,13 @@ private:
         }
     }
 
+    void end_stretch(Pass& pass) {
+        auto timed = doing(Stopwatch::copying);
+        Stretch<Tape>& stretch = stack.top_stretch();
+        stretch.extend_to(pass.step, pass.call.digest());
+        if (stretch.is_on_disk && !stretch.snapshot.image.is_on_disk() && !spill(stack.size() - 1)) make_room(0);
+    }
+
     void end_taped(Pass& pass) {
         if (!pass.is_on_tape || pass.taped.empty()) return;
         pass.taped.back().end = pass.step;
@@ -320,7 +380,12 @@ private:
         stack.push(std::move(entry));
     }
 
-    Snapshot<Tape> snapshot_of(Pass& pass) {
+    Snapshot<Tape> snapshot_of(Pass& pass, bool is_for_disk) {
+        if (pass.opening && !is_for_disk && pass.opening->image.is_on_disk()) {
+            Snapshot<Tape>& opening = *pass.opening;
+            opening.image = Image(pass.call, this->buffer, pass.site.last_image);
+            opening.credit = Credit(opening.credit.amount() + opening.image.own_bytes());
+        }
         if (pass.opening) return *std::exchange(pass.opening, std::nullopt);
         Mark<Tape>& mark = mark_of(pass);
         Footprint& size = pass.site.footprint;
@@ -347,6 +412,7 @@ private:
 
     template <class Body>
     void inspecting(Body body) {
+        auto timed = doing(Stopwatch::other);
         auto kept = meter.place();
         body();
         meter.cut_back(kept);
@@ -354,6 +420,7 @@ private:
 
     template <class Body>
     void without_tape(Body body) {
+        auto timed = doing(Stopwatch::other);
         Count last = Tape::last_identifier();
         Base::listening = nullptr;
         Tape::set_recording(false);

@@ -31,12 +31,13 @@ protected:
         Base::is_rerun = true;
         std::vector<Value> carried;  // The adjoints of the state, while that is off the tape.
         while (!stack.empty()) {
+            auto timed = this->doing(Stopwatch::copying);
             auto entry = stack.pop();
             if (auto* entered = std::get_if<Enter<Tape>>(&entry)) {
-                Tape::evaluate(entered->place.position);
-                carried.resize(std::size_t(entered->numbers));
-                for (Value& adjoint : carried) adjoint = Tape::adjoint(entered->first_identifier++);
-                meter.cut_back(entered->place);
+                sweep_down_to(*entered, carried);
+                if (has_timed_enough()) return {};
+            } else if (auto* moved = std::get_if<TapeOnDisk>(&entry)) {
+                read_back(*moved);
             } else if (auto* left = std::get_if<Leave>(&entry)) {
                 std::size_t place = 0;
                 for (Count source : left->sources.unpacked())
@@ -53,6 +54,34 @@ protected:
     }
 
 private:
+    bool has_timed_enough() const {
+        bool has_enough = this->settings.stopwatch && this->settings.stopwatch->has_enough();
+        if (this->settings.stopwatch) this->ranks.agree_on(has_enough);
+        return has_enough;
+    }
+
+    void sweep_down_to(Enter<Tape>& entered, std::vector<Value>& adjoints) {
+        auto timed = this->doing(Stopwatch::sweeping);
+        Bytes bytes = this->settings.stopwatch ? meter.bytes() : 0;
+        Tape::evaluate(entered.place.position);
+        adjoints.resize(std::size_t(entered.numbers));
+        for (Value& adjoint : adjoints) adjoint = Tape::adjoint(entered.first_identifier++);
+        meter.cut_back(entered.place);
+        if (this->settings.stopwatch) this->settings.stopwatch->count(Stopwatch::sweeping, bytes - meter.bytes());
+    }
+
+    void read_back([[maybe_unused]] const TapeOnDisk& moved) {
+        if constexpr (writes_tape<Tape>) {
+            Tape::set_last_identifier(moved.identifier_before);
+            for (const DiskStore::Record& piece : moved.pieces) {
+                std::string_view bytes = piece.read(this->buffer);
+                this->expect(2 * bytes.size(), 0);
+                Tape::append(bytes);
+            }
+            this->in_use();
+        }
+    }
+
     // A work array's stale identifier is harmless as long as nothing depends on it.
     void add_adjoint(Count identifier, const Value& adjoint) {
         if (adjoint == Value(0)) return;
@@ -72,7 +101,7 @@ private:
         if (!mark.working_copy || mark.working_copy->shape() != mark.shape)
             mark.working_copy = this->shell_of(*snapshot.shell);
         Invocation<Tape>& call = *mark.working_copy;
-        snapshot.image.restore(call, mark.site->last_image);
+        snapshot.image.restore(call, this->buffer, mark.site->last_image);
 
         Pass pass{call, *mark.site, 0, stretch.first, stretch.end};
         pass.mark = stretch.mark;
@@ -82,6 +111,7 @@ private:
         passes = {&pass};
         this->open_frame(*mark.site, call, is_loop ? Kind::loop : Kind::call);
         frames.back().is_within_step = true;
+        this->count_copy(pass);
         record_again(pass, stretch);
         this->close_frame(call, !is_loop);
         passes.clear();

@@ -53,6 +53,7 @@ struct Stretch {
     std::optional<Piece> advice = {};
     bool advises_call = false;  // The advice is then the part of the whole call or loop, and else that of the steps.
     std::uint64_t digest = 0;   // Of the outputs at its end.
+    bool is_on_disk = false;    // Its snapshot is written once its first steps have shown which fields are constant.
 
     void extend_to(Count later_end, std::uint64_t later_digest) {
         end = later_end;
@@ -69,12 +70,18 @@ struct Enter {
     Credit credit = Credit();
 };
 
+// A segment that has been cut off the tape.
+struct TapeOnDisk {
+    Count identifier_before;
+    std::vector<DiskStore::Record> pieces;
+};
+
 template <class Tape>
 class Stack {
 public:
-    using Content = std::variant<Leave, Stretch<Tape>, Enter<Tape>>;
+    using Content = std::variant<Leave, Stretch<Tape>, Enter<Tape>, TapeOnDisk>;
 
-    // Consecutive stretches of one loop.
+    // Consecutive stretches of one loop, in one place.
     struct Chain {
         std::size_t first;
         std::vector<Count> lengths;
@@ -87,14 +94,31 @@ public:
     Stretch<Tape>& stretch(std::size_t place) { return std::get<Stretch<Tape>>(entries[place].content); }
 
     bool has_stretch() const {
-        auto is_stretch = [](const Entry& each) { return std::holds_alternative<Stretch<Tape>>(each.content); };
-        return std::any_of(entries.begin(), entries.end(), is_stretch);
+        for (std::size_t place = 0; place < size(); ++place)
+            if (is_stretch(place)) return true;
+        return false;
+    }
+
+    bool is_stretch(std::size_t place) const { return std::holds_alternative<Stretch<Tape>>(entries[place].content); }
+
+    std::size_t stretches_at_top() const {
+        std::size_t count = 0;
+        while (count < size() && is_stretch(size() - 1 - count)) ++count;
+        return count;
     }
 
     // Places shift when stretches merge. A serial number says for good which entries came after it.
     Count take_serial() { return ++serial; }
 
-    void push(Content content) { insert(size(), take_serial(), std::move(content)); }
+    // The entries of what lies on the disk are not charged, or the memory would limit their number.
+    void push(Content content, Bytes charged = entry_bytes) {
+        entries.push_back({std::move(content), take_serial(), Charge(charged)});
+    }
+
+    void set_place(std::size_t place, bool is_on_disk) {
+        stretch(place).is_on_disk = is_on_disk;
+        entries[place].charge = Charge(is_on_disk ? 0 : entry_bytes);
+    }
 
     void insert(std::size_t place, Count number, Content content) {
         entries.insert(at(place), {std::move(content), number, Charge(entry_bytes)});
@@ -115,20 +139,21 @@ public:
     }
 
     // The chain that ends before this place. It may be empty.
-    Chain chain_before(std::size_t end) {
+    Chain chain_before(std::size_t end, bool is_on_disk = false) {
         Chain chain{end, {}};
-        while (chain.first && std::holds_alternative<Stretch<Tape>>(entries[chain.first - 1].content)) --chain.first;
+        while (chain.first && is_stretch(chain.first - 1) && stretch(chain.first - 1).is_on_disk == is_on_disk)
+            --chain.first;
         for (std::size_t each = chain.first; each < end; ++each)
             chain.lengths.push_back(stretch(each).end - stretch(each).first);
         return chain;
     }
 
-    // Those that have a snapshot to drop.
+    // Those in memory that have a snapshot to drop.
     std::vector<Chain> long_chains() {
         std::vector<Chain> chains;
         for (std::size_t end = size(); end;) {
             Chain chain = chain_before(end);
-            end = chain.first - 1;  // Below each chain the state leaves the tape, or enters it as the controls.
+            end = chain.first - 1;  // Below each chain lies at least the entry of the controls.
             if (chain.lengths.size() > 1) chains.push_back(std::move(chain));
         }
         return chains;

@@ -17,10 +17,13 @@ public:
         Advice advice = call->made_of.empty() ? Advice() : Advice(Piece::of(call->made_of[0]));
         advice.is_given = true;
         advice.is_open = call->is_open;
+        advice.caller = call;
         return advice;
     }
 
     explicit operator bool() const { return is_given; }
+
+    bool has_on_disk(Count segment) const { return caller && caller->tape_on_disk.count(segment); }
 
     // The next split call, joint call or stretch, unless the scheme has no more.
     std::optional<Piece> next() {
@@ -62,6 +65,7 @@ public:
     }
 
 private:
+    const Part* caller = nullptr;
     std::vector<Piece> pending;
     std::optional<Count> taped_left;
     bool is_given = false, is_open = false;

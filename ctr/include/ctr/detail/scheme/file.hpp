@@ -17,7 +17,7 @@ namespace ctr::detail {
 class Scheme {
 public:
     const Part* root;
-    Bytes bound = no_bound;
+    Bytes bound = no_bound, disk_bound = no_bound;
     std::uint64_t digest;  // Of the file.
 
     explicit Scheme(const std::string& path) {
@@ -29,6 +29,8 @@ public:
             throw Error(path + ": " + error.what());
         }
     }
+
+    bool uses_disk() const { return parts.use_disk; }
 
 private:
     Parts parts;
@@ -79,6 +81,22 @@ private:
         return number;
     }
 
+    static std::set<Count> numbers_in(const Json& entry, std::string_view name) {
+        std::set<Count> numbers;
+        for (const Json& item : list(entry, name)) numbers.insert(whole_number(item.text));
+        if (numbers.count(-1)) throw wrong(name, "a list of whole numbers");
+        return numbers;
+    }
+
+    static Bytes bytes(const Json& document, std::string_view name) {
+        const Json* field = document.find(name);
+        if (!field || field->text == "null") return no_bound;
+        char* end = nullptr;
+        double number = std::strtod(field->text.c_str(), &end);
+        if (end == field->text.c_str() || !(number >= 0)) throw wrong(name, "a number of bytes");
+        return Bytes(std::min(number, double(no_bound / 2)));
+    }
+
     const Part* read(const Json& document) {
         const Json *format = document.find("format"), *status = document.find("status");
         const std::set<std::string_view> formats = {"ctr-scheme/1", "ctr-scheme/2", "ctr-scheme/3"};
@@ -89,27 +107,38 @@ private:
         if (!document.find("joint") && !document.find("stretches") && !document.find("parts"))
             throw Error("it is no scheme, as it has none of the fields joint, stretches and parts");
         if (!status)
-            check_fields(document, {"format", "description", "bound_bytes", "joint", "results", "stretches", "parts"});
+            check_fields(document, {"format", "description", "bound_bytes", "disk_bound_bytes", "joint", "results",
+                                    "stretches", "disk", "parts"});
         // A solution's bound is in its tree's unit, which for a profile is bytes. It may have a fraction.
-        if (const Json* field = document.find(status ? "bound" : "bound_bytes")) {
-            char* end = nullptr;
-            double bytes = std::strtod(field->text.c_str(), &end);
-            if (end == field->text.c_str() || !(bytes >= 0)) throw wrong(field->key, "a number of bytes");
-            bound = Bytes(std::min(bytes, double(no_bound / 2)));
-        }
+        bound = bytes(document, status ? "bound" : "bound_bytes");
+        disk_bound = bytes(document, status ? "disk_bound" : "disk_bound_bytes");
         if (const auto& results = list(document, "results"); !results.empty()) throw stores_result(results[0].text);
         return list(document, "parts").empty() ? read_lists(document) : read_table(document);
     }
 
+    static void read_checkpoints(const Json& object, bool are_on_disk, Lists& lists) {
+        for (const Json& id : list(object, "joint")) {
+            if (id.kind != Json::string) throw wrong("joint", "a list of ids");
+            are_on_disk ? lists.put_joint_on_disk(id.text) : lists.add_joint(id.text);
+        }
+        for (const Json& ends : list(object, "stretches")) {
+            if (ends.items.size() != 2) throw wrong("stretches", "a list of [first, last]");
+            lists.add_stretch(ends.items[0].text, ends.items[1].text, are_on_disk);
+        }
+    }
+
     const Part* read_lists(const Json& document) {
         Lists lists;
-        for (const Json& id : list(document, "joint")) {
-            if (id.kind != Json::string) throw wrong("joint", "a list of ids");
-            lists.add_joint(id.text);
-        }
-        for (const Json& ends : list(document, "stretches")) {
-            if (ends.items.size() != 2) throw wrong("stretches", "a list of [first, last]");
-            lists.add_stretch(ends.items[0].text, ends.items[1].text);
+        read_checkpoints(document, false, lists);
+        if (const Json* disk = document.find("disk")) {
+            if (disk->kind != Json::object) throw wrong("disk", "an object with the lists joint, stretches and tape");
+            check_fields(*disk, {"joint", "stretches", "tape"});
+            read_checkpoints(*disk, true, lists);
+            for (const Json& pair : list(*disk, "tape")) {
+                Count segment = pair.items.size() == 2 ? whole_number(pair.items[1].text) : -1;
+                if (segment < 0) throw wrong("tape", "a list of [id, segment]");
+                lists.put_tape_on_disk(pair.items[0].text, segment);
+            }
         }
         return lists.add_to(parts);
     }
@@ -143,21 +172,22 @@ private:
     const Part* read_part(const Json& entry) {
         auto part = [&](std::string_view name) { return earlier(entry.find(name), name); };
         if (const Json* id = entry.find("call")) {
-            check_fields(entry, {"call", "inside", "joint", "result"});
+            check_fields(entry, {"call", "inside", "joint", "result", "disk", "tape_on_disk"});
             if (flag(entry, "result")) throw stores_result(id->text);
             const Part *inside = entry.find("inside") ? part("inside") : nullptr, *call;
             if (id->kind == Json::word && id->text == "null") {
                 goes_by_place = true;
-                call = parts.call("", "", inside, !inside);
+                call = parts.call("", "", inside, !inside, numbers_in(entry, "tape_on_disk"));
             } else {
                 std::string name(id->text == root_id ? root_id : Link::of(id->text).name);
-                call = parts.call(id->text, name, inside, false);
+                call = parts.call(id->text, name, inside, false, numbers_in(entry, "tape_on_disk"));
             }
-            return flag(entry, "joint") ? parts.add(Part::checkpoint, {call}) : call;
+            if (flag(entry, "disk") && !flag(entry, "joint")) throw wrong("disk", "left out, as the call is not joint");
+            return flag(entry, "joint") ? parts.checkpoint(call, flag(entry, "disk")) : call;
         }
         if (entry.find("stretch")) {
-            check_fields(entry, {"stretch"});
-            return parts.add(Part::checkpoint, {part("stretch")});
+            check_fields(entry, {"stretch", "disk"});
+            return parts.checkpoint(part("stretch"), flag(entry, "disk"));
         }
         if (entry.find("repeat")) {
             check_fields(entry, {"repeat", "times"});
@@ -180,7 +210,7 @@ private:
     }
 
     const Part* read_palette(const Json& entry) {
-        check_fields(entry, {"palette", "way", "checkpoints"});
+        check_fields(entry, {"palette", "way", "checkpoints", "on_disk"});
         goes_by_place = true;
         const auto &palette = list(entry, "palette"), &numbers = list(entry, "checkpoints");
         std::vector<const Part*> items;
@@ -190,14 +220,16 @@ private:
             items.push_back(earlier(&palette[place], "palette"));
         }
         if (items.empty()) throw wrong("way", "a list of places in the palette");
-        std::vector<std::pair<Count, Count>> checkpoints;
+        std::vector<Checkpoint> checkpoints;
+        std::set<Count> on_disk = numbers_in(entry, "on_disk");
         for (std::size_t each = 0; each < numbers.size(); each += 2) {
             Count first = whole_number(numbers[each].text);
             Count length = each + 1 < numbers.size() ? whole_number(numbers[each + 1].text) : 0;
             if (first < 0 || length < 1 || length > Count(items.size()) - first)
                 throw wrong("checkpoints", "a list of first items and numbers of items that lie within 'way'");
-            checkpoints.emplace_back(first, first + length);
+            checkpoints.emplace_back(first, first + length, on_disk.erase(Count(each / 2)));
         }
+        if (!on_disk.empty()) throw wrong("on_disk", "a list of the numbers of checkpoints, counted from 0");
         return parts.nested(items, std::move(checkpoints));
     }
 };

@@ -32,12 +32,25 @@ class Lists {
 public:
     void add_joint(std::string_view id) { calls[find(id)].is_joint = true; }
 
-    void add_stretch(std::string_view first_id, std::string_view last_id) {
+    void put_joint_on_disk(std::string_view id) {
+        Named& call = calls[find(id)];
+        if (!(call.is_on_disk = call.is_joint)) throw error_at(id, "it is on the disk, but it is not joint");
+    }
+
+    void put_tape_on_disk(std::string_view id, Count segment) {
+        std::size_t call = id == root_id ? 0 : find(id);
+        calls[call].tape_on_disk.insert(segment);
+    }
+
+    // One on the disk is given again, after all others.
+    void add_stretch(std::string_view first_id, std::string_view last_id, bool is_on_disk) {
         std::size_t first = find(first_id), last = find(last_id);
         Count begin = calls[first].link.first, end = calls[last].link.first + calls[last].link.copies;
         if (calls[first].caller != calls[last].caller || end - begin < 2)
             throw error_at(first_id, "its stretch ends at " + in_quotes(last_id) + ", which is no later sibling");
-        calls[first].stretch_ends.insert(end);
+        if (is_on_disk && !calls[first].stretch_ends.count(end))
+            throw error_at(first_id, "its stretch is on the disk, but not among the stretches");
+        calls[first].stretch_ends[end] = is_on_disk;
     }
 
     // The root's part.
@@ -45,8 +58,9 @@ public:
         const Part* any = parts.call("", "", nullptr, true);
         for (auto call = calls.rbegin(); call != calls.rend(); ++call) {
             const Part* inside = call->callees.empty() ? nullptr : callees_of(*call, parts, any);
-            call->part = parts.call(std::string(call->id), std::string(call->link.name), inside, true);
-            if (call->is_joint) call->part = parts.add(Part::checkpoint, {call->part});
+            call->part =
+                parts.call(std::string(call->id), std::string(call->link.name), inside, true, call->tape_on_disk);
+            if (call->is_joint) call->part = parts.checkpoint(call->part, call->is_on_disk);
         }
         return calls.front().part;
     }
@@ -56,8 +70,9 @@ private:
         std::string_view id;
         Link link;
         std::size_t caller;
-        bool is_joint = false;
-        std::set<Count> stretch_ends = {};  // Of those that begin here.
+        bool is_joint = false, is_on_disk = false;
+        std::map<Count, bool> stretch_ends = {};  // Of those that begin here, with whether each is on the disk.
+        std::set<Count> tape_on_disk = {};
         std::map<Count, std::size_t> callees = {};
         const Part* part = nullptr;
     };
@@ -89,9 +104,10 @@ private:
             items.push_back(parts.add(Part::repeat, {call.part}, call.link.copies));
             items_up_to[place = first + call.link.copies] = Count(items.size());
         }
-        std::vector<std::pair<Count, Count>> stretches;
+        std::vector<Checkpoint> stretches;
         for (auto [first, number] : caller.callees)
-            for (Count end : calls[number].stretch_ends) stretches.emplace_back(first_item[first], items_up_to[end]);
+            for (auto [end, is_on_disk] : calls[number].stretch_ends)
+                stretches.emplace_back(first_item[first], items_up_to[end], is_on_disk);
         try {
             return parts.nested(items, std::move(stretches));
         } catch (const Error& error) {

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <deque>
+#include <set>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -19,22 +21,32 @@ struct Part {
     const Part* first_call = this;
     Count taped = 1;              // How many of its calls stand outside its checkpoints.
     Count taped_tail = 0;         // Of a series, how many of its last parts have no checkpoint.
-    bool has_checkpoint = false;  // At any depth.
+    bool has_checkpoint = false;  // At any depth. Tape on the disk counts as one.
+    bool is_on_disk = false;      // Of a checkpoint.
     bool tapes_wholly = true;     // Whether the calls outside its checkpoints have none inside them.
 
-    std::string id, name;  // Of a call. They are empty if any call will do.
-    bool is_open = false;  // Whether more callees may follow, all split. Plain lists do not name those.
+    std::string id, name;          // Of a call. They are empty if any call will do.
+    bool is_open = false;          // Whether more callees may follow, all split. Plain lists do not name those.
+    std::set<Count> tape_on_disk;  // The numbers of its segments that lie there.
 };
+
+// Its first item, the one after its last, and whether it lies on the disk.
+using Checkpoint = std::tuple<Count, Count, bool>;
 
 class Parts {
 public:
+    bool use_disk = false;
+
     Parts() = default;
     Parts(const Parts&) = delete;
 
-    const Part* call(std::string id, std::string name, const Part* inside, bool is_open) {
+    const Part* call(std::string id, std::string name, const Part* inside, bool is_open,
+                     std::set<Count> tape_on_disk = {}) {
+        use_disk |= !tape_on_disk.empty();
         Part& part = all.emplace_back();
         if (inside) part.made_of = {inside};
-        part.has_checkpoint = inside && inside->has_checkpoint;
+        part.has_checkpoint = (inside && inside->has_checkpoint) || !tape_on_disk.empty();
+        part.tape_on_disk = std::move(tape_on_disk);
         part.tapes_wholly = !part.has_checkpoint;
         part.id = std::move(id);
         part.name = std::move(name);
@@ -71,24 +83,37 @@ public:
         return &part;
     }
 
-    // The items in turn, under checkpoints that are given by their first item and the one after their last.
-    const Part* nested(const std::vector<const Part*>& items, std::vector<std::pair<Count, Count>> checkpoints) {
-        std::sort(checkpoints.begin(), checkpoints.end(),
-                  [](auto a, auto b) { return std::pair(a.first, b.second) < std::pair(b.first, a.second); });
-        std::vector<std::pair<Count, std::vector<const Part*>>> open = {{INT64_MAX, {}}};  // With the end of each.
+    const Part* checkpoint(const Part* inside, bool is_on_disk) {
+        add(Part::checkpoint, {inside});
+        use_disk |= all.back().is_on_disk = is_on_disk;
+        return &all.back();
+    }
+
+    // The items in turn, under these checkpoints.
+    const Part* nested(const std::vector<const Part*>& items, std::vector<Checkpoint> checkpoints) {
+        std::sort(checkpoints.begin(), checkpoints.end(), [](auto a, auto b) {
+            return std::pair(std::get<0>(a), std::get<1>(b)) < std::pair(std::get<0>(b), std::get<1>(a));
+        });
+        struct Open {
+            Count end;
+            bool is_on_disk;
+            std::vector<const Part*> items = {};
+        };
+        std::vector<Open> open = {{INT64_MAX, false}};
         auto next = checkpoints.begin();
         for (Count place = 0; place < Count(items.size()); ++place) {
-            for (; next != checkpoints.end() && next->first == place; ++next) {
-                if (next->second > open.back().first) throw Error("two of its stretches cross");
-                open.push_back({next->second, {}});
+            for (; next != checkpoints.end() && std::get<0>(*next) == place; ++next) {
+                auto [first, end, is_on_disk] = *next;
+                if (end > open.back().end) throw Error("two of its stretches cross");
+                open.push_back({end, is_on_disk});
             }
-            for (open.back().second.push_back(items[std::size_t(place)]); open.back().first == place + 1;) {
-                const Part* inside = add(Part::series, std::move(open.back().second));
+            for (open.back().items.push_back(items[std::size_t(place)]); open.back().end == place + 1;) {
+                const Part* part = checkpoint(add(Part::series, std::move(open.back().items)), open.back().is_on_disk);
                 open.pop_back();
-                open.back().second.push_back(add(Part::checkpoint, {inside}));
+                open.back().items.push_back(part);
             }
         }
-        return add(Part::series, std::move(open.back().second));
+        return add(Part::series, std::move(open.back().items));
     }
 
 private:
@@ -100,10 +125,12 @@ struct Piece {
     const Part* part;
     Count times, snapshots;
     bool is_checkpointed;
+    bool is_on_disk = false;
 
     static Piece of(const Part* part, bool is_checkpointed = false) {
+        bool is_on_disk = !is_checkpointed && part->is_on_disk;
         for (; part->kind == Part::checkpoint; part = part->made_of[0]) is_checkpointed = true;
-        return {part, part->times, part->snapshots, is_checkpointed};
+        return {part, part->times, part->snapshots, is_checkpointed, is_on_disk};
     }
 
     // It is only asked of a series while that is whole.
@@ -136,7 +163,7 @@ inline Piece take_next(std::vector<Piece>& pending) {
     Piece piece = pending.back();
     pending.pop_back();
     while (!piece.is_checkpointed && piece.part->kind != Part::call) {
-        auto [part, times, snapshots, is_checkpointed] = piece;
+        auto [part, times, snapshots, is_checkpointed, is_on_disk] = piece;
         const Part* unit = part->made_of.back();
         if (part->kind == Part::restarts) {
             pending.push_back(Piece::of(unit));

@@ -46,6 +46,33 @@ def cheapest_merge(room: Room, length: np.ndarray) -> tuple[int, float]:
     return best + 1, float(loss[best])
 
 
+def period(room: Room, price: float, most: int) -> int:
+    """The length at which stretches on a disk cost least for each step, as in Aupy and Herrmann (2017).
+
+    Each has this price, counted in steps, and leaves all the memory to the next. It is not sought beyond `most`.
+    """
+    reach = _reach(room, most)[0]
+    # One more rerun of each step pays until the lengths so far add up to the price.
+    reruns = min(int(np.searchsorted(reach.cumsum(), price)), len(reach) - 1)
+    return int(np.clip(reach[reruns], 1, most))
+
+
+def stretch_on_disk(room: Room, steps: int, price: float, slots: int) -> int:
+    """How many steps to run from a snapshot that goes to a disk with so many free slots, or 0 if that gains nothing."""
+
+    def reruns(length: int) -> float:
+        return float(np.maximum(length - _reach(room, steps)[0], 0).sum())
+
+    def first_with(more: int) -> int:
+        return first_stretch(room._replace(free=room.free + more * room.state), steps)
+
+    if slots < 1:
+        return 0
+    length = min(period(room, price, steps), first_with(1))
+    length = min(max(length, first_with(slots)) if slots < steps // length else length, steps - 1)
+    return length if price + length + reruns(length) + reruns(steps - length) < reruns(steps) else 0
+
+
 def _reach(room: Room, steps: int) -> np.ndarray:
     return _table(room, 1 << steps.bit_length())
 

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from itertools import chain, pairwise
+from math import inf
+from os import PathLike
+from typing import NamedTuple
 
 from checkpoint_schedules import (
     CheckpointAction,
@@ -23,11 +26,27 @@ from ctr.api.solving import solve
 from ctr.model.replay.actions import stream
 from ctr.model.replay.machine import Kind
 
-RAM, WORK = StorageType.RAM, StorageType.WORK
+RAM, DISK, WORK = StorageType.RAM, StorageType.DISK, StorageType.WORK
 RECORD, RUN, RESTORE, REVERSE = Kind.RECORD, Kind.RUN, Kind.RESTORE_STATE, Kind.REVERSE
-_EVENTS = {kind: kind for kind in (RECORD, RUN, RESTORE, REVERSE)} | {Kind.RESTORE_ARGUMENTS: RESTORE}
+_EVENTS = {kind: kind for kind in (RECORD, RUN, RESTORE, REVERSE)}
+_EVENTS |= dict.fromkeys((Kind.RESTORE_ARGUMENTS, Kind.READ_ARGUMENTS, Kind.READ_STATE), RESTORE)
+_ON_DISK = {
+    RUN: (Kind.WRITE_ARGUMENTS, Kind.WRITE_STATE),
+    RESTORE: (Kind.READ_ARGUMENTS, Kind.READ_STATE),
+    REVERSE: (Kind.READ_TAPE,),
+}
+"""What an event follows, or for a restore what it is, if it uses the disk."""
 _GAP_AGAIN, _SECONDS_AGAIN = 0.01, 10
 """For a second solve, during which an optimisation waits."""
+
+
+class _Event(NamedTuple):
+    kind: Kind | None
+    first: int = 0
+    end: int = 0
+    """The step after the last."""
+    storage: StorageType = RAM
+    """Of the snapshot that they are run or restored from, or of the tape."""
 
 
 class Schedule(CheckpointSchedule):
@@ -37,9 +56,11 @@ class Schedule(CheckpointSchedule):
     wrong gradients, but never sees this schedule: `ctr.simulation.pyadjoint` takes its place.
     """
 
-    def __init__(self, steps: int, solution: Solution, tape: Sequence[float], state: Sequence[float]) -> None:
+    def __init__(
+        self, steps: int, solution: Solution, tape: Sequence[float], state: Sequence[float], folder: str | PathLike[str]
+    ) -> None:
         super().__init__(steps)
-        self.solution = solution
+        self.solution, self.folder = solution, folder
         self._sizes = tape, state
         self._is_exhausted = False
 
@@ -56,7 +77,21 @@ class Schedule(CheckpointSchedule):
         return self.n > 0 or self.r > 0
 
     def uses_storage_type(self, storage_type: StorageType) -> bool:
-        return storage_type in (RAM, WORK)
+        return storage_type in (RAM, WORK) or (storage_type == DISK and self.solution.tree.prices.has_disk)
+
+    @property
+    def disk_bound(self) -> float:
+        tree = self.solution.tree
+        return inf if tree.disk_bound is None else tree.as_memory(tree.disk_bound)
+
+    @property
+    def disk_price(self) -> float | None:
+        """Of writing and reading the last step's snapshot, in steps of the mean cost. None if there is no disk."""
+        tree = self.solution.tree
+        if not (prices := tree.prices).has_disk:
+            return None
+        steps = tree.one_run / self.max_n
+        return (2 * prices.latency + (prices.write + prices.read) * tree.checkpoint[-1]) / steps if steps else inf
 
     def sizes(self, step: int) -> tuple[float, float]:
         """The tape and the state that were given for this step, or for the last if there are fewer."""
@@ -69,11 +104,16 @@ class Schedule(CheckpointSchedule):
         if len(set(tree.cost[1:])) == 1:
             return None
         solution = solve(tree, bound, gap=_GAP_AGAIN, time_limit=_SECONDS_AGAIN)
-        return Schedule(self.max_n, solution, *self._sizes) if solution.fits else None
+        return Schedule(self.max_n, solution, *self._sizes, self.folder) if solution.fits else None
 
-    def runs(self) -> Iterator[tuple[int, int, bool]]:
-        """For each `Forward` from the start: its first step, the one after its last, and whether it tapes."""
-        return ((each.n0, each.n1, each.write_adj_deps) for each in self._actions() if isinstance(each, Forward))
+    def runs(self) -> Iterator[tuple[int, int, bool, bool]]:
+        """For each `Forward` from the start: its first step, the one after its last, whether it tapes, and whether its
+        tape or the snapshot before it lies on the disk."""
+        return (
+            (event.first, event.end, event.kind is RECORD, event.storage == DISK)
+            for event in self._events()
+            if event.kind in (RECORD, RUN)
+        )
 
     def _iterator(self) -> Iterator[CheckpointAction]:
         for action in self._actions():
@@ -89,42 +129,46 @@ class Schedule(CheckpointSchedule):
             yield action
 
     def _actions(self) -> Iterator[CheckpointAction]:
-        before = None
-        for (kind, first, end), (after, _, _) in pairwise(chain(self._events(), [(None, 0, 0)])):
+        before = _Event(None)
+        for event, after in pairwise(chain(self._events(), [_Event(None)])):
+            kind, first, end, storage = event
             if kind is RECORD:
-                yield Forward(first, end, False, True, WORK if after is REVERSE else RAM)
+                yield Forward(first, end, False, True, WORK if after.kind is REVERSE else storage)
             elif kind is RUN:
-                is_stored = before is RESTORE
-                yield Forward(first, end, not is_stored, False, WORK if is_stored else RAM)
+                is_stored = (before.kind, before.storage) == (RESTORE, storage)
+                yield Forward(first, end, not is_stored, False, WORK if is_stored else storage)
             elif kind is RESTORE:
-                yield (Copy if after is RUN else Move)(first, RAM, WORK)
+                yield (Copy if (after.kind, after.storage) == (RUN, storage) else Move)(first, storage, WORK)
             else:
                 if end == self.max_n:
                     yield EndForward()
-                if before is not RECORD:
-                    yield Move(first, RAM, WORK)
+                if before.kind is not RECORD:
+                    yield Move(first, storage, WORK)
                 yield Reverse(end, first, True)
-            before = kind
+            before = event
         yield EndReverse()
 
-    def _events(self) -> Iterator[tuple[Kind, int, int]]:
-        """What happens to the steps, each time with the first and the one after the last."""
+    def _events(self) -> Iterator[_Event]:
+        """What happens to the steps."""
         tree, scheme = self.solution.tree, self.solution.scheme
         assert scheme
-        run = None
+        held, before = None, None
         for step in stream(tree, scheme.to_choice(tree)):
-            if step.copy.caller is None or step.kind not in _EVENTS:
+            if step.copy.caller is None:
                 continue
-            event = _EVENTS[step.kind], step.copy.place, step.copy.place + step.calls
-            # Where steps cost nothing, a scheme may run some only to go back at once. tlm_adjoint allows no such run.
-            if run and event[0] is RESTORE:
-                run = None
-                continue
-            if run:
-                yield run
-            run = event if event[0] is RUN else None
-            if not run:
-                yield event
+            if step.kind is Kind.WRITE_TAPE and held:
+                held = held._replace(storage=DISK)
+            elif kind := _EVENTS.get(step.kind):
+                is_on_disk = (step.kind if kind is RESTORE else before) in _ON_DISK.get(kind, ())
+                event = _Event(kind, step.copy.place, step.copy.place + step.calls, DISK if is_on_disk else RAM)
+                # Where steps cost nothing, a scheme may run some only to go back at once. tlm_adjoint allows no such run.
+                if held and (held.kind, kind) == (RUN, RESTORE):
+                    held = None
+                else:
+                    yield from [held] if held else []
+                    held = event
+            before = step.kind
+        yield from [held] if held else []
 
 
 if find_spec("pyadjoint") and find_spec("pyadjoint.checkpointing"):

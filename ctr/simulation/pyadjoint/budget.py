@@ -11,15 +11,19 @@ import numpy as np
 
 from ctr._base.errors import InputError
 from ctr._base.units import bytes_in, format_bytes
+from ctr.simulation.pyadjoint.disk import Disk
 from ctr.simulation.pyadjoint.fields import communicator, size_of
 
-Run = tuple[int, int, bool]
-"""The first step, the one after the last, and whether they are taped."""
+Run = tuple[int, int, bool, bool]
+"""The first step, the one after the last, whether they are taped, and whether what is kept of them goes to the disk."""
 
 
 class ScheduleLike(Protocol):
     max_n: int
     solution: Any
+    folder: Any
+    disk_bound: float
+    disk_price: float | None
 
     def sizes(self, step: int) -> tuple[float, float]: ...
 
@@ -33,6 +37,9 @@ class Budget:
 
     schedule: ScheduleLike | None = None
     """One to follow for as long as it fits."""
+    disk: Disk | None = None
+    disk_price = 0.0
+    """Of writing and reading a snapshot, in steps."""
 
     def __init__(self, bound: float, size: Callable[[Any], int] | None = None, comm: Any = None) -> None:
         self.bound, self.comm, self._size = bound, comm, size
@@ -99,6 +106,9 @@ class ScheduleBudget(Budget):
         super().__init__(schedule.solution.bound if self._in_bytes else np.inf)
         self.schedule, self.is_blind, self._can_measure = schedule, True, True
         self._has_warned = False
+        if schedule.disk_price is not None:
+            self.disk, self.disk_price = Disk(schedule.folder), schedule.disk_price
+            self._bound_disk(1 if self._in_bytes else np.inf)
 
     def measure(self, checkpoint: Any, original: Any) -> int:
         size = size_of(checkpoint, original) if self._can_measure else 0
@@ -118,6 +128,13 @@ class ScheduleBudget(Budget):
         given_tape, given_state = self.schedule.sizes(step)
         measured, given = (state, given_state) if state and given_state else (tape, given_tape)
         self.bound = self.schedule.solution.bound * measured / given if measured and given else np.inf
+        self._bound_disk(
+            1 if self._in_bytes else measured / given if measured and given and not self.is_blind else np.inf
+        )
+
+    def _bound_disk(self, unit_bytes: float) -> None:
+        if self.disk and self.schedule.disk_bound < np.inf:
+            self.disk.bound = self.schedule.disk_bound and self.schedule.disk_bound * unit_bytes
 
     def schedule_for(self, room: int) -> ScheduleLike | None:
         if self.is_shared or self.is_blind or self._has_warned or not 0 < room < self.bound < np.inf:

@@ -6,7 +6,7 @@ import sys
 import weakref
 import zlib
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from numbers import Number
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -66,6 +66,20 @@ def variables_in(checkpoint: object) -> list[BlockVariable]:
     return [part for part in parts if isinstance(part, BlockVariable) and part.output is not checkpoint]
 
 
+def finite_element_arrays(value: Any) -> list[np.ndarray] | None:
+    if hasattr(value, "dat"):  # Firedrake
+        return [each._data for each in value.dat]
+    if hasattr(getattr(value, "x", None), "array"):  # DOLFINx
+        return [value.x.array]
+    return None
+
+
+def shared_with(original: object) -> Callable[[object], bool]:
+    """Tells whether a part of its checkpoint is none of that checkpoint's own data."""
+    parts = {id(part) for part in (original, *(_parts(original) or ()))}
+    return lambda part: id(part) in parts or (isinstance(part, _NO_DATA) and not isinstance(part, str))
+
+
 def communicator(value: Any) -> Any:
     """That of a function of Firedrake or DOLFINx, or None."""
     mesh = getattr(getattr(value, "function_space", None), "mesh", value)
@@ -88,21 +102,13 @@ def _leaves(value: Any, original: object, depth: int = _DEPTH, seen: set[int] | 
     if isinstance(value, _NO_DATA) or id(value) in seen:
         return
     seen.add(id(value))
-    if isinstance(value, OverloadedType) and (arrays := _finite_element_arrays(value)) is not None:
+    if isinstance(value, OverloadedType) and (arrays := finite_element_arrays(value)) is not None:
         yield from arrays
     elif isinstance(value, Number) or _is_array(value) or (parts := _parts(value)) is None:
         yield value
     elif depth:
         for part in parts:
             yield from _leaves(part, None, depth - 1, seen)
-
-
-def _finite_element_arrays(value: Any) -> list[np.ndarray] | None:
-    if hasattr(value, "dat"):  # Firedrake
-        return [each._data for each in value.dat]
-    if hasattr(getattr(value, "x", None), "array"):  # DOLFINx
-        return [value.x.array]
-    return None
 
 
 def _parts(value: Any) -> list[Any] | None:

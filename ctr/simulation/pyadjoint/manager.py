@@ -28,7 +28,7 @@ class Manager:
         """How often a step has been run, from the latest evaluation of the functional or else from the taping on."""
         self._blocks, self._seen_blocks = blocks, 0
         self._budget, self._collector = budget, collector
-        self._store = Store(self._restore, collector)
+        self._store = Store(self._restore, collector, budget.disk)
         self._steps = TapeSteps(self._store, budget.measure)
         self._planner = Planner(self._store, self._steps, budget)
         self._given: set[BlockVariable] = set()
@@ -48,6 +48,10 @@ class Manager:
     def peak(self) -> int:
         """The most bytes that the tape's values have taken."""
         return self._planner.peak
+
+    @property
+    def disk_peak(self) -> int:
+        return self._budget.disk.peak if self._budget.disk else 0
 
     def __repr__(self) -> str:
         return f"<Limit on {self.steps:,} steps: peak {self.peak:,}, {self.runs:,} runs>"
@@ -107,6 +111,8 @@ class Manager:
             for step in self.progress_bar("Evaluating Adjoint").iter(range(self.steps - 1, -1, -1)):
                 for _ in self._tape_last(step + 1):
                     pass
+                self._store.fetch(step)
+                self._planner.note_peak()
                 self._reverse(step, controls, markings)
 
     def use_blocks(self, blocks: Any, needless: set[Block]) -> None:
@@ -150,9 +156,12 @@ class Manager:
     def _tape_last(self, end: int) -> Iterator[None]:
         """Run on from the last anchor until the step before `end` is taped. It yields after each step."""
         while end - 1 not in self._store.taped:
-            first, stop, is_taped = self._planner.next_run(end)
+            first, stop, is_taped, is_for_disk = self._planner.next_run(end)
+            self._store.fetch(first)
             for step in range(first, stop):
                 self._run(step, is_taped, keeps_anchor=is_taped or step == first)
+                if step == first:
+                    self._store.move(step, is_for_disk)
                 yield
             self._store.release_from(end)
         self._has_numbers = True
@@ -170,7 +179,7 @@ class Manager:
                 self._recompute(block)
             made += fields
         for value in made:
-            store.hold(value)
+            store.remade(value)
         self._planner.note_peak()
         store.add_anchor(step + 1)
         for value in made:
@@ -208,7 +217,9 @@ class Manager:
     def _restore(self, variable: BlockVariable) -> None:
         """Give a checkpoint to a value that was dropped, since somebody asks for it."""
         value = self._steps.values[variable]
-        if variable in self._being_made:
+        if value.record and variable not in self._being_made:
+            self._store.read(value)
+        elif variable in self._being_made:
             # Blocks of DOLFINx write into their earlier output, or start a solver from it.
             variable.save_output()
         elif self._is_evaluating:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
 import numpy as np
 from pyadjoint.block_variable import BlockVariable
 
 from ctr._base.units import format_bytes
-from ctr.simulation.online import Room, cheapest_merge, first_stretch
+from ctr.simulation.online import Room, cheapest_merge, first_stretch, period, stretch_on_disk
 from ctr.simulation.pyadjoint.budget import Budget, Run
 from ctr.simulation.pyadjoint.steps import CONSTANT_FROM, TapeSteps
 from ctr.simulation.pyadjoint.store import INPUT, Store
@@ -27,7 +28,7 @@ class Planner:
         self._advice: Iterator[Run] | None = budget.schedule.runs() if budget.schedule else None
         """The rest of the schedule, until the run departs from it."""
         self._schedule, self._has_solved_again = budget.schedule, False
-        self._advised: Run = (0, 0, False)
+        self._advised: Run = (0, 0, False, False)
         self._gradient = 0
         self._taped_size = self._largest_tape = self._largest_state = 0
         self._typical = (1, 1)
@@ -99,19 +100,21 @@ class Planner:
 
     def next_run(self, end: int) -> Run:
         """What to run from the last anchor, if the steps from `end` on need nothing more."""
+        self._store.fetch(self._store.anchors[-1])
         if self._advice:
             run = next(self._advice, None)
             if run and run[0] == self._store.anchors[-1] and (self._trusts_advice or self._fits(run, end)):
                 return run
             self._advice = None
         while True:
-            first, free = self._store.anchors[-1], self._free()
+            self._store.fetch(first := self._store.anchors[-1])
+            free = self._free()
             if first in self._store.taped:
                 self._store.untape(first)
             elif self._before[end] - self._before[first] <= free:
-                return first, end, True
+                return first, end, True, False
             elif (lack := self._least(first, end) - free) <= 0:
-                return first, self._next_anchor(first, end, free), False
+                return self._next_stretch(first, end, free)
             elif not self._thin():
                 if first:
                     self._store.release(first)
@@ -148,9 +151,11 @@ class Planner:
             return
         if step == self._advised[1]:
             self._advised = next(self._advice)
-        first, _, is_taped = self._advised
+        first, _, is_taped, is_for_disk = self._advised
         if not is_taped:
             (self._store.untape if step == first else self._store.release)(step)
+        if step == first:
+            self._store.move(step, is_for_disk)
 
     def _reserve_for(self, controls: list[BlockVariable]) -> None:
         """Each control gets a derivative, and so may each constant that was computed from one."""
@@ -172,24 +177,43 @@ class Planner:
         return int(self._need[first + 1 : end].max(initial=self._tape[first]))
 
     def _fits(self, run: Run, end: int) -> bool:
-        first, stop, is_taped = run
+        first, stop, is_taped, _ = run
         return (self._before[stop] - self._before[first] if is_taped else self._least(first, stop)) <= self._free()
 
-    def _next_anchor(self, first: int, end: int, free: int) -> int:
+    def _next_stretch(self, first: int, end: int, free: int) -> Run:
         later = slice(first + 1, end)
         rest_fits = self._state[later] + self._before[end] - self._before[later] <= free
         tail = first + 1 + int(rest_fits.argmax())
         tape = (self._before[end] - self._before[first + 1]) // (end - first - 1)
         room = Room(free, int(tape), int(self._state[later].mean()))
+        if self._store.disk:
+            is_written = not first or self._store.is_on_disk(first)
+            price = self._budget.disk_price / (1 + is_written)
+            # The first step needs no snapshot, so it has nothing to give up.
+            if first and (length := stretch_on_disk(room, end - first, price, self._disk_slots() + is_written)):
+                return first, first + length, False, True
         cut = min(first + first_stretch(room, end - first), tail)
-        return cut if cut == tail or self._state[cut] + self._least(cut, end) <= free else tail
+        if self._store.disk and not first and self._disk_slots():
+            cut = min(cut, stretch_on_disk(room, end, price, self._disk_slots()) or cut)
+        return first, cut if cut == tail or self._state[cut] + self._least(cut, end) <= free else tail, False, False
+
+    def _disk_slots(self) -> int:
+        """How many more snapshots the disk has room for."""
+        assert self._store.disk
+        [used] = self._budget.agreed(self._store.disk.used)
+        return int(min(self._store.disk.bound, _NO_BOUND) - used) // max(1, self._largest_state)
+
+    def _oldest_taped(self) -> int:
+        """In memory. The last anchor stands in if there is none."""
+        store = self._store
+        return min((step for step in store.taped if not store.is_on_disk(step)), default=store.anchors[-1])
 
     def _thin(self) -> bool:
         """Give up what is missed least, but nothing of the last anchor's. False if there is nothing."""
         store = self._store
-        oldest = min(store.taped, default=store.anchors[-1])
+        oldest = self._oldest_taped()
         if oldest == store.anchors[-1]:
-            has_thinned = self._merge(only_if_free=False)
+            has_thinned = self._merge(only_if_free=False) or self._thin_beneath_disk()
         else:
             has_thinned = True
             if not self._merge(only_if_free=True):
@@ -199,9 +223,12 @@ class Planner:
         return has_thinned
 
     def _merge(self, only_if_free: bool) -> bool:
-        """Release one of the snapshots that lie before the taped steps."""
-        store = self._store
-        anchors = store.anchors[: store.anchors.index(min(store.taped, default=store.anchors[-1])) + 1]
+        """Release one of the snapshots that lie between the disk's and the taped steps, or move the first to the disk."""
+        store, end = self._store, self._oldest_taped()
+        beneath = store.on_disk[: bisect_left(store.on_disk, end)]
+        anchors = store.anchors[
+            bisect_left(store.anchors, beneath[-1] if beneath else 0) : bisect_right(store.anchors, end)
+        ]
         if len(anchors) < 3:
             return False
         [beside] = self._budget.agreed(self._beside_steps())
@@ -209,8 +236,32 @@ class Planner:
         place, loss = cheapest_merge(room, np.diff(anchors))
         if only_if_free and loss > 0:
             return False
-        store.release(anchors[place])
+        merged = anchors[2] - anchors[0]
+        is_dear = store.disk and loss > 0 and merged > period(room, self._budget.disk_price, merged)
+        if is_dear and self._make_disk_slot(beneath, anchors[1] - anchors[0]):
+            store.move(anchors[1], to_disk=True)
+        else:
+            store.release(anchors[place])
         return True
+
+    def _make_disk_slot(self, on_disk: list[int], most_steps: int) -> bool:
+        """If the disk is full, two neighbours there are merged, unless they have more steps together than this."""
+        if self._disk_slots() > 0:
+            return True
+        lengths = np.diff([0, *on_disk])
+        merged = lengths[:-1] + lengths[1:]
+        if not len(merged) or merged.min() > most_steps:
+            return False
+        self._store.release(on_disk[merged.argmin()])
+        return True
+
+    def _thin_beneath_disk(self) -> bool:
+        """A schedule may have left snapshots in memory there."""
+        store = self._store
+        step = next((each for each in store.anchors[1:-1] if not store.is_on_disk(each)), None) if store.disk else None
+        if step is not None:
+            store.move(step, to_disk=True) if self._disk_slots() > 0 else store.release(step)
+        return step is not None
 
     def _fall_short(self, lack: int, when: str) -> None:
         beside, pinned, retained = self._budget.agreed(self._beside_steps(), self._store.pinned, self._steps.retained)

@@ -13,74 +13,73 @@ import ctr
 pytestmark = pytest.mark.slow
 protocol = pytest.importorskip("checkpoint_schedules")
 pyadjoint = pytest.importorskip("pyadjoint")
-RAM, WORK = protocol.StorageType.RAM, protocol.StorageType.WORK
+
+from tests.ctr.simulation.protocol import follow, hrevolve, like_hrevolve, price_of  # noqa: E402
 
 
-def follow(schedule, tape, state):
-    """Checks that each action has what it needs. Gives the most that is stored, and how often each step is run.
-
-    As in tlm_adjoint, a reversed step has at most one read, and the step that is reversed next is never stored.
-    """
-    may_read = False
-    steps, stored, runs, peak = schedule.max_n, {}, Counter(), 0
-    at, reach, to_reverse, taped, has_turned = 0, steps, steps, None, False
-    for action in schedule:
-        assert not schedule.is_exhausted or isinstance(action, protocol.EndReverse)
-        match action:
-            case protocol.Forward(n0=first, n1=end):
-                assert at == first < end <= min(reach, to_reverse)
-                runs.update(action)
-                at, taped = end, first if action.write_adj_deps and action.storage == WORK else None
-                if action.storage == RAM:
-                    assert first not in stored
-                    assert first < to_reverse - 1
-                    assert action.write_ics != action.write_adj_deps
-                    assert action.write_ics or end == first + 1
-                    stored[first] = (action.write_ics, end, (state if action.write_ics else tape)[first])
-            case protocol.Copy(n=step) | protocol.Move(n=step):
-                assert (action.from_storage, action.to_storage, may_read) == (RAM, WORK, True)
-                may_read = False
-                is_snapshot, reach, _ = stored.pop(step) if isinstance(action, protocol.Move) else stored[step]
-                at, taped = (step, None) if is_snapshot else (None, step)
-            case protocol.Reverse():
-                assert has_turned
-                assert (action.n1, action.n0) == (to_reverse, to_reverse - 1) == (taped + 1, taped)
-                to_reverse, at, taped, may_read = action.n0, None, None, True
-            case protocol.EndForward():
-                assert (at, has_turned) == (steps, False)
-                has_turned = True
-        assert at in (None, schedule.n)
-        assert schedule.r == steps - to_reverse
-        peak = max(peak, sum(size for *_, size in stored.values()) + (0 if taped is None else tape[taped]))
-    assert isinstance(action, protocol.EndReverse)
-    assert (to_reverse, stored, schedule.is_exhausted) == (0, {}, True)
-    return peak, [runs[step] for step in range(steps)]
-
-
-def random_loop(seed):
+def random_loop(seed, **storage):
     """All steps equal, in a few runs of equal ones, or each its own."""
     rng = random.Random(seed)
     steps = rng.randint(1, 30)
     run = [steps, 7, 1][seed % 3]
     tape, state, cost = (np.repeat([rng.randint(1, most) for _ in range(steps)], run)[:steps] for most in (9, 4, 5))
     bound = max(tape) + max(state) + rng.randint(0, 25)
-    return ctr.checkpoint_schedule(steps, tape=tape, state=state, cost=cost, bound=bound), tape, state, cost
+    return ctr.checkpoint_schedule(steps, tape=tape, state=state, cost=cost, bound=bound, **storage), tape, state, cost
 
 
 @pytest.mark.parametrize("seed", range(24))
 def test_the_actions_are_valid_and_take_the_predicted_memory_and_cost(seed):
     schedule, tape, state, cost = random_loop(seed)
-    peak, runs = follow(schedule, tape, state)
-    assert peak == schedule.solution.peak <= schedule.solution.bound
-    assert cost @ runs == schedule.solution.cost
+    found = follow(schedule, tape, state)
+    assert found.peak == schedule.solution.peak <= schedule.solution.bound
+    assert cost @ found.runs == schedule.solution.cost
+
+
+def random_disk(seed):
+    rng = random.Random(-seed)
+    prices = {name: rng.choice([0, 0.125, 0.25, 1]) for name in ("write", "read", "latency")}
+    return prices | {"bound": rng.choice([None, rng.randint(0, 30)])}
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_the_actions_with_a_disk_are_valid_and_take_the_predicted_room_and_cost(seed):
+    disk = random_disk(seed)
+    schedule, tape, state, cost = random_loop(seed, disk=disk, gap=0.05, time_limit=2)
+    found, solution = follow(schedule, tape, state), schedule.solution
+    assert found.peak == solution.peak <= solution.bound
+    assert found.disk_peak <= solution.disk_peak <= (np.inf if disk["bound"] is None else disk["bound"])
+    paid = disk["write"] * sum(found.written) + disk["read"] * sum(found.read)
+    assert cost @ found.runs + paid + disk["latency"] * len(found.written + found.read) == solution.cost
+
+
+@pytest.mark.parametrize("on_disk", [None, 1, 4])
+@pytest.mark.parametrize(("write", "read"), [(0.2, 0.2), (2, 2), (9, 1)])
+@pytest.mark.parametrize(("steps", "in_memory", "tape"), [(23, 1, 1), (60, 2, 20), (85, 5, 4)])
+def test_it_is_never_dearer_than_hrevolve_with_the_same_bytes_and_prices(steps, in_memory, tape, write, read, on_disk):
+    case = steps, in_memory, on_disk, write, read
+    ours = price_of(like_hrevolve(*case, tape), write, read, tape)
+    assert ours <= price_of(hrevolve(*case), write, read) + 1e-9
+    found = follow(like_hrevolve(*case, tape), [tape] * steps, [1] * steps)
+    assert found.peak <= tape + in_memory
+    assert found.disk_peak <= (on_disk or np.inf)
+
+
+def test_beside_a_rate_the_cost_is_in_seconds():
+    sizes = {"tape": "80MB", "state": "10MB", "bound": "100MB"}
+    rated = ctr.checkpoint_schedule(
+        50, **sizes, cost=0.5, disk={"write": "10MB/s", "read": "20MB/s", "latency": "250ms"}
+    )
+    plain = ctr.checkpoint_schedule(50, tape=8, state=1, bound=10, disk={"write": 2, "read": 1, "latency": 0.5})
+    assert 2 * rated.solution.cost == plain.solution.cost
+    assert rated.solution.disk_peak > 0
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_actions_are_valid_where_steps_and_snapshots_may_be_free(seed):
     tape, state, cost = np.random.default_rng(seed).integers([[1], [0], [0]], [[6], [3], [2]], (3, 14))
     schedule = ctr.checkpoint_schedule(14, tape=tape, state=state, cost=cost, bound=9)
-    peak, runs = follow(schedule, tape, state)
-    assert (peak <= 9, cost @ runs) == (True, schedule.solution.cost)
+    found = follow(schedule, tape, state)
+    assert (found.peak <= 9, cost @ found.runs) == (True, schedule.solution.cost)
 
 
 @pytest.mark.parametrize(("steps", "snapshots"), [(2, 1), (40, 1), (40, 3), (97, 6)])
@@ -97,7 +96,8 @@ def test_it_equals_the_published_schedules_where_those_are_optimal(steps, snapsh
 
 def test_one_snapshot_may_serve_more_stretches_than_python_has_stack():
     schedule = ctr.checkpoint_schedule(1500, tape=3, state=1, bound="min")
-    assert follow(schedule, [3] * 1500, [1] * 1500) == (4, list(range(1500, 1, -1)) + [1])  # noqa: RUF005
+    found = follow(schedule, [3] * 1500, [1] * 1500)
+    assert (found.peak, found.runs) == (4, list(range(1500, 1, -1)) + [1])  # noqa: RUF005
 
 
 def test_a_billion_steps_are_streamed():
@@ -126,6 +126,9 @@ def test_equal_values_for_each_step_are_one_loop_and_numbers_beside_sizes_are_by
         ({"tape": "big"}, "tape: 'big' is not a size"),
         ({"state": [1, -1, 1]}, "state of step 1: -1 is negative"),
         ({"cost": "1s"}, "cost: '1s' is not a number"),
+        ({"disk": "1GB/s"}, "cost: beside a rate or a latency, give the seconds"),
+        ({"disk": {"read": 1}}, "field 'write': it is missing"),
+        ({"copy": -1}, "field 'copy': -1 is negative"),
         ({"tape": "3MiB", "state": "1MiB", "bound": "2MiB"}, "no schedule fits in 2 MiB; the least that does is 4 MiB"),
     ],
 )

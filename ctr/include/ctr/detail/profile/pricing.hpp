@@ -11,8 +11,10 @@ template <class Tape, class Result, class MakeRoot>
 Prices measure_prices(MakeRoot make_root, const Node& root, History& history, const Disk& disk, const Ranks& ranks) {
     Demand demand = history.root.most_of_this_run();
     Bytes snapshot = root.largest_checkpoint(true), checkpoint = snapshot ? snapshot : root.largest_checkpoint(false);
-    Stopwatch stopwatch(demand.whole / 4 / Stopwatch::most_laps + 1);
-    Bytes bound = demand.least + 8 * checkpoint + std::min(demand.whole / 256, 16 * MiB) + root.segments[0].tape.most;
+    // A lap has a whole step or more, so that it has each kind of work.
+    Stopwatch stopwatch(demand.whole / Bytes(std::clamp<Count>(root.steps(), 1, 1024)) / 8 * 7);
+    // Copies matter most under a tight bound, so they are priced in the mix that it brings.
+    Bytes bound = demand.least + 8 * checkpoint + root.segments[0].tape.most;
     history.is_checked = true;
     try {
         gradient<Tape, Result>(make_root, {bound, nullptr, nullptr, &stopwatch}, history, ranks);

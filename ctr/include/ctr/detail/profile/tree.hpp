@@ -70,6 +70,13 @@ struct Node {
         return sum;
     }
 
+    // Of the outermost loops.
+    Count steps() const {
+        Count sum = 0;
+        for (const Node& callee : callees) sum += is_loop ? callee.repeat : callee.steps();
+        return sum;
+    }
+
     Bytes largest_checkpoint(bool of_steps) const {
         Bytes most = 0;
         for (const Node& callee : callees)

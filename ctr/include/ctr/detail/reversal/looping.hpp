@@ -189,6 +189,28 @@ private:
         return times(Count(without(stack.chain_before(stack.size()).lengths.size(), 1)), pass.site.footprint.changing);
     }
 
+    // Runs steps that will be taped in one go. A tape beyond the processor's cache is slower to write and to sweep, so
+    // they are cut into short stretches, as long as their snapshots take a negligible share of the memory.
+    void run_for_tape(Pass& pass, const Site& step, Count count, bool begins_stretch = true) {
+        Count end = pass.step + std::min(count, pass.end - pass.step);
+        Bytes snapshot = pass.site.footprint.changing;
+        auto longest = [&] {
+            Bytes tape = std::max<Bytes>(1, step.expected.whole);
+            if (!step.is_known()) return Count(1);
+            bool is_cheap = snapshot <= short_tape / 128 && pass.borrowed + snapshot <= settings.bound / 128;
+            return is_cheap && times(count, tape) > 4 * short_tape ? Count(short_tape / tape + 1) : until_done;
+        };
+        if (begins_stretch) run_stretch(pass, std::min(count, longest()));
+        while (pass.step < end && pass.call.goes_on) {
+            if (Count more = longest() - (pass.step - stack.top_stretch().first); more > 0 || !step.is_known()) {
+                this->run_steps(pass, std::clamp<Count>(more, 1, end - pass.step));
+            } else {
+                pass.borrowed += snapshot;
+                run_stretch(pass, std::min(end - pass.step, longest()));
+            }
+        }
+    }
+
     Steps sizes_of(Pass& pass, const Site& step, Count first, Count end) const {
         return (pass.mark ? pass.mark->sizes : no_sizes).between(first, end, step);
     }
@@ -220,6 +242,11 @@ private:
         if (!piece) return false;
         Count length = piece->length(), after = pass.step + length;
         bool is_plain = !piece->is_checkpointed && !piece->part->has_checkpoint;
+        // A step that the scheme tapes pays for the snapshots of short stretches.
+        if (pass.borrowed && !piece->is_checkpointed && !pass.is_on_tape) {
+            pass.borrowed = without(pass.borrowed, std::max<Bytes>(1, is_plain ? step.smallest() : step.expected.kept));
+            return this->run_steps(pass, 1), true;
+        }
         if (is_bounded() && !only_taped && !piece->is_checkpointed && !can_leave_chain(pass, step, is_plain))
             piece->is_checkpointed = true, is_plain = false;
         bool is_for_disk = piece->is_checkpointed && piece->is_on_disk && fits_on_disk(pass);
@@ -238,7 +265,8 @@ private:
             return tape_step(pass, piece->part, admitted, falls_back), true;
         }
         Count first = pass.step;
-        run_stretch(pass, length, is_for_disk);
+        bool is_one_tape = is_bounded() && !is_for_disk && !piece->part->has_checkpoint;
+        is_one_tape ? run_for_tape(pass, step, length) : run_stretch(pass, length, is_for_disk);
         mark_of(pass).step_bytes = std::max<Bytes>(1, step.expected.least);
         piece->is_checkpointed = piece->is_on_disk = false;
         if (pass.step < after)
@@ -300,15 +328,15 @@ private:
             Budget with_top = budget.with(budget.snapshot);
             if (!stack.top_stretch().is_on_disk && left + done > with_top.taped())
                 if (Count more = planner.first_stretch(left + done, with_top) - done; more > 0)
-                    return this->run_steps(pass, more);
+                    return done + more <= with_top.taped() ? run_for_tape(pass, step, more, false) : this->run_steps(pass, more);
             if (!budget.has_snapshot() && !pass.is_reopened) return this->run_steps(pass, left);
         }
         if (!budget.has_snapshot() && free_some(pass)) return;
         Count most = pass.is_reopened ? left - 1 : left;
         if (!budget.has_snapshot()) return run_stretch(pass, most);
-        if (left > budget.taped()) return run_stretch(pass, planner.first_stretch(left, budget));
         Bytes for_tape = may_keep_tape() ? without(budget.room, budget.snapshot + reserve(steps)) : 0;
-        run_stretch(pass, std::clamp<Count>(left - Count(for_tape / std::max<Bytes>(1, steps.mean)), 1, most));
+        Count length = left > budget.taped() ? planner.first_stretch(left, budget) : std::clamp<Count>(left - Count(for_tape / std::max<Bytes>(1, steps.mean)), 1, most);
+        length <= budget.taped() ? run_for_tape(pass, step, length) : run_stretch(pass, length);
     }
 
     // It is tried even if it seems too large, unless that is certain.
@@ -391,6 +419,7 @@ private:
         return this->give_up(), true;
     }
 
+    static constexpr Bytes short_tape = 4 * MiB;
     static inline const StepSizes no_sizes;
 };
 

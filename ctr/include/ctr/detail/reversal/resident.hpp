@@ -34,7 +34,7 @@ public:
             if constexpr (fetches_pages<Tape>)
                 if (Bytes ahead = std::min(tape / 8, 2 * MiB); tape + ahead + heap_peak <= bound)
                     Tape::make_resident(ahead);
-            if (tape_peak + heap_peak <= bound + bound / 32) return;
+            if (tape_peak + heap_peak <= bound + std::max(bound / 32, 64 * KiB)) return;
             if (heap_peak - heap > bound / 64) give_back_free_heap(), heap_peak = heap;
             if (tape_peak + heap_peak > bound + bound / 64)
                 Tape::keep_resident(std::max(tape, without(bound, heap_peak)));

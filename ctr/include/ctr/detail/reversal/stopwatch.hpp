@@ -26,8 +26,6 @@ public:
         Work before;
     };
 
-    static constexpr int most_laps = 9;
-
     // It takes a lap for each such amount of tape. The median of the laps is not moved by a pause of the process.
     explicit Stopwatch(Bytes bytes) : lap_bytes(bytes) {}
 
@@ -38,7 +36,7 @@ public:
         if (work == sweeping) end_lap(copying), ++laps;
     }
 
-    bool has_enough() const { return laps >= most_laps; }
+    bool has_enough() const { return laps >= 128; }
 
     // In picoseconds for each byte.
     Count price(Work work) {

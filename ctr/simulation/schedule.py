@@ -161,7 +161,7 @@ class Schedule(CheckpointSchedule):
             elif kind := _EVENTS.get(step.kind):
                 is_on_disk = (step.kind if kind is RESTORE else before) in _ON_DISK.get(kind, ())
                 event = _Event(kind, step.copy.place, step.copy.place + step.calls, DISK if is_on_disk else RAM)
-                # Where steps cost nothing, a scheme may run some only to go back at once. tlm_adjoint allows no such run.
+                # Where steps cost nothing, a scheme may run some only to go back at once. tlm_adjoint refuses that.
                 if held and (held.kind, kind) == (RUN, RESTORE):
                     held = None
                 else:

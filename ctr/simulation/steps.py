@@ -40,11 +40,11 @@ def checkpoint_schedule(
     """The cheapest schedule within the bound, to be used where `Revolve(steps, snapshots)` would be.
 
     `tape` is what the adjoint needs of one step, `state` is a snapshot from which that step can be run again, and
-    `cost` is its run time in any unit, or else 1. Each is one value, or one for each step. A size is a number or a text such as
-    "36MiB", beside which numbers are bytes. The bound may also be a share of the whole tape such as "10%", or "min".
+    `cost` is its run time in any unit, or else 1. Each is one value, or one for each step. A size is a number or a text
+    such as "36MiB", beside which numbers are bytes. The bound may also be "min", or a share of the whole tape: "10%".
 
-    With `disk` it stands where `HRevolve` would. That and `copy` are as for `solve`, and beside a rate such as "500MB/s"
-    the cost is in seconds. pyadjoint's values then go to a file in `folder`.
+    With `disk` it stands where `HRevolve` would. That and `copy` are as for `solve`, and beside a rate such as
+    "500MB/s" the cost is in seconds. pyadjoint's values then go to a file in `folder`.
     """
     require("checkpoint_schedules", "schedules")
     from ctr.simulation.schedule import Schedule

@@ -29,6 +29,8 @@ class Planner:
         """The rest of the schedule, until the run departs from it."""
         self._schedule, self._has_solved_again = budget.schedule, False
         self._advised: Run = (0, 0, False, False)
+        self._cramped_end = -1
+        """The latest step on whose way a snapshot had to go. The disk is then left aside, or that could recur."""
         self._gradient = 0
         self._taped_size = self._largest_tape = self._largest_state = 0
         self._typical = (1, 1)
@@ -118,6 +120,7 @@ class Planner:
             elif not self._thin():
                 if first:
                     self._store.release(first)
+                    self._cramped_end = end
                 else:
                     self._fall_short(lack, "to reverse the largest step")
 
@@ -186,15 +189,15 @@ class Planner:
         tail = first + 1 + int(rest_fits.argmax())
         tape = (self._before[end] - self._before[first + 1]) // (end - first - 1)
         room = Room(free, int(tape), int(self._state[later].mean()))
-        if self._store.disk:
+        length = first_stretch(room, end - first)
+        if self._store.disk and end != self._cramped_end:
+            # The first step needs no snapshot, so its stretch is only as short as the others will be.
             is_written = not first or self._store.is_on_disk(first)
-            price = self._budget.disk_price / (1 + is_written)
-            # The first step needs no snapshot, so it has nothing to give up.
-            if first and (length := stretch_on_disk(room, end - first, price, self._disk_slots() + is_written)):
+            price, slots = self._budget.disk_price / (1 + is_written), self._disk_slots() + bool(first and is_written)
+            length = (on_disk := stretch_on_disk(room, end - first, price, slots)) or length
+            if on_disk and first:
                 return first, first + length, False, True
-        cut = min(first + first_stretch(room, end - first), tail)
-        if self._store.disk and not first and self._disk_slots():
-            cut = min(cut, stretch_on_disk(room, end, price, self._disk_slots()) or cut)
+        cut = min(first + length, tail)
         return first, cut if cut == tail or self._state[cut] + self._least(cut, end) <= free else tail, False, False
 
     def _disk_slots(self) -> int:
@@ -223,7 +226,7 @@ class Planner:
         return has_thinned
 
     def _merge(self, only_if_free: bool) -> bool:
-        """Release one of the snapshots that lie between the disk's and the taped steps, or move the first to the disk."""
+        """Release a snapshot that lies between the disk's and the taped steps, or move the first to the disk."""
         store, end = self._store, self._oldest_taped()
         beneath = store.on_disk[: bisect_left(store.on_disk, end)]
         anchors = store.anchors[
@@ -256,12 +259,16 @@ class Planner:
         return True
 
     def _thin_beneath_disk(self) -> bool:
-        """A schedule may have left snapshots in memory there."""
+        """A schedule may have left snapshots in memory there, and so may a disk that had too little room for one."""
         store = self._store
-        step = next((each for each in store.anchors[1:-1] if not store.is_on_disk(each)), None) if store.disk else None
-        if step is not None:
-            store.move(step, to_disk=True) if self._disk_slots() > 0 else store.release(step)
-        return step is not None
+        if not store.disk:
+            return False
+        [step] = self._budget.agreed(max(filter(store.takes_memory, store.anchors[1:-1]), default=0))
+        if step and not store.is_on_disk(step) and self._disk_slots() > 0:
+            store.move(step, to_disk=True)
+        elif step:
+            store.release(step)
+        return bool(step)
 
     def _fall_short(self, lack: int, when: str) -> None:
         beside, pinned, retained = self._budget.agreed(self._beside_steps(), self._store.pinned, self._steps.retained)

@@ -155,6 +155,10 @@ class Store:
     def is_on_disk(self, step: int) -> bool:
         return bool(self.on_disk) and self.on_disk[bisect_right(self.on_disk, step) - 1] == step
 
+    def takes_memory(self, step: int) -> bool:
+        is_stuck = (value.size and not value.record and value not in self.protected for value in self._kept[step])
+        return not self.is_on_disk(step) or any(is_stuck)
+
     def move(self, step: int, to_disk: bool) -> None:
         """Give an anchor its place. One that stays on the disk is not written again."""
         if to_disk or self.is_on_disk(step):

@@ -183,6 +183,7 @@ int main(int count, char** words) try {
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     name = words[1];
     if (ranks > 1 && name != "no ranks") Adjoint::ranks = ctr::ranks_of(MPI_COMM_WORLD);
+    if (const char* folder = std::getenv("DISK_FOLDER")) Adjoint::disk.folder = folder;
     std::string mode = words[2], given = words[3 + (count > 4 ? rank : 0)];
     Vector controls = Eigen::Vector3d(0.3, 1.01, 0.8).cast<Real>();
     if (name == "view") Adjoint::gradient(ctr::MiB, through_a_view, controls);

@@ -1,6 +1,7 @@
 // Small programs for the header's tests: `programs NAME VARIANT profile TREE | run SCHEME | within BYTES | tape`.
 // It prints a line of JSON for each gradient, and `run` and `within` take two. So does `least`, within what a refusal
 // names.
+// The variables DISK_FOLDER and DISK_BOUND give it a disk.
 #ifdef SMALL_TOOL
 #include "small_tool.hpp"
 using Tool = SmallTool;
@@ -16,7 +17,10 @@ std::size_t tape_in_use() {
 }
 #endif
 
+#include <csignal>
 #include <cstdio>
+#include <filesystem>
+#include <fstream>
 #include <map>
 #include <random>
 
@@ -172,6 +176,36 @@ Real sparing(const Field& start, const Real& rate) {
     return u[0];
 }
 
+// A state with long and short fields, of which one is constant. Its last step may do harm to the gradient's file.
+
+struct Layers {
+    Field top, bed, probes, bottom;
+
+    auto fields() { return std::tie(top, bed, probes, bottom); }
+};
+
+void harm_the_disk() {
+    if (variant == "killed") std::raise(SIGKILL);
+    for (const auto& open : std::filesystem::directory_iterator("/proc/self/fd")) {
+        if (std::filesystem::read_symlink(open).parent_path() != Adjoint::disk.folder) continue;
+        if (variant == "damaged") std::fstream(open.path()).seekp(100) << "damage";
+        if (variant == "cut short") std::filesystem::resize_file(open, 100);
+    }
+}
+
+Real layered(const Field& start, const Real& rate) {
+    Layers layers{Field(90 * cells, rate), start, start, Field(100 * cells, start[1])};
+    auto step = [](int number, Layers& it, const Real& r) {
+        ++runs["time step"];
+        mix(it.top, r, 30);
+        for (std::size_t i = 0; i < cells; ++i)
+            it.probes[i] = it.bottom[99 * i] = it.top[i] * it.bed[i] + it.bottom[99 * i] * 0.5;
+        if (number == 39 && !Adjoint::is_rerun()) harm_the_disk();
+    };
+    Adjoint::loop("time", 40, step, layers, rate);
+    return misfit(layers.probes);
+}
+
 // Calls and loops that nest at random, from the seed that is the variant. With an odd seed, no two steps are alike.
 
 bool random_step(int number, Field& u, const Real& rate, unsigned seed, int depth);
@@ -281,9 +315,10 @@ Adjoint::Result on_one_tape(Real (*program)(const Field&, const Real&), Field st
 }
 
 void print(const Adjoint::Result& result) {
-    std::printf(R"({"value": %.17g, "peak": %zu, "metered": %zu, "field": %zu, "written": %ld, "runs": {"": 0)",
-                result.value, result.peak, std::exchange(most_bytes, 0), cells * sizeof(Real),
-                std::exchange(written, 0));
+    std::printf(
+        R"({"value": %.17g, "peak": %zu, "metered": %zu, "field": %zu, "written": %ld, "disk": %zu, "runs": {"": 0)",
+        result.value, result.peak, std::exchange(most_bytes, 0), cells * sizeof(Real), std::exchange(written, 0),
+        Adjoint::disk_peak());
     for (const auto& [name, count] : std::exchange(runs, {})) std::printf(R"(, "%s": %ld)", name.c_str(), count);
     const char* before = R"(}, "gradient": [)";
     for (double derivative : result.gradient) std::printf("%s%.17g", std::exchange(before, ", "), derivative);
@@ -292,14 +327,17 @@ void print(const Adjoint::Result& result) {
 
 int main(int count, char** words) try {
     std::map<std::string, Real (*)(const Field&, const Real&)> programs = {
-        {"nested", nested},    {"varying", varying},     {"unequal", unequal}, {"adaptive", adaptive}, {"twice", twice},
-        {"random", at_random}, {"arguments", arguments}, {"faulty", faulty},   {"sparing", sparing}};
+        {"nested", nested},   {"varying", varying},  {"unequal", unequal},     {"adaptive", adaptive},
+        {"twice", twice},     {"random", at_random}, {"arguments", arguments}, {"faulty", faulty},
+        {"sparing", sparing}, {"layered", layered}};
     auto program = programs.at(words[1]);
     std::string mode = words[3];
     variant = words[2];
     Field start(cells);
     for (std::size_t i = 0; i < cells; ++i) start[i] = std::cos(double(i));
     Real rate = 0.11;
+    if (const char* folder = std::getenv("DISK_FOLDER")) Adjoint::disk.folder = folder;
+    if (const char* bytes = std::getenv("DISK_BOUND")) Adjoint::disk.bound = std::stoul(bytes);
     if (variant == "tolerant") Adjoint::tolerance = 5;
     if (mode == "tape") return print(on_one_tape(program, start, rate)), 0;
     if (mode == "profile") return Adjoint::profile(words[4], program, start, rate), 0;

@@ -58,10 +58,10 @@ def follow(schedule, tape, state):
     return SimpleNamespace(peak=peak, runs=runs, disk_peak=disk_peak, written=written, read=read)
 
 
-def like_hrevolve(steps, in_memory, on_disk, write, read, tape):
+def like_hrevolve(steps, in_memory, on_disk, write, read, tape, **options):
     """Ours with the same bytes and prices. A snapshot takes 1, and `on_disk` is None for a disk of any size."""
     disk = {"write": write, "read": read, "bound": on_disk}
-    return ctr.checkpoint_schedule(steps, tape=tape, state=1, bound=tape + in_memory, disk=disk, gap=0)
+    return ctr.checkpoint_schedule(steps, tape=tape, state=1, bound=tape + in_memory, disk=disk, **options)
 
 
 def hrevolve(steps, in_memory, on_disk, write, read):

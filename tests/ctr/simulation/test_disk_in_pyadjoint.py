@@ -25,7 +25,7 @@ def on_disk(tmp_path):
         field = 8 * cells
         disk = {"write": price / field, "read": price / field, "bound": None if most is None else most * field}
         sizes = {"tape": tape * field, "state": state * field, "bound": f"{fields * field}B"}
-        schedule = ctr.checkpoint_schedule(steps, **sizes, disk=disk, folder=tmp_path, gap=0.05)
+        schedule = ctr.checkpoint_schedule(steps, **sizes, disk=disk, folder=tmp_path, gap=0.05, time_limit=0.3)
         return lambda tape: tape.enable_checkpointing(schedule) or tape._checkpoint_manager
 
     return limit
@@ -41,8 +41,9 @@ def files_in(folder):
 @pytest.mark.parametrize("price", [0.05, 2])
 @pytest.mark.parametrize(("model", "tape", "state"), [(staged(4, 1), 4, 1), (three_levels, 2, 2), (uneven, 1, 1)])
 def test_real_memory_and_the_file_keep_their_bounds(on_disk, tmp_path, model, tape, state, price, most):
+    plain = optimise(model, 50, cells=LARGE, points=[0.5])
     run = optimise(model, 50, on_disk(50, 18, price, most, tape, state, LARGE), LARGE, [0.5], is_traced=True)
-    assert run.found == optimise(model, 50, cells=LARGE, points=[0.5]).found
+    assert run.found == plain.found
     assert run.peak < 18 + 5
     [file] = files_in(tmp_path)
     assert 0 < os.stat(file).st_size == run.manager.disk_peak <= (most or np.inf) * 8 * LARGE
@@ -55,17 +56,16 @@ def test_a_cheap_disk_saves_most_reruns_also_on_a_loop_of_another_length(on_disk
     assert max(with_disk) <= 3.1 * steps < min(without) / 3
 
 
-@pytest.mark.filterwarnings("ignore:bound.*it is passed")
 @pytest.mark.parametrize("seed", range(60))
-def test_any_program_gets_the_plain_tapes_gradients(on_disk, seed):
+def test_any_program_gets_the_plain_tapes_gradients(on_disk, recwarn, seed):
     rng, model, steps = random.Random(seed), random_program(seed), 5 + seed // 2
+    fields = rng.randint(16, 32)
     price, most = rng.choice([0.0625, 0.25, 2]), rng.choice([None, None, 3, 12])
-    limit = on_disk(
-        steps + rng.choice([0, 0, 3, -3]), rng.randint(10, 30), price, most, *rng.choice([(2, 3), (6, 4), (12, 1)])
-    )
+    limit = on_disk(steps + rng.choice([0, 0, 3, -3]), fields, price, most, *rng.choice([(2, 3), (6, 4), (12, 1)]))
     run = optimise(model, steps, limit)
     assert run.found == optimise(model, steps).found
     assert run.manager.disk_peak <= (most or np.inf) * 8 * Field.cells
+    assert recwarn or run.manager.peak <= fields * 8 * Field.cells
 
 
 def test_a_value_on_the_disk_keeps_its_numbers_and_shares_its_grid(on_disk):
@@ -78,7 +78,7 @@ def test_a_value_on_the_disk_keeps_its_numbers_and_shares_its_grid(on_disk):
             return copy
 
     with pyadjoint.set_working_tape() as tape:
-        manager, u, firsts = on_disk(30, 4000, 0.01, tape=2000, state=400)(tape), Timed(0.3), []
+        manager, u, firsts = on_disk(30, 3000, 0.0001, tape=2000, state=400)(tape), Timed(0.3), []
         u.grid = grid
         pyadjoint.continue_annotation()
         for _ in tape.timestepper(iter(range(30))):

@@ -1,98 +1,16 @@
 """The C++ header on small programs, with CoDiPack and with a tool of the tests' own."""
 
 import json
-import re
-import subprocess
 from dataclasses import replace
 from itertools import combinations
-from pathlib import Path
 
 import pytest
 
 import ctr
-from tests.ctr.simulation.native import build, codipack, compile_with, predicted_runs
+from tests.ctr.simulation.native import compile_with, predicted_runs
+from tests.ctr.simulation.programs import FIELDS_AT_WORK, HERE
 
 pytestmark = pytest.mark.slow
-HERE = Path(__file__).parent
-FIELDS_AT_WORK = 6
-"""The controls, the program's variables, and working copies of what is being reversed. No bound counts those."""
-
-
-class Programs:
-    def __init__(self, binary, tool):
-        self.binary, self.folder, self.tool = binary, binary.parent, tool
-        self.trees, self.schemes = {}, {}
-        self.scale = 1 if tool == "CoDiPack" else 4
-        """About how much larger its tapes are than CoDiPack's."""
-
-    def start(self, name, *arguments, variant=""):
-        command = [self.binary, name, str(variant), *map(str, arguments)]
-        return subprocess.run(command, capture_output=True, text=True, timeout=60)
-
-    def output(self, name, *arguments, variant=""):
-        """One for each gradient. Any that passes its bound must say so."""
-        finished = self.start(name, *arguments, variant=variant)
-        assert finished.returncode == 0, finished.stderr
-        self.warning = finished.stderr
-        return list(map(json.loads, finished.stdout.splitlines()))
-
-    def error(self, name, *arguments, variant=""):
-        finished = self.start(name, *arguments, variant=variant)
-        assert finished.returncode == 1
-        return finished.stderr
-
-    def gradients(self, name, *arguments, variant=""):
-        """A program's first and second, which are those of one tape."""
-        [taped], both = self.output(name, "tape", variant=variant), self.output(name, *arguments, variant=variant)
-        scale = max(map(abs, taped["gradient"]))
-        assert scale
-        for found in both:
-            assert found["value"] == taped["value"]
-            assert found["gradient"] == pytest.approx(taped["gradient"], rel=1e-9, abs=1e-13 * scale)
-            found["reruns"] = {routine: found["runs"][routine] - runs for routine, runs in taped["runs"].items()}
-        return both
-
-    def needed(self, name, variant=""):
-        return int(re.search(r"the program needs (\d+) bytes", self.error(name, "within", 1, variant=variant))[1])
-
-    def tree(self, name, variant=""):
-        if (name, variant) not in self.trees:
-            self.output(name, "profile", self.folder / "tree.json", variant=variant)
-            self.trees[name, variant] = ctr.load(self.folder / "tree.json")
-        return self.trees[name, variant]
-
-    def scheme(self, name, bound, variant="", gap=0.5):
-        if (key := (name, bound, variant, gap)) not in self.schemes:
-            self.schemes[key] = ctr.solve(self.tree(name, variant), bound, gap=gap, time_limit=2).scheme
-        return self.schemes[key]
-
-    def saved(self, scheme):
-        ctr.save_scheme(scheme, self.folder / "scheme.json")
-        return self.folder / "scheme.json"
-
-    def assert_obeys(self, name, tree, scheme, at_work=FIELDS_AT_WORK):
-        """Without a bound, as the first releases stored it, a scheme is followed to the letter."""
-        peak = ctr.replay(tree, scheme).peak
-        predicted, at_least_once = predicted_runs(tree, scheme), predicted_runs(tree, ctr.Scheme())
-        for found in self.gradients(name, "run", self.saved(replace(scheme, bound_bytes=None))):
-            assert found["peak"] >= 0.85 * peak
-            assert found["metered"] <= peak + at_work * found["field"]
-            assert found["reruns"] == {name: predicted[name] - at_least_once[name] for name in found["reruns"]}
-
-    def assert_keeps(self, bound, name, *arguments, variant=""):
-        both = self.gradients(name, *arguments, variant=variant)
-        assert not self.warning
-        for found in both:
-            assert found["peak"] <= bound
-            assert found["metered"] <= bound + FIELDS_AT_WORK * found["field"]
-        return both
-
-
-@pytest.fixture(scope="module", params=["CoDiPack", "small tool"])
-def programs(request, tmp_path_factory):
-    options = codipack() if request.param == "CoDiPack" else ["-DSMALL_TOOL", "-fsanitize=address,undefined"]
-    binary = tmp_path_factory.mktemp("header") / "programs"
-    return Programs(build(HERE / "programs.cpp", binary, "-fno-sanitize-recover=all", *options), request.param)
 
 
 def schemes_of(tree):
@@ -339,6 +257,12 @@ def test_a_call_that_cannot_be_run_again_is_refused(programs, variant, by_profil
         (b'{"joint": [], "results": ["advance@0"]}', "call 'advance@0': the scheme stores its result"),
         (b'{"parts": [{"series": [0]}]}', "part 0: field 'series': it must be the place of an earlier part"),
         (b'{"stretches": [["a@0", "a@2"], ["a@1", "a@3"]]}', "call 'program': two of its stretches cross"),
+        (
+            b'{"joint": [], "disk": {"joint": ["advance@0"]}}',
+            "call 'advance@0': it is on the disk, but it is not joint",
+        ),
+        (b'{"joint": [], "disk": {"tape": [["advance@0"]]}}', "field 'tape': it must be a list of [id, segment]"),
+        (b'{"parts": [{"call": null, "disk": true}]}', "part 0: field 'disk': it must be left out"),
         (b'{"joint": [], "bound_bytes": "much"}', "field 'bound_bytes': it must be a number of bytes"),
         (b'{"parts": [{"call": null}, {"palette": [0], "way": [1]}]}', "part 1: field 'way': it must be a list of"),
     ],

@@ -108,6 +108,33 @@ def test_two_ranks_of_unequal_size_decide_alike_and_keep_the_bound(idioms):
             assert each["peak"] <= bound
 
 
+def test_two_ranks_use_their_disks_alike(idioms, monkeypatch, tmp_path):
+    taped = {each["rank"]: each["gradient"] for each in idioms("halo", "tape", "-", launcher=TWO_RANKS)}
+    without = idioms("halo", "within", 110_000, launcher=TWO_RANKS)[0]["runs"]
+    monkeypatch.setenv("DISK_FOLDER", str(tmp_path))
+    idioms("halo", "profile", "tree.json", launcher=TWO_RANKS)
+    solution = ctr.solve(ctr.load(idioms.folder / "tree.json"), 110_000, disk=0.01, gap=0.1, time_limit=2)
+    assert solution.disk_peak
+    ctr.save_scheme(solution.scheme, idioms.folder / "scheme.json")
+    for how in ("run", "scheme.json"), ("within", 110_000):
+        for each in idioms("halo", *how, launcher=TWO_RANKS):
+            assert each["gradient"] == pytest.approx(taped[each["rank"]], rel=1e-10)
+            assert each["peak"] <= 110_000
+            assert each["runs"] <= without
+
+
+def test_tape_with_an_external_function_stays_in_memory(idioms, monkeypatch, tmp_path):
+    monkeypatch.setenv("DISK_FOLDER", str(tmp_path))
+    [taped], _ = idioms("linear solver", "tape", "-"), idioms("linear solver", "profile", "tree.json")
+    free = {"write": 0, "read": 0, "latency": 0}
+    solution = ctr.solve(ctr.load(idioms.folder / "tree.json"), 400_000, disk=free, gap=0.1, time_limit=2)
+    assert solution.extra_cost == 0
+    ctr.save_scheme(solution.scheme, idioms.folder / "scheme.json")
+    for found in idioms("linear solver", "run", "scheme.json"):
+        assert found["gradient"] == pytest.approx(taped["gradient"], rel=1e-10)
+        assert found["peak"] <= 400_000
+
+
 def test_ranks_with_different_schemes_or_too_little_room_all_stop(idioms):
     for name, joint in ("one.json", []), ("other.json", ["smooth@0"]):
         ctr.save_scheme(ctr.Scheme(joint), idioms.folder / name)

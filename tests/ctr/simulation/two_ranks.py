@@ -1,12 +1,13 @@
 """Run by two MPI ranks, of which one has fields three times as large."""
 
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 import pytest
 from mpi4py import MPI
 
 import ctr
-from tests.ctr.simulation.fields import Energy, Mix, optimise, uneven
+from tests.ctr.simulation.fields import Energy, Field, Mix, optimise, uneven
 
 comm = MPI.COMM_WORLD
 cells, bound, visited = 8 * (1 + 2 * comm.rank), 24 * 8 * 24, []
@@ -27,6 +28,15 @@ assert check(lambda tape: ctr.limit_tape(bound, tape, comm=comm)).manager.peak <
 for steps in 40, 25:
     schedule = comm.bcast(None if comm.rank else ctr.checkpoint_schedule(steps, tape=400, state=200, bound="3kB"))
     check(lambda tape, schedule=schedule: tape.enable_checkpointing(schedule))
+with TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+    patch.setattr(Field, "comm", comm, raising=False)
+    for most in None, "1kB":
+        disk = {"write": 0.001, "read": 0.001, "bound": most}
+        schedule = ctr.checkpoint_schedule(70, tape=400, state=200, bound="4kB", disk=disk, folder=folder, gap=0.1)
+        schedule = comm.bcast(schedule)
+        run = check(lambda tape, schedule=schedule: tape.enable_checkpointing(schedule) or tape._checkpoint_manager)
+        assert run.manager.peak <= 4000
+        assert 0 < run.manager.disk_peak <= (1000 if most else 40 * 400)
 with pytest.raises(ctr.InputError, match="comm: the ranks"):
     check(lambda tape: ctr.limit_tape(bound, tape))
 

@@ -328,14 +328,17 @@ private:
             Budget with_top = budget.with(budget.snapshot);
             if (!stack.top_stretch().is_on_disk && left + done > with_top.taped())
                 if (Count more = planner.first_stretch(left + done, with_top) - done; more > 0)
-                    return done + more <= with_top.taped() ? run_for_tape(pass, step, more, false) : this->run_steps(pass, more);
+                    return done + more <= with_top.taped() ? run_for_tape(pass, step, more, false)
+                                                           : this->run_steps(pass, more);
             if (!budget.has_snapshot() && !pass.is_reopened) return this->run_steps(pass, left);
         }
         if (!budget.has_snapshot() && free_some(pass)) return;
         Count most = pass.is_reopened ? left - 1 : left;
         if (!budget.has_snapshot()) return run_stretch(pass, most);
         Bytes for_tape = may_keep_tape() ? without(budget.room, budget.snapshot + reserve(steps)) : 0;
-        Count length = left > budget.taped() ? planner.first_stretch(left, budget) : std::clamp<Count>(left - Count(for_tape / std::max<Bytes>(1, steps.mean)), 1, most);
+        Count length = left > budget.taped()
+                           ? planner.first_stretch(left, budget)
+                           : std::clamp<Count>(left - Count(for_tape / std::max<Bytes>(1, steps.mean)), 1, most);
         length <= budget.taped() ? run_for_tape(pass, step, length) : run_stretch(pass, length);
     }
 

@@ -56,7 +56,7 @@ protected:
         std::vector<Taped> taped = {};
         bool is_reopened = false, is_on_tape = true;
         Bytes saved = 0;               // What it has kept less than its scheme does.
-        Bytes borrowed = 0;  // What it has kept more, for short stretches.
+        Bytes borrowed = 0;            // What it has kept more, for short stretches.
         Bytes trial_limit = no_bound;  // A step of unknown size is abandoned once more than this is in use.
         bool is_abandoned = false;     // Its latest step did not fit, and is being inspected to its end.
         Bytes longest = no_bound;      // No segment of the step that it is taping takes more.

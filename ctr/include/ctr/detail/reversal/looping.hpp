@@ -403,6 +403,7 @@ private:
     // The memory holds no snapshot of this loop, and has no room for one.
     void cut_without_room(Pass& pass, Count length) {
         bool is_for_disk = fits_on_disk(pass);
+        if (!is_for_disk && this->disk && this->takes_disk_from_others(pass, 0)) return;
         if (pass.is_on_tape || is_for_disk) return run_stretch(pass, length, is_for_disk);
         if (!this->merge_on_disk(stack.size(), pass.step - stack.top_stretch().first)) this->run_steps(pass, length);
     }

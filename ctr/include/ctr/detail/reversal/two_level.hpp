@@ -33,7 +33,7 @@ protected:
         if (goes_on) budget = budget.with(budget.snapshot);
         bool is_written = pass.opening && pass.opening->image.is_on_disk();
         auto slots = Count(disk_room() / budget.snapshot) + is_written;
-        if (!slots || steps <= std::max<Count>(1, budget.taped())) return false;
+        if (steps <= std::max<Count>(1, budget.taped())) return false;
 
         auto first_with = [&](Count more) {
             Budget larger = budget.with(times(more, budget.snapshot));
@@ -42,6 +42,8 @@ protected:
         double price = price_in_steps(pass) / (is_written ? 2 : 1);
         Count length = planner.period(budget, price);
         if (budget.has_snapshot()) length = std::min(length, first_with(1));
+        if (slots < steps / length && takes_disk_from_others(pass, slots)) return true;
+        if (!slots) return false;
         if (slots < steps / length) length = std::max(length, first_with(slots));
         length = std::max(done, std::min(length, steps - 1));
         double cost = price + double(length) + planner.cost(length, budget) + planner.cost(steps - length, budget);
@@ -51,10 +53,11 @@ protected:
         return this->run_steps(pass, length - done), true;
     }
 
-    // For a loop that ends itself, whose chain has filled the memory. Says whether its first snapshot went to the disk.
+    // For a loop that ends itself, whose chain has filled the memory. Says whether it made a move.
     bool spill_first(Pass& pass, const typename Stack<Tape>::Chain& chain, const Budget& budget) {
         if (!disk || chain.lengths[0] + chain.lengths[1] <= planner.period(budget, price_in_steps(pass))) return false;
         if (disk_room() >= budget.snapshot) return this->spill(chain.first);
+        if (takes_disk_from_others(pass, 0)) return true;
         return merge_on_disk(chain.first, chain.lengths[0]) && this->spill(chain.first - 1);
     }
 
@@ -67,6 +70,21 @@ protected:
                 best = each, most_steps = steps;
         if (best) stack.merge(chain.first + *best);
         return best.has_value();
+    }
+
+    // An earlier loop may have filled the disk. It gives up a snapshot if it has more than this one can have.
+    bool takes_disk_from_others(const Pass& pass, Count free_slots) {
+        if (!this->is_first_sweep) return false;
+        std::size_t longest = 0, its_end = 0, own = std::size_t(free_slots);
+        for (std::size_t end = stack.size(); end;) {
+            auto chain = stack.chain_before(end, true);
+            const Mark<Tape>* mark = chain.lengths.empty() ? nullptr : stack.stretch(chain.first).mark.get();
+            if (mark == pass.mark.get()) own += chain.lengths.size();
+            if (mark && mark->is_finished && chain.lengths.size() > longest)
+                longest = chain.lengths.size(), its_end = end;
+            end = chain.first - 1;
+        }
+        return longest > own + 1 && merge_on_disk(its_end, until_done - 1);
     }
 
     // Moves the segment that has just ended to the disk. Its identifiers stay taken. Says whether it could.

@@ -75,7 +75,7 @@ def test_every_place_of_a_checkpoint_within_another(programs, folder):
         predicted = ctr.replay(tree, ctr.load_scheme(path)).disk_peak
         for found in programs.gradients("unequal", "run", path):
             assert found["reruns"]["time step"] == 12 + 6 + 3 + 3 + 1
-            assert predicted / 5 <= found["disk"] <= predicted
+            assert min(predicted, 800) <= found["disk"] <= predicted
 
 
 @pytest.mark.parametrize(("name", "variant"), [("adaptive", 150), ("twice", ""), ("layered", "")])

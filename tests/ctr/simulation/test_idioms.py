@@ -110,17 +110,19 @@ def test_two_ranks_of_unequal_size_decide_alike_and_keep_the_bound(idioms):
 
 def test_two_ranks_use_their_disks_alike(idioms, monkeypatch, tmp_path):
     taped = {each["rank"]: each["gradient"] for each in idioms("halo", "tape", "-", launcher=TWO_RANKS)}
-    without = idioms("halo", "within", 110_000, launcher=TWO_RANKS)[0]["runs"]
+    without = idioms("halo", "within", 150_000, launcher=TWO_RANKS)[0]["runs"]
     monkeypatch.setenv("DISK_FOLDER", str(tmp_path))
     idioms("halo", "profile", "tree.json", launcher=TWO_RANKS)
-    solution = ctr.solve(ctr.load(idioms.folder / "tree.json"), 110_000, disk=0.01, gap=0.1, time_limit=2)
+    solution = ctr.solve(ctr.load(idioms.folder / "tree.json"), 150_000, disk=0.01, gap=0.1, time_limit=2)
     assert solution.disk_peak
     ctr.save_scheme(solution.scheme, idioms.folder / "scheme.json")
-    for how in ("run", "scheme.json"), ("within", 110_000):
-        for each in idioms("halo", *how, launcher=TWO_RANKS):
+    for how in ("run", "scheme.json"), ("within", 150_000):
+        for each in (found := idioms("halo", *how, launcher=TWO_RANKS)):
             assert each["gradient"] == pytest.approx(taped[each["rank"]], rel=1e-10)
-            assert each["peak"] <= 110_000
-            assert each["runs"] <= without
+            assert each["peak"] <= 150_000
+        runs = [[each["runs"] for each in found if each["rank"] == rank] for rank in taped]
+        assert runs[0] == runs[1]
+        assert runs[0][1] < without  # The first begins again if the scheme has the halo's tape on the disk.
 
 
 def test_tape_with_an_external_function_stays_in_memory(idioms, monkeypatch, tmp_path):

@@ -51,7 +51,8 @@ private:
     // Whether a scheme has planned the room for what comes next, or it has been admitted as a whole.
     bool is_planned(Bytes admitted) const {
         bool is_admitted = admitted && scope->admitted != no_bound;
-        return !this->is_bounded() || (!frames.back().is_inspected && (is_admitted || scope->advice));
+        return !this->is_bounded() ||
+               (!frames.back().is_inspected && (is_admitted || (scope->advice && !this->is_scheme_void)));
     }
 
     // A segment cannot be interrupted, so it gets the room that it has taken before.
@@ -66,7 +67,10 @@ private:
     void ended_segment(Bytes bytes, Bytes used) override {
         Base::ended_segment(bytes, used);
         if (frames.back().is_inspected || !scope->advice.has_on_disk(this->open.back().made)) return;
-        if (!this->spill_segment(bytes) && this->is_bounded()) scope->advice = {};
+        if (this->is_scheme_void || this->spill_segment(bytes) || !this->is_bounded()) return;
+        // All that follows was planned without this tape in memory. If it is new code, it must first be measured.
+        this->is_scheme_void = true;
+        if (!frames.back().site->is_known()) this->give_up();
     }
 
     void record(std::string_view name, Site& site, Invocation<Tape>& call) {

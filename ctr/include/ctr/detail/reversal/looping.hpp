@@ -31,7 +31,7 @@ protected:
     };
 
     Scope* scope = nullptr;
-    bool has_left_scheme = false;
+    bool has_left_scheme = false, is_scheme_void = false;
 
     bool is_bounded() const { return settings.bound != no_bound; }
     bool may_keep_tape() const { return !settings.is_strict && (!settings.is_frugal || !this->is_first_sweep); }
@@ -44,6 +44,7 @@ protected:
     }
 
     std::optional<Piece> next_advice(std::string_view name) {
+        if (is_scheme_void) scope->advice = {};
         if (!scope->advice) return {};
         std::optional<Piece> piece = scope->advice.next();
         const Part* first = piece ? piece->part->first_call : nullptr;

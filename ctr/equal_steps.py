@@ -13,7 +13,8 @@ from ctr.api.solution import Solution
 from ctr.api.solving import solve
 from ctr.api.tree import Tree
 
-_GAP = 0.01
+_GAP = 0.03
+"""The schemes are mostly far closer, but a proof of 1 % can take ten times as long."""
 
 
 class Prices(NamedTuple):

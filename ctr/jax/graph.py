@@ -19,7 +19,10 @@ _VIEWS = {"broadcast_in_dim", "convert_element_type", "copy", "reshape", "slice"
 _DEAR = {"atan2", "cos", "erf", "erf_inv", "exp", "expm1", "log", "log1p", "logistic", "pow", "sin", "tan", "tanh"}
 _DEAR |= {"fft", "gather", "random_bits", "rsqrt", "scatter", "scatter-add", "sort", "sqrt"}
 _CUBIC = {"cholesky", "eig", "eigh", "lu", "qr", "svd", "triangular_solve"}
-_PER_NUMBER, _PER_DEAR_NUMBER = 4, 30
+_PER_NUMBER, _PER_DEAR_NUMBER = 12, 64
+_PRODUCTS = {"conv_general_dilated", "dot_general"}
+_UNFUSED = 3
+"""How much dearer it is to tape the operand of a product, which XLA must copy to the tape and back."""
 _TURNS = 10
 """What is assumed of a `while_loop`."""
 _CALLBACK = 10**7
@@ -137,10 +140,19 @@ class Graph:
         fences = dict.fromkeys(self._stages, true) if true is not None and jax.default_backend() == "cpu" else {}
         return _evaluate(self.needed(known, wanted, effects), known, wanted, fences)
 
-    def cut(self, free: Values, wanted: Values, price: int) -> list[Any]:
+    @cached_property
+    def _factors(self) -> set[Any]:
+        products = (eqn for eqn in self.closed.jaxpr.eqns if eqn.primitive.name in _PRODUCTS)
+        return {var for eqn in products for var in _variables(eqn.invars)}
+
+    def weight(self, var: Any) -> int:
+        """Estimate what taping a value takes, in bytes copied."""
+        return size(var.aval) * (_UNFUSED if var in self._factors else 1)
+
+    def cut(self, free: Values, wanted: Values, price: Callable[[Any], int]) -> list[Any]:
         """Choose the values to keep, so that the wanted follow from them and the free ones at the least cost.
 
-        That cost is `price` for each byte kept, plus the operators that run again. It is a minimum cut, whose far side
+        That cost is the `price` of each value kept, plus the operators that run again. It is a minimum cut, whose far side
         has the operators that run again and the values that they read.
         """
         known = {*free, *self._constants}
@@ -154,6 +166,6 @@ class Graph:
         network.add_nodes_from(["forward", "reverse"])
         network.add_edges_from(("forward", number, {"capacity": cost(eqn)}) for number, eqn in enumerate(eqns))
         for var, node in nodes.items():
-            network.add_edge(makers.get(var, "forward"), node, capacity=price * size(var.aval))
+            network.add_edge(makers.get(var, "forward"), node, capacity=price(var))
         _, (_, far) = nx.minimum_cut(network, "forward", "reverse")
         return [var for var, node in nodes.items() if node in far and makers.get(var) not in far]

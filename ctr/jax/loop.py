@@ -30,7 +30,8 @@ class Loop:
     def __init__(self, step: Callable[..., Values], carry: Values, x: Values, constants: Values, options: Options):
         self.graph, self.options = Graph(step, [*carry, *x, *constants]), options
         self.carries, self._xs = len(carry), len(x)
-        if others := effect_names(self.graph.closed.effects) - PRINTS - CALLBACKS:
+        effects = (effect for eqn in self.graph.closed.jaxpr.eqns for effect in eqn.effects)
+        if others := effect_names(effects) - PRINTS - CALLBACKS:
             raise InputError(
                 f"the step has an effect that cannot be repeated ({', '.join(sorted(others))}). Pass a Ref's value, or "
                 "the error of a step wrapped in checkify.checkify, through the carry; or use jax.lax.scan"

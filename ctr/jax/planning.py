@@ -18,13 +18,14 @@ from ctr.jax.step import Step
 from ctr.jax.table import Table, tabulate
 
 # Prices are in the unit of `graph.cost`, and were measured on a CPU.
-_COPY = 4
+_COPY = 7
 """For each byte that is written to a buffer, and again when it is read."""
-_FRESH = 24
+_FRESH = 64
 """For each byte of a buffer, which must be fetched from the system and cleared."""
-_TURN = 50_000
+_TURN = 100_000
 """For going back to a snapshot."""
-_LEAST_STEP = 1000
+_LOOP = 10_000
+"""For a step, beside its operators."""
 _ANY_PRICE = 10**12
 """At this price for a byte, a cut keeps as few as possible."""
 _FRAME = 12
@@ -75,7 +76,7 @@ class _Planner:
     def __init__(self, step: Step, copies: int) -> None:
         self._step, self._copies, self._options = step, copies, step.loop.options
         self.state = self.bytes(step.carry) + _FRAME
-        self._prices = Prices(copies * max(step.loop.cost, _LEAST_STEP), _COPY)
+        self._prices = Prices(copies * step.loop.cost + _LOOP, _COPY)
         self._is_unsharded = jax.device_count() == 1 and jax.sharding.get_abstract_mesh().empty
 
     def bytes(self, variables: list[Any]) -> int:
@@ -101,9 +102,10 @@ class _Planner:
         direct = graph.cost(graph.inputs, step.residuals)
         from_tape = graph.cost(graph.inputs, [*step.results[: len(step.carry)], *plan.kept])
         from_tape += graph.cost([*plan.kept, *step.free], step.residuals)
-        arithmetic = (plan.steps - plan.length) * step.loop.cost + plan.taped * (from_tape - direct)
-        moved = plan.taped * plan.tape + plan.table.restores * plan.snapshot
-        return self._copies * arithmetic + 2 * _COPY * moved + _TURN * plan.table.restores
+        arithmetic = (plan.steps - plan.length) * int(self._prices.step)
+        arithmetic += self._copies * plan.taped * (from_tape - direct)
+        moved = plan.taped * self._copies * sum(map(graph.weight, plan.kept)) + plan.table.restores * plan.snapshot
+        return arithmetic + 2 * _COPY * moved + _TURN * plan.table.restores
 
     def candidates(self, kept: list[Any] | None, budget: int) -> Iterator[tuple[int, Plan]]:
         """Yield plans with their times, in less and less memory while that saves time."""
@@ -124,8 +126,9 @@ class _Planner:
 
 def plan(step: Step, copies: int) -> Plan:
     """`copies` is how often `vmap` and `jvp` will hold each buffer. If nothing fits, the plan is the leanest."""
-    planner, prices = _Planner(step, copies), (2 * _COPY + _FRESH // 2, _ANY_PRICE)
-    cuts = {tuple(step.graph.cut(step.free, step.residuals, price)): None for price in prices}
+    planner, graph = _Planner(step, copies), step.graph
+    prices = (lambda var: 2 * _COPY * graph.weight(var)), (lambda var: _ANY_PRICE * size(var.aval))
+    cuts = {tuple(graph.cut(step.free, step.residuals, price)): None for price in prices}
     # To tape the whole carry is to take a snapshot.
     choices = [None, *(list(cut) for cut in cuts if not cut or set(cut) != set(step.carry))]
     budget = max(step.loop.options.budget, min(map(planner.least, choices)))

@@ -2,9 +2,9 @@
 
     carry, ys = ctr.jax.scan(step, init, xs, budget="2GiB")
 
-`loop` traces the step, and `operations` tells JAX how to transform the loop. For a gradient, `step` linearises it,
-`graph` finds what is worth taping, `planning` asks the solvers, `table` compresses their scheme, and `machine` follows
-the table with a `stack` of buffers.
+`loop` traces the step, and `operations` tells JAX, through one `primitive`, how to transform the loop. For a gradient,
+`step` linearises it, `graph` finds what is worth taping, `planning` asks the solvers, `table` compresses their scheme,
+and `machine` follows the table with a `stack` of buffers.
 """
 
 from ctr._base.extras import require

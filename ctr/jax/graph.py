@@ -19,10 +19,10 @@ _VIEWS = {"broadcast_in_dim", "convert_element_type", "copy", "reshape", "slice"
 _DEAR = {"atan2", "cos", "erf", "erf_inv", "exp", "expm1", "log", "log1p", "logistic", "pow", "sin", "tan", "tanh"}
 _DEAR |= {"fft", "gather", "random_bits", "rsqrt", "scatter", "scatter-add", "sort", "sqrt"}
 _CUBIC = {"cholesky", "eig", "eigh", "lu", "qr", "svd", "triangular_solve"}
-_PER_NUMBER, _PER_DEAR_NUMBER = 12, 64
+_PER_NUMBER, _PER_DEAR_NUMBER = 6, 64
 _PRODUCTS = {"conv_general_dilated", "dot_general"}
-_UNFUSED = 3
-"""How much dearer it is to tape the operand of a product, which XLA must copy to the tape and back."""
+_UNFUSED = 4
+"""How much dearer it is to tape what a product reads or gives, since XLA cannot fuse that with the copy."""
 _TURNS = 10
 """What is assumed of a `while_loop`."""
 _CALLBACK = 10**7
@@ -122,14 +122,12 @@ class Graph:
     @cached_property
     def _stages(self) -> list[Any]:
         """List the fields that one stencil makes and another reads, as the stages of Runge-Kutta are."""
-        shifted, stages = set[Any](), []
+        shifted, stages = set[Any](), list[Any]()
         for eqn in self.closed.jaxpr.eqns:
-            reads = shifted.intersection(_variables(eqn.invars))
-            if eqn.primitive.name == "pad":
-                stages += [var for var in reads if var.aval.dtype.kind == "f" and size(var.aval) >= _LEAST_STAGE]
-            if reads or eqn.primitive.name == "pad":
-                shifted.update(eqn.outvars)
-        return stages
+            reads, is_stencil = shifted.intersection(_variables(eqn.invars)), eqn.primitive.name == "pad"
+            stages += reads if is_stencil else ()
+            shifted.update(eqn.outvars if reads or is_stencil else ())
+        return [var for var in stages if var.aval.dtype.name.startswith("float") and size(var.aval) >= _LEAST_STAGE]
 
     def run(self, given: Values, values: Values, wanted: Values, effects: bool = False, true: Any = None) -> list[Any]:
         """`true` is a condition that always holds, though XLA cannot know it.
@@ -141,19 +139,19 @@ class Graph:
         return _evaluate(self.needed(known, wanted, effects), known, wanted, fences)
 
     @cached_property
-    def _factors(self) -> set[Any]:
+    def _unfused(self) -> set[Any]:
         products = (eqn for eqn in self.closed.jaxpr.eqns if eqn.primitive.name in _PRODUCTS)
-        return {var for eqn in products for var in _variables(eqn.invars)}
+        return {var for eqn in products for var in _variables([*eqn.invars, *eqn.outvars])}
 
     def weight(self, var: Any) -> int:
         """Estimate what taping a value takes, in bytes copied."""
-        return size(var.aval) * (_UNFUSED if var in self._factors else 1)
+        return size(var.aval) * (_UNFUSED if var in self._unfused else 1)
 
     def cut(self, free: Values, wanted: Values, price: Callable[[Any], int]) -> list[Any]:
         """Choose the values to keep, so that the wanted follow from them and the free ones at the least cost.
 
-        That cost is the `price` of each value kept, plus the operators that run again. It is a minimum cut, whose far side
-        has the operators that run again and the values that they read.
+        That cost is the `price` of each value kept, plus the operators that run again. It is a minimum cut, whose far
+        side has the operators that run again and the values that they read.
         """
         known = {*free, *self._constants}
         eqns = self.needed(known, wanted)

@@ -12,8 +12,9 @@ from ctr._base.errors import InputError
 from ctr.equal_steps import read_bytes
 from ctr.jax.graph import all_equations
 from ctr.jax.loop import Options, traced_step
-from ctr.jax.operations import Linear, Reversal, primitive, scan_traced
+from ctr.jax.operations import Linear, Reversal, scan_traced
 from ctr.jax.planning import Plan
+from ctr.jax.primitive import primitive
 from ctr.jax.table import ALL
 
 

@@ -28,8 +28,8 @@ class Loop:
     """Its operands are the carry, the xs and the constants, and its results the carry and the ys, in flat lists."""
 
     def __init__(self, step: Callable[..., Values], carry: Values, x: Values, constants: Values, options: Options):
-        self.graph, self.options = Graph(step, [*carry, *x, *constants]), options
-        self.carries, self._xs = len(carry), len(x)
+        self.carries, self._xs, self.options = len(carry), len(x), options
+        self.graph = Graph(lambda *inputs: step(*self.split(inputs)), [*carry, *x, *constants])
         effects = (effect for eqn in self.graph.closed.jaxpr.eqns for effect in eqn.effects)
         if others := effect_names(effects) - PRINTS - CALLBACKS:
             raise InputError(
@@ -53,8 +53,8 @@ class Loop:
         return [*carry, *ys]
 
     def with_ys(self, wanted: Mask) -> Loop:
-        def step(*inputs: Any) -> list[Any]:
-            carry, y = self.step(*self.split(inputs))
+        def step(*groups: Any) -> list[Any]:
+            carry, y = self.step(*groups)
             return carry + pick(y, wanted)
 
         return self if all(wanted) else Loop(step, *self.split(self.graph.closed.in_avals), self.options)

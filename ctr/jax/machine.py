@@ -136,8 +136,10 @@ class Machine:
         used = [bar is not None for bar in ys_bar]
 
         def reverse(number: Any, kept: Values, values: Values, bars: Any) -> Any:
-            y_bar = merge(ys_bar, used, rows_at(pick(ys_bar, used), self._place(number)))
-            found = step.reverse(kept, values, self._x(number) + self._constants, [*bars[0], *y_bar])
+            graph = step.reversal(kept, [True] * carries + used)
+            y_bar = rows_at(pick(ys_bar, used), self._place(number))
+            operands = [*values, *self._x(number), *self._constants, *bars[0], *y_bar]
+            found = graph.run(graph.inputs, operands, graph.outputs, effects=True, true=number >= 0)
             totals = [total + part for total, part in zip(bars[2], found[carries + xs :], strict=True)]
             return found[:carries], with_rows(bars[1], self._place(number), found[carries : carries + xs]), totals
 

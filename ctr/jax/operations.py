@@ -1,6 +1,4 @@
-"""One primitive, through which JAX transforms a loop before it is planned.
-
-`jax.custom_vjp` would not do. It has no forward mode, and `vmap` would multiply its buffers unseen.
+"""A loop and its derivatives, each with the way that it is differentiated and batched.
 
 A loop is a `Run`. Its derivative is a `Sweep`, which fills the buffers, and a `Linear` map of the tangents. JAX
 evaluates that map in forward mode, and transposes it to a `Reversal` in reverse mode.
@@ -10,66 +8,26 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend import core
-from jax.interpreters import ad, batching, mlir, partial_eval
+from jax.interpreters import ad, partial_eval
 
 from ctr._base.errors import InputError
-from ctr.jax.graph import all_equations, effect_names, live_jaxpr
+from ctr.jax.graph import all_equations
 from ctr.jax.lists import Mask, Values, merge, pick, zeros
 from ctr.jax.loop import Loop, Options, traced_step
 from ctr.jax.machine import Machine
 from ctr.jax.planning import Plan, plan
+from ctr.jax.primitive import Function, Operation
 from ctr.jax.step import Step
 
-Function = Callable[..., Any]
 Plans = Callable[[int], Plan]
 """A loop's plan for each number of copies."""
-primitive = core.Primitive("ctr_scan")
-primitive.multiple_results = True
-
-
-class Operation:
-    def __init__(self, loop: Loop, function: Function) -> None:
-        self.loop, self.function = loop, function
-
-    def __repr__(self) -> str:
-        return type(self).__name__
-
-    def __call__(self, *operands: Any) -> list[Any]:
-        self.avals = list(map(jax.typeof, operands))
-        # The last two let JAX, and the estimate of an outer loop, look into the step.
-        return primitive.bind(*operands, operation=self, jaxpr=self.loop.graph.closed, length=self.loop.options.length)
-
-    @cached_property
-    def traced(self) -> Any:
-        return live_jaxpr(self.function, self.avals)
-
-    def runnable(self) -> Function:
-        return core.jaxpr_as_fun(self.traced)
-
-    def pruned(self, used: Mask) -> tuple[Operation, Mask]:
-        """Return an operation without results that nothing uses, and which ones it has. XLA would keep them."""
-        return self, [True] * len(used)
-
-    def types(self) -> tuple[Values, Any]:
-        return self.traced.out_avals, self.traced.effects
-
-    def jvp(self, primals: Values, tangents: Values, perturbed: Mask) -> tuple[Values, Values]:
-        """Only the tangents of the perturbed operands are given. One that is returned may be None, for zero."""
-        raise NotImplementedError
-
-    def batch(self, vmap: Function, count: int, operands: Values, axes: Values) -> tuple[Values, Values]:
-        raise NotImplementedError
-
-    def transpose(self, cotangents: Values, operands: Values) -> Values:
-        raise InputError("a loop is transposed only as part of a derivative; use jax.vjp for jax.linear_transpose")
 
 
 def _jvp(function: Function, primals: Values, tangents: Values, perturbed: Mask) -> Any:
@@ -218,13 +176,8 @@ class Reversal(Operation):
 
     def __init__(self, loop: Loop, plans: Plans, copies: int, stored: Mask, backward: Function, pairing: Function):
         super().__init__(loop, lambda *operands: backward(copies, *operands))
-        self._plans, self._copies, self._stored, self._backward, self._pairing = (
-            plans,
-            copies,
-            stored,
-            backward,
-            pairing,
-        )
+        self._plans, self._copies, self._stored = plans, copies, stored
+        self._backward, self._pairing = backward, pairing
 
     @property
     def plan(self) -> Plan:
@@ -278,7 +231,8 @@ class Linear(Operation):
 
     def types(self) -> tuple[Values, Any]:
         """Reverse mode never runs the map, so it is not traced for this."""
-        return self._results, {each for each in self.loop.graph.closed.effects if hasattr(each, "name")}
+        graph = self.loop.graph
+        return self._results, {effect for eqn in graph.needed([], graph.outputs) for effect in eqn.effects}
 
     def pruned(self, used: Mask) -> tuple[Operation, Mask]:
         def forward(fixed: Values, tangents: Values) -> list[Any]:
@@ -296,8 +250,8 @@ class Linear(Operation):
         fixed = self._fixed
         linear = vmap(lambda *operands: operands, tuple(axes[fixed:]))(*operands[fixed:])
         forward, backward = (vmap(each, (tuple(axes[:fixed]), 0)) for each in (self._forward, self._backward))
-        blank = jax.make_jaxpr(vmap(lambda *_: list(map(zeros, self._results)), 0))(*linear)
-        results = Linear(self.loop, forward, backward, fixed, blank.out_avals)(*operands[:fixed], *linear)
+        avals = jax.make_jaxpr(vmap(lambda *_: list(map(zeros, self._results)), 0))(*linear).out_avals
+        results = Linear(self.loop, forward, backward, fixed, avals)(*operands[:fixed], *linear)
         return results, [0] * len(results)
 
     def transpose(self, cotangents: Values, operands: Values) -> Values:
@@ -305,42 +259,6 @@ class Linear(Operation):
         found = [*[None] * self._fixed, *self._backward(tuple(operands[: self._fixed]), given)]
         return [bar if ad.is_undefined_primal(each) else None for each, bar in zip(operands, found, strict=True)]
 
-
-def _jvp_rule(primals: Values, tangents: Values, *, operation: Operation, **_: Any) -> tuple[Values, Values]:
-    perturbed = [not isinstance(each, ad.Zero) and each.dtype != jax.dtypes.float0 for each in tangents]
-    results, moved = operation.jvp(primals, pick(tangents, perturbed), perturbed)
-    pairs = zip(results, moved, strict=True)
-    return results, [ad.Zero(jax.typeof(result).to_tangent_aval()) if dot is None else dot for result, dot in pairs]
-
-
-def _batch_rule(axis: Any, operands: Values, axes: Values, *, operation: Operation, **_: Any) -> tuple[Values, Values]:
-    def vmap(function: Function, in_axes: Any, out_axes: Any = 0) -> Function:
-        return jax.vmap(function, in_axes, out_axes, axis.name, axis.size, axis.spmd_name)
-
-    is_named = any(getattr(effect, "name", None) == axis.name for effect in operation.types()[1])
-    if is_named or any(each is not None for each in axes):
-        return operation.batch(vmap, axis.size, operands, axes)
-    return operation(*operands), [None] * len(operation.types()[0])
-
-
-def _pruning_rule(used: Mask, *others: Any) -> tuple[Mask, Any]:
-    eqn = others[-1]  # Releases of JAX differ in what comes before it.
-    if not any(used) and not effect_names(eqn.effects):
-        return [False] * len(eqn.invars), None
-    if not all(used):
-        operation, kept = eqn.params["operation"].pruned(used)
-        operation.avals = eqn.params["operation"].avals
-        eqn = eqn.replace(outvars=pick(eqn.outvars, kept), params=eqn.params | {"operation": operation})
-    return [True] * len(eqn.invars), eqn
-
-
-primitive.def_impl(lambda *operands, operation, **_: jax.jit(operation.runnable())(*operands))
-primitive.def_effectful_abstract_eval(lambda *_, operation, **__: operation.types())
-mlir.register_lowering(primitive, mlir.lower_fun(lambda *operands, operation, **_: operation.runnable()(*operands)))
-ad.primitive_jvps[primitive] = _jvp_rule
-ad.primitive_transposes[primitive] = lambda bars, *operands, operation, **_: operation.transpose(bars, operands)
-batching.fancy_primitive_batchers[primitive] = _batch_rule
-partial_eval.dce_rules[primitive] = _pruning_rule
 
 _COMPILED: WeakKeyDictionary[Any, dict[Any, Function]] = WeakKeyDictionary()
 """JAX gives the same jaxpr for the same step, so calls outside `jit` are compiled once."""
@@ -358,14 +276,10 @@ def scan_traced(closed: Any, structure: Any, init: Any, xs: Any, options: Option
     stays, carry = [not each for each in changes], pick(leaves, changes)
     constants = [*pick(leaves, stays), *closed.consts]
 
-    def step(*inputs: Any) -> list[Any]:
-        carry, x, constants = (
-            inputs[: sum(changes)],
-            inputs[sum(changes) : len(avals) - sum(stays)],
-            inputs[len(avals) - sum(stays) :],
-        )
-        whole = merge(merge(changes, changes, carry), stays, constants)
-        results = jax.core.eval_jaxpr(jaxpr, constants[sum(stays) :], *whole, *x)
+    def step(carry: Values, x: Values, constants: Values) -> list[Any]:
+        handed_on, closed_over = constants[: sum(stays)], constants[sum(stays) :]
+        whole = merge(merge([None] * carries, changes, carry), stays, handed_on)
+        results = jax.core.eval_jaxpr(jaxpr, closed_over, *whole, *x)
         return [*pick(results, changes), *results[carries:]]
 
     known = _COMPILED.setdefault(jaxpr, {})

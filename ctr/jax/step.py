@@ -62,8 +62,8 @@ class Step:
         """Return the loop as a derivative runs it, with the forward rule in the place of each `custom_vjp`."""
         loop, graph = self.loop, self.graph
 
-        def step(*inputs: Any) -> list[Any]:
-            return graph.run(graph.inputs, inputs, self.results, effects=True)
+        def step(carry: Values, x: Values, constants: Values) -> list[Any]:
+            return graph.run(graph.inputs, [*carry, *x, *constants], self.results, effects=True)
 
         return Loop(step, *loop.split(graph.closed.in_avals), loop.options)
 
@@ -72,12 +72,16 @@ class Step:
         values = self.graph.run(self.graph.inputs, [*carry, *free], [*self.results, *kept], effects, true)
         return values[: len(carry)], values[len(carry) : len(self.results)], values[len(self.results) :]
 
-    def reverse(self, kept: Values, values: Values, free: Values, cotangents: Values) -> list[Any]:
-        """Take the cotangents of the moved results to those of the active inputs.
+    def reversal(self, kept: Values, used: Mask) -> Graph:
+        """Return the way back through a step. It reads `kept`, the free inputs, and the used results' cotangents.
 
-        One that is None stays out of the arithmetic, where it could meet an infinite slope of an unused result.
+        An unused result stays out of the arithmetic, where its zero could meet an infinite slope.
         """
-        linear = jax.tree.unflatten(self._linear, self.graph.run([*kept, *self.free], [*values, *free], self.residuals))
-        used = [each is not None for each in cotangents]
-        inputs = [var.aval for var in pick(self.graph.inputs, self.active)]
-        return list(jax.linear_transpose(lambda *dots: pick(linear(*dots), used), *inputs)(pick(cotangents, used)))
+        given, inputs = [*kept, *self.free], [var.aval for var in pick(self.graph.inputs, self.active)]
+
+        def reverse(*values: Any) -> Values:
+            linear = jax.tree.unflatten(self._linear, self.graph.run(given, values[: len(given)], self.residuals))
+            return jax.linear_transpose(lambda *dots: pick(linear(*dots), used), *inputs)(list(values[len(given) :]))
+
+        cotangents = [var.aval.to_tangent_aval() for var in pick(pick(self.results, self.moved), used)]
+        return Graph(reverse, [*(var.aval for var in given), *cotangents])

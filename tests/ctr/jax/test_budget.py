@@ -88,8 +88,8 @@ def test_no_more_steps_run_than_with_equinox(snapshots):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_real_models_get_the_gradient_of_lax_scan(name):
-    loss, parameters = MODELS[name](100, 16)
-    ours, plain = (jax.value_and_grad(partial(loss, scan=scan)) for scan in (within("400kB"), lax.scan))
+    loss, parameters = MODELS[name](100, 48)
+    ours, plain = (jax.value_and_grad(partial(loss, scan=scan)) for scan in (within("200kB"), lax.scan))
     assert_close(jax.jit(ours)(parameters), jax.jit(plain)(parameters))
 
 

@@ -237,6 +237,23 @@ def test_each_effect_happens_once_and_in_order(transform):
     assert (printed, sorted(sent)) == (list(range(70)), list(range(1, 70, 2)))
 
 
+@pytest.mark.parametrize("transform", [jax.grad, lambda loss: lambda w: jax.jvp(loss, (w,), (w,))], ids=["grad", "jvp"])
+def test_a_print_in_a_branch_that_runs_again_is_not_lost(transform):
+    printed = set()
+
+    def loss(scan, w):
+        def noisy(h, x):
+            jax.debug.callback(lambda x: printed.add(int(x)), x, ordered=True)
+            return jnp.sin(h @ w)
+
+        return scan(lambda h, x: (lax.cond(x > 3, noisy, lambda h, _: h, h, x), None), w[0], jnp.arange(40))[0].sum()
+
+    found = jax.block_until_ready(jax.jit(transform(partial(loss, ours)))(W))
+    jax.effects_barrier()
+    assert printed == set(range(4, 40))
+    assert_close(found, jax.jit(transform(partial(loss, lax.scan)))(W))
+
+
 def test_effects_that_cannot_be_repeated_are_refused():
     def reading(h, _):
         return h * io_callback(lambda: np.float32(2), jax.ShapeDtypeStruct((), np.float32)), None

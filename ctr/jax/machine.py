@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ctr.jax.lists import Mask, Values, blank, merge, pick, rows_at, with_rows, zeros
+from ctr.jax.lists import Mask, Values, blank, pick, rows_at, with_rows, zeros
 from ctr.jax.planning import Plan
 from ctr.jax.stack import STATE, TAPE
 from ctr.jax.step import Step

@@ -161,6 +161,7 @@ def test_what_the_carry_only_hands_on_is_in_no_snapshot():
 
     [plan] = ctr.jax.explain(jax.grad(lambda w: loss(w[0], w)[0][0].sum()), FIELD)
     assert plan.snapshot == FIELD[0].nbytes + 12
+    assert str(plan).startswith("99 steps in ")
 
 
 def test_buffers_keep_their_sharding():

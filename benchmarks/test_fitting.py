@@ -1,4 +1,4 @@
-"""How well and how fast `fitting` predicts. Run with -s to see the tables; docs/performance.md describes `--runtimes`."""
+"""How well and how fast `fitting` predicts. Run with -s for the tables, and see docs/performance.md."""
 
 import csv
 import time

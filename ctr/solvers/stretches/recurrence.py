@@ -10,7 +10,7 @@ stretch is then done once for each place in which its first checkpoint can find 
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 from math import ceil, inf
 from typing import Protocol
 
@@ -18,7 +18,7 @@ from ctr._base.clock import Clock
 from ctr._base.nested import Nested, finish
 from ctr.model.problem import Problem
 from ctr.model.scheme import checkpoint
-from ctr.model.storage import MEMORY, NOWHERE
+from ctr.model.storage import MEMORY, NOWHERE, Storage
 from ctr.solvers.routines import Routine, Segment
 from ctr.solvers.stretches.graph import NOTHING, Curve, Graph, Option
 from ctr.solvers.stretches.rows import EVERY_CHOICE, Breadth, Siblings, open_storage
@@ -37,11 +37,19 @@ class LongRow(Protocol):
         """Add its nodes to the graph, with `after` following."""
 
 
+def _places(storage: Storage, size: int, found: int) -> list[tuple[int, int, int, int]]:
+    """List where a checkpoint can lie, with its cost beyond the run, and its memory during and after its calls."""
+    places, room = ((MEMORY,), 0) if checkpoint.is_served(storage, found) else (storage.places, size)
+    held = checkpoint.beneath(storage, room)
+    return [(at, checkpoint.cost(storage, 0, size, at, found), held, checkpoint.kept(room, at)) for at in places]
+
+
 class Recurrence:
     def __init__(self, problem: Problem, high: int, clock: Clock, breadth: Breadth = EVERY_CHOICE) -> None:
         self.problem, self.graph, self.breadth = problem, Graph(high, clock), breadth
         self.storage = storage = open_storage(problem.tree)
         self._found = {place: checkpoint.found_after(storage, place) for place in storage.places}
+        self._places = cache(partial(_places, storage))
         self.long_rows: dict[Routine, LongRow] = {}
         self.rows: dict[Routine, Siblings] = {}
         self.own: dict[Routine, Curve] = {}
@@ -126,19 +134,13 @@ class Recurrence:
             options.append((ALL_SPLIT, extra, Curve(0, 0, reach), after.above(kept)))
         else:
             options.append((SPLIT, 0, NOTHING, (yield self.through(step, after))))
-        is_served = checkpoint.is_served(storage, found)
-
-        def terms(size: int, place: int) -> tuple[int, int, int]:
-            """Give what a checkpoint costs beyond the run, and the memory that it takes during and after its calls."""
-            cost, size = checkpoint.cost(storage, 0, size, place, found), 0 if is_served else size
-            return cost, checkpoint.beneath(storage, size), checkpoint.kept(size, place)
-
-        for place in (MEMORY,) if is_served else storage.places:
-            if step.fixed != "split":
-                cost, held, kept = terms(step.checkpoint, place)
+        if step.fixed != "split":
+            for place, cost, held, kept in self._places(step.checkpoint, found):
                 options.append((2 + place, step.run + cost, self.own[step].above(held), after.above(kept)))
-            (cost, held, kept), insides = terms(step.state or 0, place), self._insides[routine][self._found[place]]
-            for last in row.lasts(first, limit):
+        lasts = row.lasts(first, limit)
+        for place, cost, held, kept in self._places(step.state or 0, found) if lasts else ():
+            insides = self._insides[routine][self._found[place]]
+            for last in lasts:
                 if inside := insides.get(row.key(first, last)):
                     tag, inside = 2 * (last - first + 1) + place, inside.above(held) if held else inside
                     options.append((tag, row.run(first, last) + cost, inside, following[last].above(kept)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import accumulate
 from math import inf
@@ -60,7 +60,7 @@ class Siblings:
             barriers.append(place if self.steps[place].fixed == "split" else barriers[-1])
         return barriers[::-1]
 
-    def lasts(self, first: int, limit: int) -> Iterable[int]:
+    def lasts(self, first: int, limit: int) -> Sequence[int]:
         """Give the places up to `limit` at which a stretch that begins at `first` can end."""
         stop = first if self.steps[first].state is None else min(self._barrier[first], limit + 1)
         if stop - first <= self.fan:

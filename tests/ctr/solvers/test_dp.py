@@ -52,6 +52,7 @@ def test_matches_brute_force(numbers, seeds):
         assert [(exact(peak), exact(cost)) for peak, cost in found.points] == known
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", in_two_parts(range(30), 3))
 def test_claims_only_what_holds_for_numbers_with_too_many_digits(seeds):
     for seed in seeds:

@@ -67,7 +67,7 @@ def test_examples_run_and_print_what_is_shown(page, tmp_path):
     ending = f"\nprint({NEXT_EXAMPLE!r}, flush=True)\n"
     script = "".join(as_python(language, code) + ending for language, code, _ in examples(page))
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    environment = {**os.environ, "PATH": path, "PYTHONPATH": str(ROOT), "MPLBACKEND": "agg"}
+    environment = {**os.environ, "PATH": path, "PYTHONPATH": str(ROOT), "MPLBACKEND": "agg", "OMP_NUM_THREADS": "1"}
     run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     for (_, _, shown), printed in zip(examples(page), run.stdout.split(NEXT_EXAMPLE), strict=False):

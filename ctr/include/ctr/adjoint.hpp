@@ -66,7 +66,7 @@ public:
     // Whether this code has been run before for the same profile or gradient, and so should write no output.
     static bool is_rerun() { return Session::is_rerun; }
 
-    // Writes the tree of `program(arguments...)`, which returns one active number. The program is run three times.
+    // Writes the tree of `program(arguments...)`, which returns one active number. The program is run up to four times.
     template <class Function, class... Arguments>
     static void profile(const std::string& tree_path, Function program, const Arguments&... arguments) {
         auto write = [&](auto make_root) { make_profile(tree_path, make_root); };

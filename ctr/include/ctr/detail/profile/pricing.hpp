@@ -11,18 +11,23 @@ template <class Tape, class Result, class MakeRoot>
 Prices measure_prices(MakeRoot make_root, const Node& root, History& history, const Disk& disk, const Ranks& ranks) {
     Demand demand = history.root.most_of_this_run();
     Bytes snapshot = root.largest_checkpoint(true), checkpoint = snapshot ? snapshot : root.largest_checkpoint(false);
-    // A lap has a whole step or more, so that it has each kind of work.
-    Stopwatch stopwatch(demand.whole / Bytes(std::clamp<Count>(root.steps(), 1, 1024)) / 8 * 7);
-    // Copies matter most under a tight bound, so they are priced in the mix that it brings.
-    Bytes bound = demand.least + 8 * checkpoint + root.segments[0].tape.most;
+    Bytes step = demand.whole / Bytes(std::clamp<Count>(root.steps(), 1, 1024));
     history.is_checked = true;
-    try {
-        gradient<Tape, Result>(make_root, {bound, nullptr, nullptr, &stopwatch}, history, ranks);
-    } catch (const BoundError& error) {
-        gradient<Tape, Result>(make_root, {error.needed, nullptr, nullptr, &stopwatch}, history, ranks);
-    }
-    Count taping = stopwatch.price(Stopwatch::taping) + stopwatch.price(Stopwatch::sweeping),
-          copy = stopwatch.price(Stopwatch::copying);
+    auto trial = [&](Bytes more_room) {
+        Stopwatch stopwatch(step / 8 * 7);  // A lap has a whole step or more, so that it has each kind of work.
+        Bytes bound = demand.least + 8 * checkpoint + root.segments[0].tape.most + more_room;
+        try {
+            gradient<Tape, Result>(make_root, {bound, nullptr, nullptr, &stopwatch}, history, ranks);
+        } catch (const BoundError& error) {
+            gradient<Tape, Result>(make_root, {error.needed, nullptr, nullptr, &stopwatch}, history, ranks);
+        }
+        return std::pair(stopwatch.price(Stopwatch::taping) + stopwatch.price(Stopwatch::sweeping),
+                         stopwatch.price(Stopwatch::copying));
+    };
+    // Copies matter most under a tight bound, so they are priced in the mix that it brings. Marks inside a step then
+    // take time to decide, which they mostly do not.
+    auto [taping, copy] = trial(0);
+    if (root.has_marks_in_steps()) taping = trial(std::min(2 * step, 16 * MiB)).first;
     ranks.agree_on(taping, copy);
     Prices prices{
         copy, std::max<Count>(0, Count(double(taping) * double(demand.whole) / 1000) - root.cost()), {}, disk.bound};

@@ -77,6 +77,11 @@ struct Node {
         return sum;
     }
 
+    bool has_marks_in_steps() const {
+        auto has = [&](const Node& callee) { return is_loop ? !callee.callees.empty() : callee.has_marks_in_steps(); };
+        return std::any_of(callees.begin(), callees.end(), has);
+    }
+
     Bytes largest_checkpoint(bool of_steps) const {
         Bytes most = 0;
         for (const Node& callee : callees)

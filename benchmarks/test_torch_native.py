@@ -24,6 +24,7 @@ import transformers as hf
 
 import ctr.torch
 from benchmarks.test_torch import MIB, blocks_of, compiled_flops_of, each_transformer
+from ctr.torch.runtime.stack import with_roomy_stack
 from tests.ctr.torch.models import SHAPES, build
 from tests.ctr.torch.test_meta import on_meta
 from tests.ctr.torch.training import checkpoint_by_hand, peak_of, train
@@ -46,7 +47,7 @@ def time_ratio(benchmark, ours, theirs):
     def seconds(model, step):
         model.zero_grad()
         began = time.process_time()
-        step()
+        with_roomy_stack(step)  # Or the depth of this call would cost either one up to a third, by chance.
         return time.process_time() - began
 
     def turns():

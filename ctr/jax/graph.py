@@ -99,7 +99,7 @@ def _written_out(closed: Any, operands: Values) -> list[Any]:
     return _evaluate(jaxpr.eqns, values, jaxpr.outvars, {})
 
 
-class Graph:
+class StepGraph:
     def __init__(self, function: Callable[..., Values], avals: Values) -> None:
         nested = live_jaxpr(function, avals)
         self.closed = closed = jax.make_jaxpr(lambda *operands: _written_out(nested, operands))(*avals)

@@ -10,7 +10,7 @@ import jax
 from jax import lax
 
 from ctr._base.errors import InputError
-from ctr.jax.graph import Graph, effect_names
+from ctr.jax.graph import StepGraph, effect_names
 from ctr.jax.lists import Mask, Values, pick
 
 PRINTS = {"DebugEffect", "OrderedDebugEffect"}
@@ -24,12 +24,12 @@ class Options(NamedTuple):
     budget: int
 
 
-class Loop:
+class Scan:
     """Its operands are the carry, the xs and the constants, and its results the carry and the ys, in flat lists."""
 
     def __init__(self, step: Callable[..., Values], carry: Values, x: Values, constants: Values, options: Options):
         self.carries, self._xs, self.options = len(carry), len(x), options
-        self.graph = Graph(lambda *inputs: step(*self.split(inputs)), [*carry, *x, *constants])
+        self.graph = StepGraph(lambda *inputs: step(*self.split(inputs)), [*carry, *x, *constants])
         effects = (effect for eqn in self.graph.closed.jaxpr.eqns for effect in eqn.effects)
         if others := effect_names(effects) - PRINTS - CALLBACKS:
             raise InputError(
@@ -52,12 +52,12 @@ class Loop:
         carry, ys = lax.scan(lambda carry, x: self.step(carry, x, constants), carry, xs, length, reverse, unroll)
         return [*carry, *ys]
 
-    def with_ys(self, wanted: Mask) -> Loop:
+    def with_ys(self, wanted: Mask) -> Scan:
         def step(*groups: Any) -> list[Any]:
             carry, y = self.step(*groups)
             return carry + pick(y, wanted)
 
-        return self if all(wanted) else Loop(step, *self.split(self.graph.closed.in_avals), self.options)
+        return self if all(wanted) else Scan(step, *self.split(self.graph.closed.in_avals), self.options)
 
     @cached_property
     def cost(self) -> int:

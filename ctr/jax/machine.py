@@ -18,12 +18,12 @@ from ctr.jax.lists import Mask, Values, blank, pick, rows_at, with_rows, zeros
 from ctr.jax.planning import Plan
 from ctr.jax.stack import STATE, TAPE
 from ctr.jax.step import Step
-from ctr.jax.table import ALL, Row
+from ctr.jax.table import ALL, TableRow
 
 _MOST_UNROLLED = 8
 
 
-class State(NamedTuple):
+class MachineState(NamedTuple):
     row: Any
     now: Any
     """The step before which `carry` stands."""
@@ -46,11 +46,11 @@ class Machine:
         self._length, self._reverse, unroll, _ = step.loop.options
         self._unroll = min(unroll, _MOST_UNROLLED)
 
-    def start(self) -> State:
+    def start(self) -> MachineState:
         """Return the state before any step has run. The reversal can begin here too, at the price of one more run."""
         first, zero, (snapshots, *heights) = np.int32(self._plan.table.first), np.int32(0), self._plan.table.heights
         frames, buffers = jnp.zeros((snapshots + 1, 3), np.int32), self._plan.stack.empty(heights)
-        return State(first, zero, zero, zero, zero, np.False_, frames, buffers, self._init)
+        return MachineState(first, zero, zero, zero, zero, np.False_, frames, buffers, self._init)
 
     def _place(self, number: Any) -> Any:
         return self._length - 1 - number if self._reverse else number
@@ -69,7 +69,7 @@ class Machine:
             value, first = lax.fori_loop(np.int32(0), turns, several, value), first + turns * self._unroll
         return lax.fori_loop(first, stop, body, value)
 
-    def _advance(self, state: State, stop: Any, ys: Any, wanted: Mask = ()) -> tuple[State, Any]:
+    def _advance(self, state: MachineState, stop: Any, ys: Any, wanted: Mask = ()) -> tuple[MachineState, Any]:
         """Go on to the last step before `stop`. Only the first run has effects, and fills in the wanted `ys`."""
         plan, is_first = self._plan, ys is not None
 
@@ -80,9 +80,9 @@ class Machine:
             carry, y = self._loop.step(value[0], self._x(number), self._constants, is_first, number >= 0)
             return carry, with_y(value[1], number, y)
 
-        def visit(value: tuple[State, Any]) -> tuple[State, Any]:
+        def visit(value: tuple[MachineState, Any]) -> tuple[MachineState, Any]:
             (number, now, floor, snapshots, tapes, is_stored, frames, buffers, carry), ys = value
-            row = Row(*rows_at([plan.table.rows], number)[0])
+            row = TableRow(*rows_at([plan.table.rows], number)[0])
 
             def record(number: Any, value: Any) -> Any:
                 free = self._x(number) + self._constants
@@ -112,18 +112,18 @@ class Machine:
                 due, buffers = lax.while_loop(lambda value: value[0] > 0, store, (due, buffers))
                 carry, ys = self._steps(now + due, now + length, run, (carry, ys))
                 now, floor, snapshots = now + length, lax.select(length > 0, now + length, floor), snapshots + stores
-            return State(number, now, floor, snapshots, tapes, np.False_, frames, buffers, carry), ys
+            return MachineState(number, now, floor, snapshots, tapes, np.False_, frames, buffers, carry), ys
 
         return lax.while_loop(lambda value: value[0].now < stop - 1, visit, (state, ys))
 
-    def forward(self, wanted: Mask) -> tuple[list[Any], State]:
+    def forward(self, wanted: Mask) -> tuple[list[Any], MachineState]:
         """Return the loop's results, and the state before its last step."""
         ys = [blank(var.aval, self._length) for var in pick(self._step.results[len(self._init) :], wanted)]
         state, ys = self._advance(self.start(), np.int32(self._length), ys, wanted)
         carry, y = self._loop.step(state.carry, self._x(self._length - 1), self._constants)
         return [*carry, *with_rows(ys, self._place(self._length - 1), pick(y, wanted))], state
 
-    def backward(self, state: State, cotangents: Values) -> list[Any]:
+    def backward(self, state: MachineState, cotangents: Values) -> list[Any]:
         """Take the cotangents of the moved results, where None is zero, to those of the active operands."""
         step, plan = self._step, self._plan
         carry_bar, xs_bar, constants_bar = (
@@ -143,13 +143,13 @@ class Machine:
             totals = [total + part for total, part in zip(bars[2], found[carries + xs :], strict=True)]
             return found[:carries], with_rows(bars[1], self._place(number), found[carries : carries + xs]), totals
 
-        def restore(state: State) -> State:
+        def restore(state: MachineState) -> MachineState:
             snapshots = state.snapshots - 1
             row, now, floor = rows_at([state.frames], snapshots)[0]
             carry = plan.stack.read(state.buffers, STATE, snapshots, state.tapes)
             return state._replace(row=row, now=now, floor=floor, snapshots=snapshots, is_stored=np.True_, carry=carry)
 
-        def turn(value: tuple[Any, State, Any]) -> tuple[Any, State, Any]:
+        def turn(value: tuple[Any, MachineState, Any]) -> tuple[Any, MachineState, Any]:
             stop, state, bars = value
             if plan.table.restores:
                 state = lax.while_loop(lambda state: state.now >= stop, restore, state)

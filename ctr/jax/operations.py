@@ -1,7 +1,7 @@
 """A loop and its derivatives, each with the way that it is differentiated and batched.
 
-A loop is a `Run`. Its derivative is a `Sweep`, which fills the buffers, and a `Linear` map of the tangents. JAX
-evaluates that map in forward mode, and transposes it to a `Reversal` in reverse mode.
+A loop is a `PlainRun`. Its derivative is a `ForwardSweep`, which fills the buffers, and a `Linear` map of the
+tangents. JAX evaluates that map in forward mode, and transposes it to a `Reversal` in reverse mode.
 """
 
 from __future__ import annotations
@@ -20,10 +20,10 @@ from jax.interpreters import ad, partial_eval
 from ctr._base.errors import InputError
 from ctr.jax.graph import all_equations
 from ctr.jax.lists import Mask, Values, merge, pick, zeros
-from ctr.jax.loop import Loop, Options, traced_step
+from ctr.jax.loop import Options, Scan, traced_step
 from ctr.jax.machine import Machine
 from ctr.jax.planning import Plan, plan
-from ctr.jax.primitive import Function, Operation
+from ctr.jax.primitive import Function, ScanOperation
 from ctr.jax.step import Step
 
 Plans = Callable[[int], Plan]
@@ -36,13 +36,13 @@ def _jvp(function: Function, primals: Values, tangents: Values, perturbed: Mask)
     )
 
 
-class Run(Operation):
-    def __init__(self, loop: Loop) -> None:
+class PlainRun(ScanOperation):
+    def __init__(self, loop: Scan) -> None:
         super().__init__(loop, loop.run)
 
-    def pruned(self, used: Mask) -> tuple[Operation, Mask]:
+    def pruned(self, used: Mask) -> tuple[ScanOperation, Mask]:
         ys = used[self.loop.carries :]
-        return Run(self.loop.with_ys(ys)), [*[True] * self.loop.carries, *ys]
+        return PlainRun(self.loop.with_ys(ys)), [*[True] * self.loop.carries, *ys]
 
     def jvp(self, primals: Values, tangents: Values, perturbed: Mask, may_sweep: bool = True) -> tuple[Values, Values]:
         step, count = Step(self.loop, primals, perturbed), len(primals)
@@ -51,7 +51,7 @@ class Run(Operation):
         plans, given = cache(partial(plan, step)), pick(perturbed, step.active)
         # JAX passes unknown tangents if it linearises. Else this is mostly forward mode, which needs no buffers.
         is_linearised = may_sweep and any(isinstance(each, partial_eval.JaxprTracer) for each in tangents)
-        first = Sweep(step, plans, [True] * (len(step.moved) - self.loop.carries)) if is_linearised else self
+        first = ForwardSweep(step, plans, [True] * (len(step.moved) - self.loop.carries)) if is_linearised else self
         outputs = first(*primals)
         results, fixed = outputs[: len(step.moved)], [*primals, *outputs[len(step.moved) :]]
 
@@ -129,7 +129,7 @@ def _pull_back(step: Step, plans: Plans, fixed: Values, cotangents: Values) -> l
     return Reversal(step.loop, plans, 1, stored, backward, pairing)(*fixed, *pick(cotangents, used))
 
 
-class Sweep(Operation):
+class ForwardSweep(ScanOperation):
     """The first run of a gradient. It gives the carry, those `ys` that are wanted, and the machine's state.
 
     That state has no room for a batch or for tangents. So under `vmap` and `jvp` it stays at the start, and the
@@ -150,31 +150,31 @@ class Sweep(Operation):
         self._plans(1).check()
         return super().runnable()
 
-    def pruned(self, used: Mask) -> tuple[Operation, Mask]:
+    def pruned(self, used: Mask) -> tuple[ScanOperation, Mask]:
         count = len(self.loop.graph.outputs)
-        (run, results), keeps = Run(self.loop).pruned(used[:count]), any(used[count:])
-        sweep = Sweep(self._step, self._plans, merge(self._ys, self._ys, results[self.loop.carries :]))
+        (run, results), keeps = PlainRun(self.loop).pruned(used[:count]), any(used[count:])
+        sweep = ForwardSweep(self._step, self._plans, merge(self._ys, self._ys, results[self.loop.carries :]))
         return sweep if keeps else run, [*results, *[keeps] * (len(used) - count)]
 
     def jvp(self, primals: Values, tangents: Values, perturbed: Mask) -> tuple[Values, Values]:
-        recording = Run(self._step.recording.with_ys(self._ys))
+        recording = PlainRun(self._step.recording.with_ys(self._ys))
         (results, moved), state = recording.jvp(primals, tangents, perturbed, may_sweep=False), self._start(primals)
         return [*results, *state], [*moved, *[None] * len(state)]
 
     def batch(self, vmap: Function, count: int, operands: Values, axes: Values) -> tuple[Values, Values]:
-        (results, found), state = Run(self.loop).batch(vmap, count, operands, axes), self._start(operands)
+        (results, found), state = PlainRun(self.loop).batch(vmap, count, operands, axes), self._start(operands)
         carries = self.loop.carries
         return [*results, *state], [*found, *[None] * (len(state) - carries), *axes[:carries]]
 
 
-class Reversal(Operation):
+class Reversal(ScanOperation):
     """The gradient's way back, under any number of `vmap`s and `jvp`s, which together hold `copies` of each buffer.
 
     `stored` says which operands reach the buffers. `pairing` gives the inner product of the results with any weights,
     by a loop that runs forwards. Its gradient is what reverse mode needs of this operation.
     """
 
-    def __init__(self, loop: Loop, plans: Plans, copies: int, stored: Mask, backward: Function, pairing: Function):
+    def __init__(self, loop: Scan, plans: Plans, copies: int, stored: Mask, backward: Function, pairing: Function):
         super().__init__(loop, lambda *operands: backward(copies, *operands))
         self._plans, self._copies, self._stored = plans, copies, stored
         self._backward, self._pairing = backward, pairing
@@ -222,10 +222,10 @@ class Reversal(Operation):
         return results, [0] * len(results)
 
 
-class Linear(Operation):
+class Linear(ScanOperation):
     """A map and its transpose. Each takes a list of the first `fixed` operands, and a list in which it is linear."""
 
-    def __init__(self, loop: Loop, forward: Function, backward: Function, fixed: int, avals: Values) -> None:
+    def __init__(self, loop: Scan, forward: Function, backward: Function, fixed: int, avals: Values) -> None:
         super().__init__(loop, lambda *operands: forward(operands[:fixed], operands[fixed:]))
         self._forward, self._backward, self._fixed, self._results = forward, backward, fixed, avals
 
@@ -234,7 +234,7 @@ class Linear(Operation):
         graph = self.loop.graph
         return self._results, {effect for eqn in graph.needed([], graph.outputs) for effect in eqn.effects}
 
-    def pruned(self, used: Mask) -> tuple[Operation, Mask]:
+    def pruned(self, used: Mask) -> tuple[ScanOperation, Mask]:
         def forward(fixed: Values, tangents: Values) -> list[Any]:
             return pick(self._forward(fixed, tangents), used)
 
@@ -284,12 +284,12 @@ def scan_traced(closed: Any, structure: Any, init: Any, xs: Any, options: Option
 
     known = _COMPILED.setdefault(jaxpr, {})
     if (key := (carries, options)) not in known:
-        loop = Loop(step, pick(avals, changes), avals[carries:], list(map(jax.typeof, constants)), options)
-        known[key] = jax.jit(lambda *operands: Run(loop)(*operands))
+        loop = Scan(step, pick(avals, changes), avals[carries:], list(map(jax.typeof, constants)), options)
+        known[key] = jax.jit(lambda *operands: PlainRun(loop)(*operands))
     results = known[key](*carry, *jax.tree.leaves(xs), *constants)
     whole = merge(list(map(jnp.asarray, leaves)), changes, results)
     return jax.tree.unflatten(structure, [*whole, *results[len(carry) :]])
 
 
-def _scan_like(loop: Loop, f: Function, init: Any, xs: Any) -> Any:
+def _scan_like(loop: Scan, f: Function, init: Any, xs: Any) -> Any:
     return scan_traced(*traced_step(f, init, xs, loop.options.length, 1), init, xs, loop.options)

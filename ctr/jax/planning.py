@@ -11,11 +11,11 @@ import jax
 from ctr._base.errors import InputError
 from ctr._base.units import format_bytes
 from ctr.api.solution import Solution
-from ctr.equal_steps import Prices, least_room, runs, solve_steps
+from ctr.equal_steps import StepPrices, least_room, runs, solve_steps
 from ctr.jax.lists import size
 from ctr.jax.stack import Stack
 from ctr.jax.step import Step
-from ctr.jax.table import Table, tabulate
+from ctr.jax.table import SchemeTable, tabulate
 
 # Prices are in the unit of `graph.cost`, and were measured on a CPU.
 _COPY = 7
@@ -51,7 +51,7 @@ class Plan:
     """How many steps are reversed from a tape. The others are reversed as soon as they have run."""
     kept: list[Any] = field(repr=False)
     stack: Stack = field(repr=False)
-    table: Table = field(repr=False)
+    table: SchemeTable = field(repr=False)
 
     def check(self) -> Plan:
         """Refuse a plan that is to be carried out. Until then, a `vmap` may still change the least that works."""
@@ -76,7 +76,7 @@ class _Planner:
     def __init__(self, step: Step, copies: int) -> None:
         self._step, self._copies, self._options = step, copies, step.loop.options
         self.state = self.bytes(step.carry) + _FRAME
-        self._prices = Prices(copies * step.loop.cost + _LOOP, _COPY)
+        self._prices = StepPrices(copies * step.loop.cost + _LOOP, _COPY)
         self._is_unsharded = jax.device_count() == 1 and jax.sharding.get_abstract_mesh().empty
 
     def bytes(self, variables: list[Any]) -> int:

@@ -1,4 +1,4 @@
-"""One primitive, through which JAX transforms a loop before it is planned. Its rules ask its `Operation`.
+"""One primitive, through which JAX transforms a loop before it is planned. Its rules ask its `ScanOperation`.
 
 `jax.custom_vjp` would not do. It has no forward mode, and `vmap` would multiply its buffers unseen.
 """
@@ -17,17 +17,17 @@ from jax.interpreters import ad, batching, mlir, partial_eval
 from ctr._base.errors import InputError
 from ctr.jax.graph import effect_names, live_jaxpr
 from ctr.jax.lists import Mask, Values, pick
-from ctr.jax.loop import Loop
+from ctr.jax.loop import Scan
 
 Function = Callable[..., Any]
 primitive = core.Primitive("ctr_scan")
 primitive.multiple_results = True
 
 
-class Operation(ABC):
+class ScanOperation(ABC):
     """What `function` computes of a loop. It takes and gives flat lists of arrays."""
 
-    def __init__(self, loop: Loop, function: Function) -> None:
+    def __init__(self, loop: Scan, function: Function) -> None:
         self.loop, self.function = loop, function
 
     def __repr__(self) -> str:
@@ -45,7 +45,7 @@ class Operation(ABC):
     def runnable(self) -> Function:
         return core.jaxpr_as_fun(self.traced)
 
-    def pruned(self, used: Mask) -> tuple[Operation, Mask]:
+    def pruned(self, used: Mask) -> tuple[ScanOperation, Mask]:
         """Return an operation without results that nothing uses, and which ones it has. XLA would keep them."""
         return self, [True] * len(used)
 
@@ -64,14 +64,16 @@ class Operation(ABC):
         raise InputError("a loop is transposed only as part of a derivative; use jax.vjp for jax.linear_transpose")
 
 
-def _jvp_rule(primals: Values, tangents: Values, *, operation: Operation, **_: Any) -> tuple[Values, Values]:
+def _jvp_rule(primals: Values, tangents: Values, *, operation: ScanOperation, **_: Any) -> tuple[Values, Values]:
     perturbed = [not isinstance(each, ad.Zero) and each.dtype != jax.dtypes.float0 for each in tangents]
     results, moved = operation.jvp(primals, pick(tangents, perturbed), perturbed)
     pairs = zip(results, moved, strict=True)
     return results, [ad.Zero(jax.typeof(result).to_tangent_aval()) if dot is None else dot for result, dot in pairs]
 
 
-def _batch_rule(axis: Any, operands: Values, axes: Values, *, operation: Operation, **_: Any) -> tuple[Values, Values]:
+def _batch_rule(
+    axis: Any, operands: Values, axes: Values, *, operation: ScanOperation, **_: Any
+) -> tuple[Values, Values]:
     def vmap(function: Function, in_axes: Any, out_axes: Any = 0) -> Function:
         return jax.vmap(function, in_axes, out_axes, axis.name, axis.size, axis.spmd_name)
 

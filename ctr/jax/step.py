@@ -9,12 +9,12 @@ import jax
 from jax.custom_derivatives import SymbolicZero
 
 from ctr._base.errors import InputError
-from ctr.jax.graph import Graph, effect_names
+from ctr.jax.graph import StepGraph, effect_names
 from ctr.jax.lists import Mask, Values, merge, pick
-from ctr.jax.loop import PRINTS, Loop
+from ctr.jax.loop import PRINTS, Scan
 
 
-def _moved_results(loop: Loop, operands: Values, perturbed: Mask) -> list[bool]:
+def _moved_results(loop: Scan, operands: Values, perturbed: Mask) -> list[bool]:
     """Ask `lax.scan` which results have a derivative."""
     moved = [False] * len(loop.graph.outputs)
 
@@ -35,10 +35,10 @@ def _moved_results(loop: Loop, operands: Values, perturbed: Mask) -> list[bool]:
 class Step:
     """`active` says which operands have a derivative at some step, and `moved` which results."""
 
-    def __init__(self, loop: Loop, operands: Values, perturbed: Mask) -> None:
+    def __init__(self, loop: Scan, operands: Values, perturbed: Mask) -> None:
         self.loop, self.moved, carries = loop, _moved_results(loop, operands, perturbed), loop.carries
         self.active = [*self.moved[:carries], *perturbed[carries:]]
-        self.graph = graph = Graph(self._linearised, loop.graph.closed.in_avals)
+        self.graph = graph = StepGraph(self._linearised, loop.graph.closed.in_avals)
         self.carry, self.free = graph.inputs[:carries], graph.inputs[carries:]
         self.results, self.residuals = graph.outputs[: len(self.moved)], graph.outputs[len(self.moved) :]
         repeated = graph.needed(graph.inputs, [*self.results[:carries], *self.residuals])
@@ -58,21 +58,21 @@ class Step:
         return [*results, *residuals]
 
     @cached_property
-    def recording(self) -> Loop:
+    def recording(self) -> Scan:
         """Return the loop as a derivative runs it, with the forward rule in the place of each `custom_vjp`."""
         loop, graph = self.loop, self.graph
 
         def step(carry: Values, x: Values, constants: Values) -> list[Any]:
             return graph.run(graph.inputs, [*carry, *x, *constants], self.results, effects=True)
 
-        return Loop(step, *loop.split(graph.closed.in_avals), loop.options)
+        return Scan(step, *loop.split(graph.closed.in_avals), loop.options)
 
     def record(self, carry: Values, free: Values, kept: Values, effects: bool, true: Any) -> tuple[list[Any], ...]:
         """Return the next carry, the y, and the values of the variables `kept`."""
         values = self.graph.run(self.graph.inputs, [*carry, *free], [*self.results, *kept], effects, true)
         return values[: len(carry)], values[len(carry) : len(self.results)], values[len(self.results) :]
 
-    def reversal(self, kept: Values, used: Mask) -> Graph:
+    def reversal(self, kept: Values, used: Mask) -> StepGraph:
         """Return the way back through a step. It reads `kept`, the free inputs, and the used results' cotangents.
 
         An unused result stays out of the arithmetic, where its zero could meet an infinite slope.
@@ -84,4 +84,4 @@ class Step:
             return jax.linear_transpose(lambda *dots: pick(linear(*dots), used), *inputs)(list(values[len(given) :]))
 
         cotangents = [var.aval.to_tangent_aval() for var in pick(pick(self.results, self.moved), used)]
-        return Graph(reverse, [*(var.aval for var in given), *cotangents])
+        return StepGraph(reverse, [*(var.aval for var in given), *cotangents])

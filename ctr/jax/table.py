@@ -17,7 +17,7 @@ from ctr.model.tree import CallTree
 ALL = 2**31 - 1
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     """Equal stretches in a row. Places are counted back from the last step that is still to be reversed.
 
     Steps are taped until `begin` are left. Then come stretches of `length` until `end` are left, and the row `rest`.
@@ -50,10 +50,10 @@ class _Tabulating(Algebra[_Piece]):
 
     def __init__(self, tree: CallTree, state: NDArray[np.int64], tape: NDArray[np.int64]) -> None:
         super().__init__(tree)
-        self.rows, self._numbers = [Row(1, 0, 1, LAST, LAST)], dict[Row, int]()
+        self.rows, self._numbers = [TableRow(1, 0, 1, LAST, LAST)], dict[TableRow, int]()
         self._state, self._tape = state, tape
 
-    def _number(self, row: Row) -> int:
+    def _number(self, row: TableRow) -> int:
         if row not in self._numbers:
             self._numbers[row] = len(self.rows)
             self.rows.append(row)
@@ -85,12 +85,12 @@ class _Tabulating(Algebra[_Piece]):
         return _Piece(number, steps, unit.restores * count, unit.held * count, unit.held * (count - 1) + unit.peak)
 
     def checkpoint(self, stored: Stored, inside: _Piece) -> _Piece:
-        number = self._number(Row(inside.steps, inside.steps, 0, inside.row, LAST))
+        number = self._number(TableRow(inside.steps, inside.steps, 0, inside.row, LAST))
         return _Piece(number, inside.steps, inside.restores + 1, self._state, np.maximum(self._state, inside.peak))
 
     def restarts(self, stored: Stored, after: _Piece, unit: _Piece, count: int) -> _Piece:
         inside = _Piece(
-            self._number(Row(ALL, after.steps, unit.steps, after.row, unit.row)),
+            self._number(TableRow(ALL, after.steps, unit.steps, after.row, unit.row)),
             after.steps + (count - 1) * unit.steps,
             after.restores + (count - 1) * (unit.restores + 1),
             self._state + unit.held,
@@ -99,7 +99,7 @@ class _Tabulating(Algebra[_Piece]):
         return self.in_turn([self.checkpoint(stored, inside), unit])
 
 
-class Table(NamedTuple):
+class SchemeTable(NamedTuple):
     rows: NDArray[np.int32]
     first: int
     restores: int
@@ -108,7 +108,7 @@ class Table(NamedTuple):
     """The most that each buffer holds."""
 
 
-def tabulate(solution: Solution, state: list[int], tape: list[int]) -> Table:
+def tabulate(solution: Solution, state: list[int], tape: list[int]) -> SchemeTable:
     """`state` and `tape` say what a snapshot and a step's tape take of each buffer."""
     assert solution.choice
     root = as_parts(solution.tree, solution.choice)
@@ -116,4 +116,4 @@ def tabulate(solution: Solution, state: list[int], tape: list[int]) -> Table:
     algebra = _Tabulating(solution.tree, np.array(state, np.int64), np.array(tape, np.int64))
     whole = fold(root, algebra)
     # At every peak, the topmost tape is that of a step that is reversed at once, and so lies outside the buffers.
-    return Table(np.array(algebra.rows, np.int32), whole.row, whole.restores, (whole.peak - tape).tolist())
+    return SchemeTable(np.array(algebra.rows, np.int32), whole.row, whole.restores, (whole.peak - tape).tolist())

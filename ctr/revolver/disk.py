@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ctr._base.errors import InputError, located, quoted, unknown
 from ctr.api.tree import Tree
-from ctr.equal_steps import Prices, read_bytes
+from ctr.equal_steps import StepPrices, read_bytes
 from ctr.formats.storage import DISK_FIELDS, storage_fields
 from ctr.revolver.simulation import Simulation
 from ctr.revolver.stacks import FileStack
@@ -23,7 +23,7 @@ _IN_SECONDS = {
 """The tree with which rates and times are read."""
 
 
-class Disk(NamedTuple):
+class DiskOptions(NamedTuple):
     """Its prices are in seconds, and 0 where they are to be measured."""
 
     folder: str
@@ -33,7 +33,7 @@ class Disk(NamedTuple):
     bound: int | None
 
 
-def read_disk(disk: Any) -> Disk:
+def read_disk(disk: Any) -> DiskOptions:
     with located("disk"):
         fields = dict(disk) if isinstance(disk, Mapping) else {"folder": disk}
         for name in fields.keys() - {"folder", *DISK_FIELDS}:
@@ -43,7 +43,9 @@ def read_disk(disk: Any) -> Disk:
             raise InputError(f"{quoted(folder)} is not a folder; give one, alone or as the field 'folder'")
         tree = Tree.from_dict(_IN_SECONDS).with_storage(disk={"write": 0, "read": 0, **fields})
         write, read, latency = (storage_fields(tree)["disk"].get(name, 0) for name in ("write", "read", "latency"))
-        return Disk(os.fspath(folder), write, read, latency, None if bound is None else read_bytes("bound", bound))
+        return DiskOptions(
+            os.fspath(folder), write, read, latency, None if bound is None else read_bytes("bound", bound)
+        )
 
 
 def _seconds(action: Callable[[], object]) -> float:
@@ -52,7 +54,7 @@ def _seconds(action: Callable[[], object]) -> float:
     return perf_counter() - start
 
 
-def measure(disk: Disk, file: FileStack, simulation: Simulation) -> Prices:
+def measure(disk: DiskOptions, file: FileStack, simulation: Simulation) -> StepPrices:
     """Time the first step, and the writing of a snapshot, which then undoes that step.
 
     A read would come from the system's cache, so it is taken to cost as much as a write.
@@ -64,4 +66,4 @@ def measure(disk: Disk, file: FileStack, simulation: Simulation) -> Prices:
         file.pop(simulation.restored(0))
     write = disk.write or min(writes) / simulation.saved.size
     step, write, read = (float(f"{each:.3g}") for each in (min(steps), write, disk.read or write))
-    return Prices(step, 0, write, read, disk.latency, disk.bound)
+    return StepPrices(step, 0, write, read, disk.latency, disk.bound)

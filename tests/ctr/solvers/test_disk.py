@@ -5,7 +5,6 @@ import random
 from math import inf
 from statistics import median
 
-import checkpoint_schedules
 import numpy as np
 import pyomo.environ as pyo
 import pytest
@@ -134,6 +133,7 @@ def test_a_million_and_a_billion_steps_are_proven_to_a_thousandth(seeds):
 
 def cost_of_h_revolve(steps, in_memory, on_disk, write, read):
     """Count what the real one's actions cost beyond one run, in runs of a step."""
+    checkpoint_schedules = pytest.importorskip("checkpoint_schedules")
     extra, disk = -steps, checkpoint_schedules.StorageType.DISK
     for action in checkpoint_schedules.HRevolve(steps, in_memory, on_disk, wd=write, rd=read):
         if isinstance(action, checkpoint_schedules.Forward):
@@ -145,9 +145,9 @@ def cost_of_h_revolve(steps, in_memory, on_disk, write, read):
     return extra
 
 
-@pytest.mark.parametrize("seeds", in_two_parts(range(40), 10))
-def test_neither_our_h_revolve_nor_dp_is_dearer_than_the_real_one(seeds):
-    for seed in seeds:
+@pytest.mark.slow
+def test_neither_our_h_revolve_nor_dp_is_dearer_than_the_real_one():
+    for seed in range(40):
         rng = random.Random(seed)
         steps, in_memory, on_disk = rng.randint(20, 200), rng.randint(1, 6), rng.choice([1, 2, 5, 12, 200])
         write, read, tape = rng.choice([0.5, 2, 9]), rng.choice([0.5, 2]), rng.choice([1, 4, 20])

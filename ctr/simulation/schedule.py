@@ -49,7 +49,7 @@ class _Event(NamedTuple):
     """Of the snapshot that they are run or restored from, or of the tape."""
 
 
-class Schedule(CheckpointSchedule):
+class SolvedSchedule(CheckpointSchedule):
     """It makes each action as it is asked for.
 
     A step that is reversed at once is taped into WORK, as tlm_adjoint demands. pyadjoint's own manager would then give
@@ -98,13 +98,13 @@ class Schedule(CheckpointSchedule):
         tape, state = (column[min(step, len(column) - 1)] for column in self._sizes)
         return tape, state
 
-    def within(self, bound: float) -> Schedule | None:
+    def within(self, bound: float) -> SolvedSchedule | None:
         """For the same steps and a lower bound, if they differ in cost and there is a schedule."""
         tree = self.solution.tree
         if len(set(tree.cost[1:])) == 1:
             return None
         solution = solve(tree, bound, gap=_GAP_AGAIN, time_limit=_SECONDS_AGAIN)
-        return Schedule(self.max_n, solution, *self._sizes, self.folder) if solution.fits else None
+        return SolvedSchedule(self.max_n, solution, *self._sizes, self.folder) if solution.fits else None
 
     def runs(self) -> Iterator[tuple[int, int, bool, bool]]:
         """For each `Forward` from the start: its first step, the one after its last, whether it tapes, and whether its
@@ -174,4 +174,4 @@ class Schedule(CheckpointSchedule):
 if find_spec("pyadjoint") and find_spec("pyadjoint.checkpointing"):
     from ctr.simulation.pyadjoint.tape import accept_schedules
 
-    accept_schedules(Schedule)
+    accept_schedules(SolvedSchedule)

@@ -19,7 +19,7 @@ from ctr.model.bounds import Bound
 from ctr.model.terms import MAX_REPEAT
 
 if TYPE_CHECKING:
-    from ctr.simulation.schedule import Schedule
+    from ctr.simulation.schedule import SolvedSchedule
 
 Size = float | Decimal | str
 
@@ -36,7 +36,7 @@ def checkpoint_schedule(
     folder: str | PathLike[str] = ".",
     gap: float = 1e-4,
     time_limit: float = 60,
-) -> Schedule:
+) -> SolvedSchedule:
     """The cheapest schedule within the bound, to be used where `Revolve(steps, snapshots)` would be.
 
     `tape` is what the adjoint needs of one step, `state` is a snapshot from which that step can be run again, and
@@ -47,7 +47,7 @@ def checkpoint_schedule(
     "500MB/s" the cost is in seconds. pyadjoint's values then go to a file in `folder`.
     """
     require("checkpoint_schedules", "schedules")
-    from ctr.simulation.schedule import Schedule
+    from ctr.simulation.schedule import SolvedSchedule
 
     if isinstance(steps, bool) or not isinstance(steps, Integral) or not 1 <= steps <= MAX_REPEAT:
         raise InputError(f"steps: {quoted(steps)} is not a whole number from 1 to {MAX_REPEAT:,}")
@@ -71,7 +71,9 @@ def checkpoint_schedule(
         if solution.status == "infeasible":
             raise InputError(f"bound: no schedule fits in {asked}; the least that does is {least}")
         raise InputError(f"no schedule within {asked} was found in time; raise time_limit or the bound")
-    return Schedule(int(steps), solution, *(list(map(float, numbers[name])) for name in ("tape", "state")), folder)
+    return SolvedSchedule(
+        int(steps), solution, *(list(map(float, numbers[name])) for name in ("tape", "state")), folder
+    )
 
 
 def _column(name: str, values: Any, steps: int) -> list[Any]:

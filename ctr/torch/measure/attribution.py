@@ -16,7 +16,7 @@ from ctr.torch.breakdown import ACTIVATIONS, DERIVATIVES, LOGITS, RECOMPUTED, ST
 from ctr.torch.footprint import Footprint
 from ctr.torch.measure.allocator import CUDA_ROUNDING, Heap
 from ctr.torch.measure.parts import storages_of
-from ctr.torch.measure.recording import Doing, Phase
+from ctr.torch.measure.recording import Doing, MeteredPhase
 from ctr.torch.measure.rehearsal import BackwardPass, Rehearsal
 from ctr.torch.runtime.objects import bytes_of, tensors_in
 from ctr.torch.runtime.schedule import path_of
@@ -39,7 +39,7 @@ _WIDENING = 2
 """A model's last layer gives logits if they are more than this many times as large as what it takes."""
 
 
-def break_down(rehearsal: Rehearsal, heap: Heap, phases: list[Phase], footprint: Footprint) -> Breakdown:
+def break_down(rehearsal: Rehearsal, heap: Heap, phases: list[MeteredPhase], footprint: Footprint) -> Breakdown:
     modules = dict(rehearsal.model.named_modules(prefix="model"))
     # A tied weight is that of the first module that has it.
     owners = {t: path for path in reversed(modules) for t in compat.own_tensors(modules[path]) if t is not None}
@@ -91,7 +91,7 @@ def _residents(rehearsal: Rehearsal, owners: dict[Tensor, str]) -> Iterator[tupl
 class _Run:
     """A heap, and the phases that its ticks fall into."""
 
-    def __init__(self, heap: Heap, phases: list[Phase], passes: list[BackwardPass]) -> None:
+    def __init__(self, heap: Heap, phases: list[MeteredPhase], passes: list[BackwardPass]) -> None:
         self.heap, self.phases = heap, phases
         self.starts = [*(heap.pause_ticks[phase.pause] for phase in phases), heap.ticks]
         self.passes = [(range(heap.pause_ticks[p.begin], heap.pause_ticks[p.end]), p.creates_graph) for p in passes]
@@ -113,7 +113,7 @@ class _Run:
             return "in the step's own code, between two backward passes"
         return "after the backward pass" + ", as in the optimizer's step" * has_optimizer
 
-    def phase_at(self, tick: int) -> Phase | None:
+    def phase_at(self, tick: int) -> MeteredPhase | None:
         number = bisect_right(self.starts, tick) - 1
         return self.phases[number] if number >= 0 else None
 

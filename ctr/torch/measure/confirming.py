@@ -13,7 +13,7 @@ from ctr.torch.measure.allocator import Meter, is_shortage
 from ctr.torch.measure.attribution import break_down
 from ctr.torch.measure.native_recording import CompiledRecorder, NativeRecorder
 from ctr.torch.measure.outcome import Outcome
-from ctr.torch.measure.recording import Doing, Phase, Recorder
+from ctr.torch.measure.recording import Doing, MeteredPhase, Recorder
 from ctr.torch.measure.rehearsal import Rehearsal, Step
 from ctr.torch.measure.survey import Gradients, Survey, plain_outcome
 from ctr.torch.runtime import native
@@ -103,7 +103,7 @@ def _run_compiled(
     applied()
     router = CompiledRecorder(rehearsal.model, schedule, rehearsal.meter())
     _record(rehearsal, step, survey, router, accumulating)
-    phases = router.phases + [Phase(Doing.OTHER, "", each.begin, 0, 0) for each in rehearsal.backward_passes]
+    phases = router.phases + [MeteredPhase(Doing.OTHER, "", each.begin, 0, 0) for each in rehearsal.backward_passes]
     memory, times = break_down(rehearsal, router.meter.heap, phases, survey.footprint), []
     for _ in range(_COMPILED_TIMINGS):
         rehearsal.reset("timing the compiled step")

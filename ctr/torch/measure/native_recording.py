@@ -7,7 +7,7 @@ from torch import nn
 
 from ctr.torch import compat
 from ctr.torch.measure.allocator import Meter
-from ctr.torch.measure.recording import Doing, Phase
+from ctr.torch.measure.recording import Doing, MeteredPhase
 from ctr.torch.runtime import native
 from ctr.torch.runtime.intercept.router import Router
 from ctr.torch.runtime.intercept.wrappers import ForwardWrapper
@@ -26,7 +26,7 @@ class NativeRecorder(Router):
     def __init__(self, model: nn.Module, schedule: StepSchedule, meter: Meter) -> None:
         super().__init__(model, schedule)
         self.meter = meter
-        self.phases: list[Phase] = []
+        self.phases: list[MeteredPhase] = []
         self._running: list[str] = []
         self._reversing, self._pass = "", -1
 
@@ -43,7 +43,7 @@ class NativeRecorder(Router):
 
     def _begin_phase(self, doing: Doing, path: str = "", given: int | None = None) -> None:
         with self.meter.pause():
-            self.phases.append(Phase(doing, path, self.meter.pauses - 1, 0, 0, given))
+            self.phases.append(MeteredPhase(doing, path, self.meter.pauses - 1, 0, 0, given))
 
     def _reverse(self, path: str, *gradients: object) -> None:
         if self._pass != compat.backward_pass():

@@ -30,7 +30,7 @@ class Doing(Enum):
 
 
 @dataclass(slots=True)
-class Phase:
+class MeteredPhase:
     """From one pause of the meter until the next phase."""
 
     doing: Doing
@@ -55,14 +55,14 @@ class Recorder(Guard):
         self._usage: dict[str, dict[str, int]] = {}
         self._trainable = self._most_returned = self._read_outside = self._made_outside = 0
         self._retains_graph = False
-        self.phases: list[Phase] = []
+        self.phases: list[MeteredPhase] = []
 
     def _begin(self, doing: Doing, call: ModuleCall | None = None, need: int = 0) -> None:
         with self.meter.pause():
             if self.phases and self.phases[-1].doing is Doing.FORWARD:
                 self.phases[-1].estimate = self.ledger.peak
             live = self.ledger.peak = self.ledger.live
-            self.phases.append(Phase(doing, call.id if call else "", self.meter.pauses - 1, live, live + need))
+            self.phases.append(MeteredPhase(doing, call.id if call else "", self.meter.pauses - 1, live, live + need))
 
     def _raise_usage(self, call: str, **figures: int) -> None:
         usage = self._usage.setdefault(call, {})

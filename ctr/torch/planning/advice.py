@@ -5,7 +5,7 @@ from dataclasses import replace
 from ctr._base.units import format_bytes
 from ctr.torch.breakdown import LOGITS, Breakdown
 from ctr.torch.measure.overhead import PassSizes
-from ctr.torch.planning.choosing import Choice, Chooser
+from ctr.torch.planning.choosing import Candidate, Chooser
 from ctr.torch.planning.pricing import estimator_like
 from ctr.torch.runtime.schedule import path_of
 
@@ -15,7 +15,7 @@ _NOTABLE_LOGITS = 0.1
 _CHUNKS = 8
 
 
-def advice(search: Chooser, planned: Choice, memory: Breakdown, budget: int) -> list[str]:
+def advice(search: Chooser, planned: Candidate, memory: Breakdown, budget: int) -> list[str]:
     if planned.flops < _NOTABLE * search.counted.plain or search.survey.is_compiled:  # The estimates are eager.
         return []
     bound, now = search.survey.usable(budget), f"this plan's {_percent(search, planned)} more FLOPs"
@@ -35,11 +35,11 @@ def advice(search: Chooser, planned: Choice, memory: Breakdown, budget: int) -> 
     return lines
 
 
-def _percent(search: Chooser, choice: Choice) -> str:
+def _percent(search: Chooser, choice: Candidate) -> str:
     return f"{100 * choice.flops / search.counted.plain:.0f} %"
 
 
-def _with_chunked_loss(search: Chooser, memory: Breakdown, bound: int) -> Choice | None:
+def _with_chunked_loss(search: Chooser, memory: Breakdown, bound: int) -> Candidate | None:
     survey, logits = search.survey, memory.by_kind.get(LOGITS, 0)
     if logits < _NOTABLE_LOGITS * memory.peak or len(survey.passes) > 1:
         return None

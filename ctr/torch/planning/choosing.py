@@ -26,7 +26,7 @@ _MOST_SURCHARGE = 0.25
 
 
 @dataclass(frozen=True)
-class Choice:
+class Candidate:
     """A scheme, and what is predicted of a step that follows it."""
 
     scheme: ModuleScheme
@@ -85,17 +85,17 @@ class Chooser:
         lingering = set(self.survey.passes[number].lingering)
         return self.tree(self.counted, number, [call for call in scheme.joint if call in lingering]).peak(scheme)
 
-    def predicted(self, scheme: ModuleScheme, peak: int | None = None, proof: Proof | None = None) -> Choice:
+    def predicted(self, scheme: ModuleScheme, peak: int | None = None, proof: Proof | None = None) -> Candidate:
         """For a scheme of whole calls and stretches."""
         if not scheme:
             peak = self.plain_peak  # This is known exactly, where the tree's figure is on the safe side.
         elif peak is None:
             peak = max(self._peak(scheme, number) for number in range(len(self.survey.passes)))
-        return Choice(
+        return Candidate(
             scheme, peak, self.costs.seconds(self.survey, scheme), self.counted.extra(self.survey, scheme), proof
         )
 
-    def slowdown(self, choice: Choice) -> float:
+    def slowdown(self, choice: Candidate) -> float:
         """The predicted time of a step under a plan, over that of one without."""
         costs = self.costs
         logged, logging = costs.plain * costs.seconds_per_unit, costs.logging * costs.seconds_per_unit
@@ -104,7 +104,7 @@ class Chooser:
 
     def solve(
         self, bound: int, costs: StepPrices, start: Collection[str] = (), gap: float | None = None
-    ) -> Choice | None:
+    ) -> Candidate | None:
         """The cheapest scheme of whole calls and stretches that is predicted to fit."""
         if self.plain_peak <= bound:
             return self.predicted(ModuleScheme())
@@ -116,12 +116,12 @@ class Chooser:
             return choice and replace(choice, proof=None)
         return choice
 
-    def _is_too_much_work(self, choice: Choice) -> bool:
+    def _is_too_much_work(self, choice: Candidate) -> bool:
         return bool(choice.scheme.stretches) and choice.flops > _MOST_EXTRA_WORK * self.counted.plain
 
     def _solve(
         self, bound: int, costs: StepPrices, start: Collection[str], gap: float, with_stretches: bool
-    ) -> Choice | None:
+    ) -> Candidate | None:
         """Passes share one scheme, so later ones can only add to its joint calls, and then nothing is proven."""
         kept = self.kept_split()
         scheme = self.tied(ModuleScheme(tuple(call for call in start if call not in kept)))
@@ -150,7 +150,7 @@ class Chooser:
                     return self.predicted(scheme, int(solution.peak), Proof(bound, costs.unit, solution.gap))
         return self.predicted(scheme)
 
-    def choose(self, bound: int, start: Collection[str] = ()) -> Choice | None:
+    def choose(self, bound: int, start: Collection[str] = ()) -> Candidate | None:
         """The fastest scheme, or that of the fewest FLOPs if the measured times cannot tell the two apart.
 
         The latter is the same from one plan to the next, and owes nothing to a call that happened to be timed low.
@@ -163,7 +163,7 @@ class Chooser:
             fastest = replace(sparing, proof=fastest.proof)
         return fewest if self.slowdown(fewest) <= (1 + _TIME_NOISE) * self.slowdown(fastest) else fastest
 
-    def _with_fewer_checkpoints(self, choice: Choice, bound: int, start: Collection[str]) -> Choice | None:
+    def _with_fewer_checkpoints(self, choice: Candidate, bound: int, start: Collection[str]) -> Candidate | None:
         """A call tree has no cost that a checkpoint pays once, however many calls it covers. But it has such a size.
 
         So each is charged the memory that its time would free if that went into recomputing instead.
@@ -179,7 +179,7 @@ class Chooser:
         found = self.solve(bound + surcharge, replace(arithmetic, surcharge=surcharge), start, _LOOP_GAP)
         return found if found and (found := self.predicted(found.scheme)).peak <= bound else None
 
-    def leanest(self, start: Collection[str] = ()) -> Choice:
+    def leanest(self, start: Collection[str] = ()) -> Candidate:
         """A scheme of the least memory. FLOP counts choose it, so that it is the same whenever the step is planned."""
         trees = [self.tree(self.counted, number, start).flat for number in range(len(self.survey.passes))]
         low = bound = max(int(ctr.least_memory(tree, tie=self.tie) or 0) for tree in trees)
@@ -195,7 +195,7 @@ class Chooser:
                 best, bound = choice, min(choice.peak, middle)
         return best
 
-    def refine(self, exact: Choice, bound: int, costs: StepPrices, effort: float = 1.0) -> Choice | None:
+    def refine(self, exact: Candidate, bound: int, costs: StepPrices, effort: float = 1.0) -> Candidate | None:
         """A choice among single operators that is predicted to fit, and to be cheaper by these costs."""
         survey = self.survey
         graph = (survey.graph_accumulating if self.accumulating else None) or survey.graph
@@ -209,7 +209,7 @@ class Chooser:
         if gain < _LEAST_GAIN:
             return None
         seconds = (self.costs.plain + search.cost(state, self.costs)) * self.costs.seconds_per_unit
-        return Choice(
+        return Candidate(
             search.scheme(state),
             resident + search.peak(state),
             seconds,
@@ -218,7 +218,7 @@ class Chooser:
             Gain(costs.unit, gain),
         )
 
-    def predict(self, bound: int, effort: float = 1.0) -> Choice | None:
+    def predict(self, bound: int, effort: float = 1.0) -> Candidate | None:
         """What a plan would try first. `effort` scales the search among operators."""
         exact = next(filter(None, (self.choose(bound, start) for start in self.starts())), None)
         return exact and (self.refine(exact, bound, self.costs, effort) or exact)

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from ctr.torch.measure.confirming import Confirmation
-from ctr.torch.planning.choosing import Choice, Chooser
+from ctr.torch.planning.choosing import Candidate, Chooser
 from ctr.torch.planning.costs import StepPrices
 from ctr.torch.planning.search import Found, PlanSearch
 from ctr.torch.plans import Proof
@@ -95,7 +95,7 @@ class NativeChooser(Chooser):
 
     def solve(
         self, bound: int, costs: StepPrices, start: Collection[str] = (), gap: float | None = None
-    ) -> Choice | None:
+    ) -> Candidate | None:
         """The compiler ignores a checkpoint inside another. So either the outer modules stay split, or all in them."""
         choice = super().solve(bound, costs, start, gap)
         if choice is None or not self.survey.is_compiled:
@@ -115,7 +115,7 @@ class NativeChooser(Chooser):
         best = min(filter(None, choices), key=lambda choice: costs.extra(self.survey, choice.scheme), default=None)
         return best and replace(best, proof=None)
 
-    def choose(self, bound: int, start: Collection[str] = ()) -> Choice | None:
+    def choose(self, bound: int, start: Collection[str] = ()) -> Candidate | None:
         """A call tree has no cost that only a joint call pays, as the host's time for a checkpoint is.
 
         So it is solved without that first, which bounds the least time from below. Coarser schemes come next, and
@@ -126,7 +126,7 @@ class NativeChooser(Chooser):
         if best is None or not best.scheme or not costs.per_checkpoint:
             return best
 
-        def extra(choice: Choice) -> float:
+        def extra(choice: Candidate) -> float:
             return costs.extra(self.survey, choice.scheme)
 
         is_proven, lowest = best.proof is not None, float(costs.per_checkpoint)
@@ -140,7 +140,7 @@ class NativeChooser(Chooser):
         best = min((c for c in choices if extra(c) <= enough), key=lambda c: (len(c.scheme.joint), extra(c)))
         return replace(best, proof=Proof(bound, costs.unit, max(1 - lowest / extra(best), 0)) if is_proven else None)
 
-    def _coarser(self, bound: int, start: Collection[str]) -> list[Choice]:
+    def _coarser(self, bound: int, start: Collection[str]) -> list[Candidate]:
         """The schemes that are left as ever more of the small modules stay split."""
         choices, smallest = [], min(gain for gain in self._gains.values() if gain > 0)
         try:
@@ -199,5 +199,5 @@ class NativeSearch(NativeChooser, PlanSearch):
                 if share > 1 - _LEAST_GAIN:
                     break
                 # The tree knows nothing of policies, so the measurements stand in for predictions.
-                return Found(Choice(scheme, result.peak, share * found.choice.seconds, found.choice.flops), result)
+                return Found(Candidate(scheme, result.peak, share * found.choice.seconds, found.choice.flops), result)
         return found

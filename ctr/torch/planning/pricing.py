@@ -3,7 +3,7 @@
 from ctr._base.pareto import undominated
 from ctr.api.budgets import Option, TradeOff
 from ctr.torch.measure.survey import Survey
-from ctr.torch.planning.choosing import Choice, Chooser
+from ctr.torch.planning.choosing import Candidate, Chooser
 from ctr.torch.planning.native import NativeChooser
 
 _GAP = 0.03
@@ -28,7 +28,7 @@ def estimator_like(search: Chooser, survey: Survey) -> Chooser:
 class Pricing:
     """A plan keeps this, so it holds on to nothing of the model or the step."""
 
-    def __init__(self, search: Chooser, planned: Choice, budget: int, is_least: bool) -> None:
+    def __init__(self, search: Chooser, planned: Candidate, budget: int, is_least: bool) -> None:
         self.chooser, self.estimator = chooser_like(search, search.survey), estimator_like(search, search.survey)
         self.planned, self.budget, self.is_least = planned, budget, is_least
 
@@ -50,5 +50,5 @@ class Pricing:
         lean = undominated(option for option in options if option.budget < plain.budget)
         return TradeOff((*lean, plain), planned, min(survey.footprint.floor, least))
 
-    def _option(self, budget: int, choice: Choice) -> Option:
+    def _option(self, budget: int, choice: Candidate) -> Option:
         return Option(budget, self.chooser.slowdown(choice), choice.flops / self.chooser.counted.plain)

@@ -9,7 +9,7 @@ import torch
 import ctr
 from ctr.torch.measure.confirming import Confirmation, Refutation
 from ctr.torch.measure.survey import Survey
-from ctr.torch.planning.choosing import Choice, Chooser
+from ctr.torch.planning.choosing import Candidate, Chooser
 from ctr.torch.planning.costs import StepPrices
 from ctr.torch.runtime.schedule import ModuleScheme, site_of
 
@@ -22,7 +22,7 @@ _COST_SPREAD = 0.3
 
 @dataclass(frozen=True)
 class Found:
-    choice: Choice
+    choice: Candidate
     confirmation: Confirmation
 
     @property
@@ -69,7 +69,7 @@ class PlanSearch(Chooser):
             choice = self.choose(bound, start) if misses < _MOST_MISSES else None
         return None
 
-    def fit_operators(self, exact: Choice, budget: int, costs: StepPrices) -> Found | None:
+    def fit_operators(self, exact: Candidate, budget: int, costs: StepPrices) -> Found | None:
         """A confirmed scheme of single operators that fits, and is cheaper than one of whole calls and stretches."""
         bound = budget
         for _ in range(_MOST_REFINEMENTS):
@@ -109,7 +109,7 @@ class PlanSearch(Chooser):
                 return min(best, other or best, key=lambda found: found.peak)
         return best
 
-    def alternatives(self, found: Found, budget: int, count: int) -> list[Choice]:
+    def alternatives(self, found: Found, budget: int, count: int) -> list[Candidate]:
         """Up to `count` other schemes that are predicted to fit: the best of those that slightly other costs give."""
         bound = min(budget, budget + found.choice.peak - found.peak)
         noise = np.random.default_rng(0)
@@ -123,7 +123,7 @@ class PlanSearch(Chooser):
         others = [replace(choice, proof=None) for scheme, choice in choices.items() if scheme != found.scheme]
         return sorted(others, key=lambda choice: choice.seconds)[:count]
 
-    def confirm(self, choice: Choice) -> Found | None:
+    def confirm(self, choice: Candidate) -> Found | None:
         """Run the scheme. If it computes something else, what is at fault is ruled out, and this returns None."""
         scheme = choice.scheme
         result = self.run(scheme, self.accumulating)

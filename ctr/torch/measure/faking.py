@@ -38,7 +38,7 @@ _META = torch.device("meta")
 
 def is_on_meta(model: nn.Module) -> bool:
     """A few small weights may be real all the same, since `torch.Tensor(size)` ignores the default device."""
-    weights = [compat.local_part(parameter) for parameter in model.parameters()]
+    weights = [compat.local_part(each) for each in model.parameters() if not nn.parameter.is_lazy(each)]
     real = sum(weight.numel() for weight in weights if not weight.is_meta)
     return real < _MOST_REAL_WEIGHTS * sum(weight.numel() for weight in weights)
 

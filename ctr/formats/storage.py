@@ -116,22 +116,24 @@ def _price(tree: CallTree, text: str) -> Number:
     return _decimal(own_size / (number * size_unit) * seconds / own_time, _ROUNDED)
 
 
-def _time(tree: CallTree, text: str) -> Number:
+def _quantity(
+    worth: Callable[[str | None], Any], of: str, kind: str, example: str, tree: CallTree, text: str
+) -> Number:
+    """Convert it to the tree's unit of memory or of cost."""
     number, unit = split_quantity(text) or (None, "")
-    if number is None or not (seconds := seconds_in(unit)):
-        raise InputError(f"{quoted(text)} is not a number, or a time such as 5ms")
-    if not (own := seconds_in(tree.units.get("cost"))):
-        raise _without_units(text, "a time", "cost_unit")
-    return _decimal(number * seconds / own)
+    if number is None or not (given := worth(unit)):
+        raise InputError(f"{quoted(text)} is not a number, or {kind} such as {example}")
+    if not (own := worth(tree.units.get(of))):
+        raise _without_units(text, kind, f"{of}_unit")
+    return _decimal(number * given / own)
+
+
+def _time(tree: CallTree, text: str) -> Number:
+    return _quantity(seconds_in, "cost", "a time", "5ms", tree, text)
 
 
 def _size(tree: CallTree, text: str) -> Number:
-    number, unit = split_quantity(text) or (None, "")
-    if number is None or not (size := bytes_in(unit)):
-        raise InputError(f"{quoted(text)} is not a number, or a size such as 100GB")
-    if not (own := bytes_in(tree.units.get("memory"))):
-        raise _without_units(text, "a size", "memory_unit")
-    return _decimal(number * size / own)
+    return _quantity(bytes_in, "memory", "a size", "100GB", tree, text)
 
 
 def _without_units(text: str, kind: str, columns: str) -> InputError:

@@ -122,7 +122,13 @@ def check_outputs(inputs: Iterable[Path | None], *outputs: tuple[Path | None, It
 
 def load_choice(path: Path, of_tree: Tree) -> Choice:
     from ctr.formats.files import load_scheme
+    from ctr.model.scheme.entries import names_disk
 
     loaded = load_scheme(path)
     with located(path):
+        if not of_tree.storage.has_disk and (loaded.disk or names_disk(loaded.parts)):
+            raise InputError(
+                "the scheme was solved with a disk, but the tree's 'storage' has no 'disk'; "
+                "give this command the same --disk options as solve"
+            )
         return loaded.to_choice(of_tree)

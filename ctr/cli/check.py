@@ -50,20 +50,19 @@ def check(tree_file: Path, scheme_file: Path, bound: str | None, stretches: bool
         unused = len(choice.results) - len(results)
         note = f"; {unused:,} more would never be restored, and are not stored" if unused else ""
         rows.append(("results", summary.labels(tree, results) + note))
+    excess: dict[str, int] = {}
     if bound is not None:
         limit = bounds_for(tree, stretches).read(bound)
-        over = peak - to_ticks(limit, tree.memory_places)
-        document |= {"bound": as_number(limit), "fits": over <= 0}
-        verdict = "yes, within" if over <= 0 else f"no, {summary.memory(tree, tree.as_memory(over))} over"
-        rows.append(("fits", f"{verdict} the bound of {summary.memory(tree, as_number(limit))}"))
-    if tree.disk_bound is not None and disk_peak > tree.disk_bound:
-        document["fits"] = False
-        over_by = summary.memory(tree, tree.as_memory(disk_peak - tree.disk_bound))
-        rows = [row for row in rows if not row[1].startswith("yes")] + [
-            ("fits", f"no, {over_by} over the disk's bound")
-        ]
+        document["bound"] = as_number(limit)
+        excess[f"the bound of {summary.memory(tree, as_number(limit))}"] = peak - to_ticks(limit, tree.memory_places)
+    if tree.disk_bound is not None:
+        excess["the disk's bound"] = disk_peak - tree.disk_bound
+    passed = [f"{summary.memory(tree, tree.as_memory(over))} over {name}" for name, over in excess.items() if over > 0]
+    if excess:
+        document["fits"] = not passed
+        rows.append(("fits", f"no, {' and '.join(passed)}" if passed else f"yes, within {' and '.join(excess)}"))
     if as_json:
         print_json(document)
     else:
         print_rows(rows)
-    raise SystemExit(0 if document.get("fits", True) else 1)
+    raise SystemExit(1 if passed else 0)

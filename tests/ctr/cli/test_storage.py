@@ -45,6 +45,34 @@ def test_an_answer_divides_its_extra_cost_and_check_agrees():
     assert "the tree's 'storage' has no 'disk'" in run("check t.json s.json").stderr
 
 
+@pytest.mark.parametrize("command", ["check {} s.json", "actions {} s.json", "draw {} --scheme s.json --kind reversal"])
+@pytest.mark.parametrize("tree", ["t.json", "gpt2"])
+def test_a_scheme_with_a_disk_asks_for_the_same_disk(command, tree):
+    run(f"solve {tree} -b 50% --disk 1000GB/s --solver dp --gap 0.5 -o s.json")
+    refused = run(command.format(tree))
+    assert refused.exit_code == 2
+    assert "s.json: the scheme was solved with a disk" in refused.stderr
+    assert "the same --disk options as solve" in refused.stderr
+    assert run(f"{command.format(tree)} --disk 1000GB/s").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("bounds", "verdict"),
+    [
+        ("-b 36MiB --disk-bound 88MiB", "yes, within the bound of 36 MiB and the disk's bound"),
+        ("-b 35MiB --disk-bound 88MiB", "no, 1 MiB over the bound of 35 MiB"),
+        ("-b 36MiB --disk-bound 80MiB", "no, 8 MiB over the disk's bound"),
+        ("-b 35MiB --disk-bound 80MiB", "no, 1 MiB over the bound of 35 MiB and 8 MiB over the disk's bound"),
+    ],
+)
+def test_check_gives_one_verdict_for_both_bounds(bounds, verdict):
+    run(f"solve t.json -b 36MiB {DISK} --gap 0 -o s.json")
+    result, fits = run(f"check t.json s.json {DISK} {bounds}"), verdict.startswith("yes")
+    assert [line.split(None, 1)[1] for line in result.stdout.splitlines() if line.startswith("fits")] == [verdict]
+    assert result.exit_code == (0 if fits else 1)
+    assert json.loads(run(f"check t.json s.json {DISK} {bounds} --json").stdout)["fits"] is fits
+
+
 def test_the_options_change_a_tree_s_own_storage():
     ctr.save(ctr.load("t.json").with_storage(copy=1, disk=1), "own.json")
     assert "least memory  36 MiB" in run("info own.json").stdout

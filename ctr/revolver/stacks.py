@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
-import weakref
-import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ctr._base.errors import located
+from ctr._base.scratch_file import Pieces, ScratchFile
 
 Arrays = Sequence[NDArray[Any]]
 
@@ -42,53 +40,27 @@ class MemoryStack:
 
 
 class FileStack:
-    """The file has no name, so it is gone when it is closed or the process ends, however that happens."""
-
     def __init__(self, folder: str) -> None:
-        self._folder, self._top, self._checksums, self._popped = folder, 0, list[int](), 0
-        with self._named("cannot make a file"):
-            self._file = tempfile.TemporaryFile(dir=folder, prefix="ctr-")  # noqa: SIM115
-        self.close = weakref.finalize(self, _close, self._file)
+        with located("disk"):
+            self._file = ScratchFile(folder)
+        self.sync, self.close = self._file.sync, self._file.close
+        self._top, self._checksums, self._popped = 0, list[int](), 0
 
-    @contextmanager
-    def _named(self, trouble: str) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise OSError(error.errno, f"{trouble} for the snapshots: {error.strerror}", self._folder) from None
+    def _pieces(self, arrays: Arrays, is_filled: bool) -> Pieces:
+        """An array with gaps goes through a copy. Only one such copy exists at a time."""
+        offset = self._top
+        for array in arrays:
+            whole = array if array.flags.c_contiguous else array.copy()
+            yield offset, whole.reshape(-1).view(np.uint8).data
+            if is_filled and whole is not array:
+                np.copyto(array, whole)
+            offset += array.nbytes
 
     def push(self, arrays: Arrays, is_there: bool = False) -> None:
-        checksum = self._popped if is_there else 0
-        with self._named("cannot write to the file"):
-            self._file.seek(self._top)
-            for array in () if is_there else arrays:
-                raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-                self._file.write(raw)
-                checksum = zlib.crc32(raw, checksum)
-            self._file.flush()
-        self._checksums.append(checksum)
+        self._checksums.append(self._popped if is_there else self._file.write(self._pieces(arrays, is_filled=False)))
         self._top += bytes_of(arrays)
 
     def pop(self, arrays: Arrays) -> None:
         self._top -= bytes_of(arrays)
-        self._popped, checksum, missing = self._checksums.pop(), 0, 0
-        with self._named("cannot read the file"):
-            self._file.seek(self._top)
-            for array in arrays:
-                whole = array if array.flags.c_contiguous else np.empty(array.shape, array.dtype)
-                raw = whole.reshape(-1).view(np.uint8).data
-                missing += array.nbytes - self._file.readinto(raw)
-                checksum = zlib.crc32(raw, checksum)
-                if whole is not array:
-                    np.copyto(array, whole)
-        if missing or checksum != self._popped:
-            raise OSError(f"the file of snapshots in {self._folder} is damaged: it does not hold what was written")
-
-    def sync(self) -> None:
-        with self._named("cannot write to the file"):
-            os.fsync(self._file.fileno())
-
-
-def _close(file: IO[bytes]) -> None:
-    with suppress(OSError):  # After a failed write, closing tries it again.
-        file.close()
+        self._popped = self._checksums.pop()
+        self._file.read(self._pieces(arrays, is_filled=True), self._popped)

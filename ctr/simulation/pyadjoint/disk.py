@@ -1,15 +1,11 @@
-"""Saved values in a file without a name. The system frees it when it is closed, also if the process is killed."""
+"""Saved values in a file, from which they are freed in any order."""
 
 from __future__ import annotations
 
-import errno
 import io
 import os
 import pickle
-import tempfile
 import warnings
-import weakref
-import zlib
 from bisect import insort
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,12 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ctr._base.errors import InputError
+from ctr._base.errors import InputError, located
+from ctr._base.scratch_file import Pieces, ScratchFile
 from ctr.simulation.pyadjoint.fields import finite_element_arrays, shared_with, size_of
 
 _SHORT_PICKLE = 4096
 """Such a one only describes the arrays, and stays in memory."""
-_MOST_AT_ONCE = 2**30
 
 
 class _Written(NamedTuple):
@@ -45,13 +41,9 @@ class Disk:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.used = self.peak = 0
         self.bound = np.inf
-        self._folder = os.fspath(folder)
         self._gaps = [(0, 2**62)]
-        try:
-            self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
-        except OSError as error:
-            raise InputError(f"folder: no file can be made in {self._folder!r}: {error.strerror}") from None
-        weakref.finalize(self, self._file.close)
+        with located("folder"):
+            self._file = ScratchFile(folder)
 
     def write(self, checkpoint: Any, original: Any) -> Record | None:
         """None if it has to stay in memory."""
@@ -91,36 +83,30 @@ class Disk:
                 insort(self._gaps, (start, size))
 
     def _write(self, buffer: memoryview) -> _Written:
-        written = _Written([], zlib.crc32(buffer))
-        while buffer:
+        extents, wanted = [], len(buffer)
+        while wanted:
             start, size = self._gaps.pop(0)
-            while size < len(buffer) and self._gaps[0][0] == start + size:
+            while size < wanted and self._gaps[0][0] == start + size:
                 size += self._gaps.pop(0)[1]
-            with self._naming_folder():
-                self._file.seek(start)
-                done = self._file.write(buffer[: min(size, _MOST_AT_ONCE)])
-            self._gaps[:0] = [(start + done, size - done)] if done < size else []
-            written.extents.append((start, done))
-            buffer, self.used = buffer[done:], self.used + done
+            if size > wanted:
+                self._gaps.insert(0, (start + wanted, size - wanted))
+            extents.append((start, min(size, wanted)))
+            wanted -= extents[-1][1]
+        written = _Written(extents, self._file.write(_cut(buffer, extents)))
+        self.used += len(buffer)
         self.peak = max(self.peak, self.used)
         return written
 
     def _read(self, written: _Written) -> np.ndarray:
-        data, done = np.empty(sum(size for _, size in written.extents), np.uint8), 0
-        with self._naming_folder():
-            for start, size in written.extents:
-                self._file.seek(start)
-                done += self._file.readinto(data.data[done : done + size]) or 0
-            if done < len(data) or zlib.crc32(data.data) != written.checksum:
-                raise OSError(errno.EIO, "The file is damaged, as it no longer holds what was written")
+        data = np.empty(sum(size for _, size in written.extents), np.uint8)
+        self._file.read(_cut(data.data, written.extents), written.checksum)
         return data
 
-    @contextmanager
-    def _naming_folder(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, self._folder) from None
+
+def _cut(buffer: memoryview, extents: list[tuple[int, int]]) -> Pieces:
+    for start, size in extents:
+        yield start, buffer[:size]
+        buffer = buffer[size:]
 
 
 class _Writer(pickle.Pickler):

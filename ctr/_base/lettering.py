@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from functools import cache
 
@@ -14,6 +15,8 @@ FONT = "DejaVu Sans"
 """It comes with matplotlib, so widths are the same on every machine."""
 BOLD = 1.14
 """How much wider bold text is."""
+_WORD = re.compile(r"\S*\d (?:%|[KMGTP]?i?B\b|[mun]?s\b)\S*|\S+")
+"""A number stays on one line with its unit."""
 
 
 def width(text: str, size: float) -> float:
@@ -34,7 +37,7 @@ def shorten(label: str, room: float, size: float) -> str:
 
 def wrap(text: str, room: float, size: float) -> list[str]:
     lines: list[str] = []
-    for word in printable(text).split():
+    for word in _WORD.findall(printable(text)):
         if lines and width(f"{lines[-1]} {word}", size) <= room:
             lines[-1] += f" {word}"
         else:

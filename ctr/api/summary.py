@@ -216,9 +216,8 @@ def describe_loops(tree: CallTree, choice: Choice) -> Rows:
         group = np.where((counts.stretches > 0)[counts.call], counts.most, -1).argmax()
         runs = f"{tree.names[counts.call[group]]} runs up to {counts.most[group] + 1:,} times"
         stored, where = most_snapshots(tree, choice), "in memory " * tree.storage.has_disk
-        rows.append(
-            ("stretches", f"{stretches:,}, with up to {stored:,} snapshot{'s' * (stored != 1)} {where}at once; {runs}")
-        )
+        kept = f"up to {stored:,} snapshot{'s' * (stored != 1)} {where}at once" if stored else "no snapshot in memory"
+        rows.append(("stretches", f"{stretches:,}, with {kept}; {runs}"))
     return rows
 
 

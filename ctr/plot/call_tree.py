@@ -82,7 +82,8 @@ def _call_box(tree: CallTree, call: int, counts: Tally) -> _CallBox:
     name += f" \N{MULTIPLICATION SIGN} {tree.repeat[call]:,}" if tree.repeat[call] > 1 else ""
     notes = f"cost {_cost(tree, tree.cost[call])}"
     notes += f"; {joint:,} of {tree.copies[call]:,} joint" if 0 < joint < tree.copies[call] else ""
-    places = {"checkpoint": counts.written[call], "tape": counts.spilled[call]}
+    stored = "checkpoint" if not counts.stretches[call] else "checkpoint or state" if joint else "state"
+    places = {stored: counts.written[call], "tape": counts.spilled[call]}
     notes += (
         f"; {' and '.join(name for name, count in places.items() if count)} on disk" if any(places.values()) else ""
     )

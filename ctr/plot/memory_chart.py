@@ -11,6 +11,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Bbox
 
@@ -167,7 +168,8 @@ def _disk(axes: Axes, timeline: Timeline, edges: list[int]) -> list[Artist]:
         return []
     (scale, unit), right = memory_scale(tree, max(sizes)), axes.twinx()
     label = f"on the disk, at most {summary.memory(tree, max(sizes))} (right axis)"
-    right.stairs(np.array(sizes, float) / scale, np.array(edges, float), color=ON_DISK, linewidth=1.6, label="disk")
+    line = right.stairs(np.array(sizes, float) / scale, np.array(edges, float), color=ON_DISK, lw=1.6, label="disk")
+    line.set_path_effects([withStroke(linewidth=3.4, foreground="white")])  # It lies on the tape's blue.
     right.set_ylabel(f"disk{unit}", color=ON_DISK)
     _scale_memory(right, None, 1.1 * max(sizes) / scale)
     right.grid(False)

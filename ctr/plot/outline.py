@@ -89,7 +89,7 @@ class Outline:
         for part, whole, y in zip(parts, wholes, self.y, strict=True):
             self.canvas.box(left, y - 4, self.bar * (whole / longest), 8, _pale(color))
             self.canvas.box(left, y - 4, self.bar * (part / longest), 8, color)
-        keys = [(swatch(color), "this row's calls"), (swatch(_pale(color)), "with the rows below, as in the number")]
+        keys = [(swatch(color), "this row's calls"), (swatch(_pale(color)), "with all that they call")]
         self.bar_legend = self.bar_legend or keys
 
     def finish(self, title: str, caption: str, legend: Sequence[Key] = ()) -> Picture:

@@ -35,6 +35,7 @@ from ctr.plot.picture import (
     FAINT,
     INK,
     INTERPRET,
+    ON_DISK,
     PAPER,
     RESULT,
     SNAPSHOT,
@@ -49,8 +50,10 @@ from ctr.plot.sheet import Sheet
 from ctr.plot.subject import Chosen, Source, solution_in
 from ctr.solvers import SOLVERS
 
-_STYLES = ("^", CHECKPOINT, 6.5), ("s", INTERPRET, 8), ("v", RESULT, 6.5), ("D", SNAPSHOT, 6)
+_STYLES = ("^", CHECKPOINT, 6.5), ("s", INTERPRET, 8), ("v", RESULT, 6.5), ("D", SNAPSHOT, 6), ("p", ON_DISK, 7)
 MARKERS = dict(zip((name for name, solver in SOLVERS.items() if solver.is_baseline), cycle(_STYLES)))
+SPELLINGS = {"revolve": "Revolve", "hrevolve": "H-Revolve"}
+"""The other baselines' names are initials."""
 MOST_POINTS = 1200
 MOST_MARKED = 60
 QUICK_SECONDS = 3
@@ -151,8 +154,10 @@ def _draw(
     has_stretches = scheme and is_restricted and count_choices(tree, scheme.to_choice(tree))[1]
     # Where the search was cut short, a baseline may well have found the best scheme known.
     best = undominated([*found.points, *chain(*greedy.values()), *([] if stores_results or has_stretches else own)])
+    # With a bounded disk, schemes may exist below the leanest that was found.
+    least = min(point.peak for point in [best[0], *found.lower[:1]])
 
-    marks = [low, high, *(point.peak for point in own), *([] if bound is None else [min(bound, 1.5 * high)])]
+    marks = [least, low, high, *(point.peak for point in own), *([] if bound is None else [min(bound, 1.5 * high)])]
     first, last = xlim or (low, high)
     log_x = last > WIDE_RANGE * first > 0 if log is None else "x" in log
     if log_x and not first:
@@ -170,7 +175,7 @@ def _draw(
     paid = "recomputation" if tree.storage.is_plain else "extra cost"
     share = paid if is_low else f"{paid}, as a share of one run"
     axes = figure.add_subplot(xlabel=f"peak memory{unit}", ylabel=share, xscale="log" if log_x else "linear")
-    axes.axvspan(left / scale, low / scale, facecolor=PAPER, edgecolor=FAINT, hatch="////", linewidth=0, zorder=0)
+    axes.axvspan(left / scale, least / scale, facecolor=PAPER, edgecolor=FAINT, hatch="////", linewidth=0, zorder=0)
     upper = placed([*_thinned(best, spread), Point(max(right, high), best[-1].cost)])
     marked = list(range(len(best))) if len(best) <= MOST_MARKED else []
     label = "optimal" if found.exact else "best found"
@@ -180,7 +185,7 @@ def _draw(
         _lower_curve(axes, upper, lower, spread)
     for name, points in greedy.items():
         marker, color, size = MARKERS[name]
-        label = name.upper() if len(name) <= len("LMI") else name.title()
+        label = SPELLINGS.get(name, name.upper())
         axes.plot(*placed(points), marker, color=color, mfc="none", ms=size * pen**2, mew=pen, label=label)
     if own:
         axes.plot(*placed(own), "*", color=INK, markeredgecolor="white", markersize=14 * pen, label="this scheme")
@@ -201,9 +206,13 @@ def _draw(
     if ylim:
         axes.set_ylim(*ylim)
 
-    caption = f"Nothing fits below {summary.memory(tree, low)}; the least cost needs {summary.memory(tree, high)}."
-    if upper[1, 0] > axes.get_ylim()[1]:
-        caption += f" At the least memory, {paid} rises to {summary.percent(upper[1, 0] / 100)}, above the picture."
+    caption = f"Nothing fits below {summary.memory(tree, least)}; the least cost needs {summary.memory(tree, high)}."
+    is_least = least == best[0].peak
+    if not is_least:
+        caption += f" No scheme was found below {summary.memory(tree, best[0].peak)}."
+    if left <= best[0].peak and upper[1, 0] > axes.get_ylim()[1]:
+        where = "At the least memory" if is_least else "There"
+        caption += f" {where}, {paid} rises to {summary.percent(upper[1, 0] / 100)}, above the picture."
     if not found.exact:
         caption += f" The optimum lies in the blue band{', which more time narrows' * (found.stopped == 'time limit')}."
     if stores_results:
@@ -231,6 +240,7 @@ def _lower_curve(axes: Axes, upper: np.ndarray, lower: np.ndarray, spread: Sprea
     floor = np.interp(x, *lower)
     axes.plot(x, floor, color=TAPE, linewidth=1, linestyle=(0, (3, 2)), label="no scheme is below")
     stairs = np.repeat(upper[0], 2)[1:], np.repeat(upper[1], 2)[:-1]
+    x, floor = x[x >= upper[0, 0]], floor[x >= upper[0, 0]]
     axes.fill([*stairs[0], *x[::-1]], [*stairs[1], *floor[::-1]], color=TAPE, alpha=0.12, linewidth=0)
 
 
@@ -257,7 +267,7 @@ def _scale_recomputation(axes: Axes, shares: np.ndarray, highest: float, is_log:
     Such an axis is linear near the bottom, to have a place for 0.
     """
     if highest > MOST_LINEAR_SHARE if is_log is None else is_log:
-        least = max(min(shares[shares > 0], default=highest), min(highest / 1e4, 10))
+        least = max(min(shares[shares > 0], default=highest), 10 if highest > MOST_LINEAR_SHARE else highest / 1e4)
         linear_below = 10.0 ** math.floor(math.log10(least))
         axes.set_yscale("symlog", linthresh=linear_below, linscale=0.7)
         axes.yaxis.set_minor_locator(NullLocator())

@@ -77,6 +77,11 @@ def test_the_users_settings_neither_change_a_picture_nor_are_changed(tmp_path):
     assert (tmp_path / "plain.svg").read_text() == (tmp_path / "styled.svg").read_text()
 
 
+def test_a_caption_keeps_a_number_with_its_unit():
+    lines = lettering.wrap("a peak of 1 GiB, 5 % in 2 s and 3 steps", lettering.width("1 GiB, ", 9), 9)
+    assert {"1 GiB,", "2 s", "steps"} <= set(lines)
+
+
 def test_pyplot_is_never_imported():
     code = "import sys, ctr.plot; ctr.plot.memory(ctr.load(sys.argv[1]))._repr_png_(); print(list(sys.modules))"
     output = subprocess.check_output([sys.executable, "-c", code, "instances/thesis.json"], cwd=ROOT, text=True)

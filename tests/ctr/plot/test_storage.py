@@ -7,6 +7,7 @@ import pytest
 import ctr
 from ctr import plot
 from ctr.model.scheme.flat import as_choice
+from tests.ctr.plot.examples import texts
 from tests.ctr.test_storage import random_case
 from tests.stretch_oracle import loop
 
@@ -22,6 +23,12 @@ def test_the_disk_has_its_own_lines_and_its_own_scale():
     assert sorted(line[0, 1] for line in lines.get_segments()) == sorted(int(each.call[5:-1]) for each in written)
     [stairs] = labelled(plot.memory(solution), "disk")
     assert stairs.get_data().values.max() == solution.disk_peak > 0
+
+
+def test_a_snapshot_on_the_disk_is_not_called_a_checkpoint():
+    tree, ends = ctr.Tree.from_dict(loop(30, 36, 8, 40)).with_storage(disk=5), [("step", "step")]
+    drawn = texts(plot.tree(tree, ctr.Scheme(stretches=ends, disk={"stretches": ends})))
+    assert [text for text in drawn if text.endswith("on disk")] == ["cost 40; state on disk"]
 
 
 def test_steps_that_are_taped_to_the_disk_are_set_apart():

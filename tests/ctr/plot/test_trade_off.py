@@ -63,6 +63,27 @@ def test_a_loops_frontier_is_not_scaled_by_its_least_memory_and_takes_limits():
         plot.frontier(found, xlim=(50, 20))
 
 
+def test_the_caption_mentions_the_rise_only_where_the_picture_cuts_it_off():
+    found = ctr.frontier(ctr.Tree.from_dict(loop(300, 4, 1, 1)))
+    assert "above the picture" in plot.frontier(found, baselines=False).get_label()
+    assert "above the picture" not in plot.frontier(found, baselines=False, xlim=(20, "10%")).get_label()
+
+
+def test_only_memory_in_which_nothing_can_fit_is_hatched():
+    exact = ctr.frontier(instance("thesis"))
+    unfinished = replace(exact, points=exact.points[1:], exact=False, lower=[ctr.Point(225, 300), ctr.Point(300, 300)])
+    figure = plot.frontier(unfinished, baselines=False)
+    assert "Nothing fits below 225" in figure.get_label()
+    assert "No scheme was found below 285" in figure.get_label()
+    [hatched] = [patch for patch in figure.axes[0].patches if patch.get_hatch()]
+    assert hatched.get_x() + hatched.get_width() == pytest.approx(225)
+
+
+def test_each_baseline_has_a_marker_of_its_own():
+    figure = plot.frontier(ctr.Tree.from_dict(loop(8, 4, 1, 1)).with_storage(disk=0.1))
+    assert len({artist(figure, name).get_marker() for name in ("LMI", "LMD", "SMI", "Revolve", "H-Revolve")}) == 5
+
+
 def test_after_an_interrupt_the_picture_does_not_blame_the_time_limit(capsys):
     tree = instance("llama-32")
     plot.frontier(replace(ctr.solve(tree, "50%", "lmi"), stopped="interrupt"))

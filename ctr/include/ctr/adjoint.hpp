@@ -2,8 +2,8 @@
 //
 // Mark the calls and the loops once, and `gradient` keeps within a bound on memory. To make it cheaper, `profile`
 // writes their tree, `ctr solve` finds the best scheme, and `gradient` takes that as advice. `Tape` is an adapter such
-// as `ctr::CoDiPack<Real>`; the manual's page "Getting a tree out of a program" has the rules for marked functions, and
-// what an adapter must provide.
+// as `ctr::CoDiPack<Real>`; docs/programs.md has the rules for marked functions, and docs/internals.md says what an
+// adapter must provide.
 #pragma once
 
 #include <list>

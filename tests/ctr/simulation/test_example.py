@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import ctr
@@ -26,6 +27,12 @@ def burgers(folder, *arguments, limit=ADDRESS_SPACE):
     return subprocess.run(command, cwd=folder, preexec_fn=limit and set_limit, capture_output=True, text=True)
 
 
+def shell(commands, folder):
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    environment = {**os.environ, "PATH": path, "PYTHONPATH": str(ROOT)}
+    return subprocess.check_output(["bash", "-ec", commands], cwd=folder, env=environment, text=True)
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """As the manual's commands leave it."""
@@ -33,9 +40,7 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("example")
     shutil.copytree(ROOT / "examples", folder / "examples")
     [commands] = re.findall(r"```console\n(c\+\+ .*?)```", (ROOT / "docs" / "programs.md").read_text(), re.DOTALL)
-    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    environment = {**os.environ, "PATH": path, "PYTHONPATH": str(ROOT)}
-    printed = subprocess.check_output(["bash", "-ec", commands], cwd=folder, env=environment, text=True)
+    printed = shell(commands, folder)
     (folder / "printed.txt").write_text(printed[printed.index("objective") :])
     return folder
 
@@ -43,6 +48,24 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def taped(folder):
     return burgers_output(burgers(folder, "tape", limit=None).stdout)
+
+
+def test_the_first_program_of_the_manual_gives_its_gradient(tmp_path):
+    def objective(first):
+        u, energy = np.append(first, np.zeros(499)), 0
+        for _ in range(2000):
+            u = u + np.diff(0.1 * np.sin(np.diff(u)), prepend=0, append=0)
+            energy += u[0] ** 2
+        return energy
+
+    codipack()
+    page = (ROOT / "docs" / "programs.md").read_text()
+    source, commands = (re.search(f"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("cpp", "console"))
+    (tmp_path / "heat.cpp").write_text(source)
+    value, derivative, peak = map(float, shell(commands, tmp_path).split())
+    expected = objective(1), (objective(1 + 1e-6) - objective(1 - 1e-6)) / 2e-6
+    assert (value, derivative) == pytest.approx(expected, rel=1e-5)
+    assert 0 < peak <= 2 * 2**20
 
 
 def test_three_commands_give_the_gradient(folder, taped):

@@ -211,7 +211,7 @@ def _arrange(columns: Columns, finder: LabelFinder) -> tuple[NDArray[np.int64], 
     caller = finder.find(callers)
     # pandas makes floats of numeric callers, since the root has none.
     if len(rows := np.flatnonzero(caller == NOT_FOUND).tolist()) > 1:
-        caller[rows] = finder.find([callers[row] and callers[row].removesuffix(".0") for row in rows])
+        caller[rows] = finder.find([callers[row] and re.sub(r"[.,]0$", "", callers[row]) for row in rows])
     roots = np.flatnonzero(caller == NOT_FOUND).tolist()
     for row in roots:
         if callers[row] is not None:

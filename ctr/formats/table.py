@@ -96,7 +96,8 @@ def _cell(value: object) -> str:
 def _column_names(header: Row) -> list[str]:
     """pandas writes its index first and without a name, and calls such a column "Unnamed: 0" once it has read it."""
     names = [_INDEX if name.startswith("unnamed:") else name for name in map(column_name, header.cells)]
-    names[0] = names[0] or _INDEX
+    levels = next(column for column, name in enumerate(names) if name)
+    names[:levels] = [_INDEX] * levels
     with located(f"line {header.line}"):
         own_fields(dict.fromkeys(filter(None, names), ()), _COLUMNS)
         for name in _COLUMNS[:-1]:

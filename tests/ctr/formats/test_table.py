@@ -74,6 +74,8 @@ def test_a_tree_as_pandas_writes_it(read, tmp_path):
     expected = ctr.Tree.from_dict({"calls": calls}).to_dict()
     assert read(pd.DataFrame(calls).to_csv()).to_dict() == expected
     assert read(pd.read_csv(tmp_path / "tree.csv").to_csv()).to_dict() == expected
+    assert read(pd.DataFrame(calls).to_csv(sep=";", decimal=",")).to_dict() == expected
+    assert read(pd.concat({"first run": pd.DataFrame(calls)}).to_csv()).to_dict() == expected
 
 
 def test_columns_and_attributes_of_ones_own_are_left_out_but_a_misspelt_field_is_caught(read):

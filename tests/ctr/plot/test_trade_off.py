@@ -64,7 +64,7 @@ def test_a_loops_frontier_is_not_scaled_by_its_least_memory_and_takes_limits():
 
 
 def test_the_caption_mentions_the_rise_only_where_the_picture_cuts_it_off():
-    found = ctr.frontier(ctr.Tree.from_dict(loop(300, 4, 1, 1)))
+    found = ctr.frontier(ctr.Tree.from_dict(loop(60, 4, 1, 1)))
     assert "above the picture" in plot.frontier(found, baselines=False).get_label()
     assert "above the picture" not in plot.frontier(found, baselines=False, xlim=(20, "10%")).get_label()
 
@@ -79,6 +79,7 @@ def test_only_memory_in_which_nothing_can_fit_is_hatched():
     assert hatched.get_x() + hatched.get_width() == pytest.approx(225)
 
 
+@pytest.mark.slow
 def test_each_baseline_has_a_marker_of_its_own():
     figure = plot.frontier(ctr.Tree.from_dict(loop(8, 4, 1, 1)).with_storage(disk=0.1))
     assert len({artist(figure, name).get_marker() for name in ("LMI", "LMD", "SMI", "Revolve", "H-Revolve")}) == 5

@@ -21,7 +21,6 @@ from benchmarks.make_tree import family
 from ctr._base.clock import Clock
 from ctr.api.warming import warm_up
 from ctr.model.problem import Problem
-from ctr.model.ties import group_calls
 from ctr.solvers import BASELINES, SOLVERS
 from ctr.solvers.search import Search
 
@@ -70,7 +69,7 @@ def trees(kinds, calls):
             path = Path(folder) / "tree.json"
             path.write_text(json.dumps(family(kind, calls)))
             tree = ctr.load(path)
-            problem = Problem(tree, group_calls(tree))
+            problem = Problem(tree)
             most, least = problem.all_split_peak, problem.leanest.peak
             yield f"{kind} {calls:,}", path, problem, {t: int(most - t * (most - least)) for t in TIGHTNESS}
 
@@ -95,7 +94,7 @@ def above(extra, best):
 
 def baseline(problem, bound, name):
     search = Search(problem, bound, Clock(3600))
-    SOLVERS[name].run(search)
+    SOLVERS[name].solve(search)
     return search.best.extra if search.best else math.inf
 
 

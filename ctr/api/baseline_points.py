@@ -8,7 +8,6 @@ from ctr._base.clock import Clock
 from ctr._base.exact import read_number, to_ticks
 from ctr.api.tradeoff import Frontier, Point
 from ctr.model.problem import Problem
-from ctr.model.ties import group_calls
 from ctr.solvers import SOLVERS, portfolio, solvers_for
 from ctr.solvers.search import Search
 
@@ -25,7 +24,7 @@ def baseline_points(frontier: Frontier, first_bound: float | None, time_limit: f
     Only a time limit or Ctrl-C cuts short the first bound.
     """
     tree, clock = frontier.tree, Clock(math.inf if time_limit is None else time_limit)
-    problem = Problem(tree, group_calls(tree), stretches_allowed=frontier.stretches)
+    problem = Problem(tree, stretches_allowed=frontier.stretches)
     is_too_long = tree.has_loops and tree.unrolled_calls > MOST_WRITTEN_OUT
     able = (SOLVERS[name] for name in solvers_for(stretches=problem.stretches, disk=tree.storage.has_disk))
     baselines = [solver.name for solver in able if solver.is_baseline and (solver.loops or not is_too_long)]

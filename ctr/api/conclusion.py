@@ -12,14 +12,12 @@ from ctr.api.solution import Shortfall, Solution, Status
 from ctr.api.tree import Tree
 from ctr.model.arrays import FREE
 from ctr.model.bounds import as_number
-from ctr.model.problem import Problem
 from ctr.model.replay.holders import holders_at_peak
 from ctr.model.replay.machine import Replay
 from ctr.model.scheme.choice import Choice
 from ctr.model.scheme.entries import table_of
 from ctr.model.scheme.flat import as_parts
 from ctr.model.scheme.lists import disk_lists, ends_of, labels_of
-from ctr.model.ties import group_calls
 from ctr.solvers.search import Search
 
 
@@ -69,6 +67,6 @@ def find_shortfall(search: Search, leanest: Choice) -> Shortfall:
         return Shortfall("ties", holders)
     if tree.shape.fixed[1:].any():
         freed = replace(tree, shape=tree.shape._replace(fixed=np.full_like(tree.shape.fixed, FREE)))
-        if Problem(freed, group_calls(freed), problem.is_late, problem.stretches).leanest.peak <= search.bound:
+        if replace(problem, tree=freed, tie=None).leanest.peak <= search.bound:
             return Shortfall("fixed", holders)
     return Shortfall("tree", holders)

@@ -28,7 +28,6 @@ from ctr.model.replay.results import stored_results
 from ctr.model.scheme.choice import Choice
 from ctr.model.scheme.rules import check_spilled, check_stretches
 from ctr.model.scheme.stored import Scheme
-from ctr.model.ties import group_calls
 from ctr.solvers.ip.cuts import cuts_for
 from ctr.solvers.ip.formulation import formulate
 from ctr.solvers.ip.highs import check_components
@@ -51,7 +50,7 @@ class Program:
     def __init__(
         self, tree: Tree, bound: Bound, results: bool, tie: str | None, clock: Clock, stretches: bool = True
     ) -> None:
-        self._formulated = formulate(Problem(tree, group_calls(tree, tie), clock.is_up, stretches), results)
+        self._formulated = formulate(Problem(tree, tie, clock.is_up, stretches), results)
         problem = self._formulated.problem
         self._blank = Search(problem, 0, clock, results)
         self._bound = bounds_of(self._blank).read(bound)
@@ -122,7 +121,7 @@ class Program:
         is_plain = (
             is_plain and objective.expr is self.model.extra_cost and self.model.extra_cost.expr is self._extra_cost
         )
-        finished, leanest = False, problem.leanest_tied if problem.groups.tie else problem.leanest.choice
+        finished, leanest = False, problem.leanest_tied if problem.tie else problem.leanest.choice
         with clock.running(), search.within_memory(), suppress(OutOfTimeError):
             own_gap = {} if is_plain else {"mip_rel_gap": float(gap)}
             session = Session(self._built, clock, options_for(search) | own_gap | options)
@@ -138,7 +137,7 @@ class Program:
         if search.infeasible:
             is_to_blame = is_changed and problem.leanest.peak <= search.bound
             shortfall = Shortfall("model", []) if is_to_blame else find_shortfall(search, leanest)
-        least = None if is_changed or problem.groups.tie else problem.least_memory
+        least = None if is_changed or problem.tie else problem.least_memory
         best = search.best and search.best._replace(choice=self._formulated.fold(search.best.choice))
         solution = conclude(self.tree, replace(search, best=best), self._bound, least, shortfall)
         if is_plain or not solution.fits:

@@ -17,7 +17,6 @@ from ctr.api.tree import Tree, as_tree
 from ctr.formats.storage import Disk
 from ctr.model.bounds import Bound, Bounds
 from ctr.model.problem import Problem
-from ctr.model.ties import group_calls
 from ctr.model.tree import CallTree
 from ctr.solvers import Progress, check_options
 from ctr.solvers.running import bounds_of, find_least_memory, run_search, takes_search
@@ -72,7 +71,7 @@ def solve(
         )
     if bound is None or max_extra_cost is not None:
         raise InputError("give either a bound or max_extra_cost")
-    problem = Problem(tree, group_calls(tree, tie), clock.is_up, stretches)
+    problem = Problem(tree, tie, clock.is_up, stretches)
     if options := dict(highs_options or {}):
         from ctr.solvers.ip.highs import configured
 
@@ -109,7 +108,7 @@ def least_memory(
     tree = as_tree(tree)
     clock = read_clock(time_limit)
     check_options("auto", False, tie, tree.storage.has_disk)
-    problem = Problem(tree, group_calls(tree, tie), clock.is_up, stretches)
+    problem = Problem(tree, tie, clock.is_up, stretches)
     with clock.running():
         found = find_least_memory(Search(problem, 0, clock))[1] if takes_search(problem) else problem.least_memory
     return None if found is None else tree.as_memory(found)
@@ -121,4 +120,4 @@ def bound_at(tree: Tree | nx.DiGraph, tightness: float, *, stretches: bool = Tru
 
 
 def bounds_for(tree: CallTree, stretches: bool = True) -> Bounds:
-    return bounds_of(Search(Problem(tree, group_calls(tree), stretches_allowed=stretches), 0, Clock(math.inf)))
+    return bounds_of(Search(Problem(tree, stretches_allowed=stretches), 0, Clock(math.inf)))

@@ -11,7 +11,6 @@ from ctr._base.notebook import ShownAsHtml
 from ctr.api.options import read_clock, read_gap, read_threads
 from ctr.api.tree import Tree, as_tree
 from ctr.model.problem import Problem
-from ctr.model.ties import group_calls
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -67,7 +66,7 @@ def frontier(
     from ctr.solvers.solving_frontier import SolvingFrontierSearch
 
     tree = as_tree(tree)
-    problem = Problem(tree, group_calls(tree), clock.is_up, stretches)
+    problem = Problem(tree, None, clock.is_up, stretches)
     with clock.running():
         kind = FrontierSearch if problem.is_plain else StretchFrontierSearch
         kind = SolvingFrontierSearch if tree.disk_bound is not None or takes_search(problem) else kind

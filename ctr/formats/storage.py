@@ -14,7 +14,7 @@ import numpy as np
 from ctr._base.errors import InputError, located, quoted, unknown
 from ctr._base.exact import decimal_places, from_ticks, read_number, to_ticks
 from ctr._base.units import bytes_in, seconds_in, split_quantity
-from ctr.model.arrays import costs_of, costs_with_loops
+from ctr.model.arrays import costs_of
 from ctr.model.storage import Storage
 from ctr.model.tree import CallTree
 
@@ -156,6 +156,6 @@ def _in_places(tree: Tree, places: int) -> Tree:
         return costs.astype(object) * 10**places // 10**tree.cost_places
 
     own = scaled(tree.costs.own)
-    costs = costs_of(tree.shape, own) if tree.repeats is None else costs_with_loops(tree.shape, own, tree.repeats)
+    costs = costs_of(tree.shape, own, tree.repeats)
     by_segment = None if tree.segment_costs is None else scaled(tree.segment_costs).astype(costs.own.dtype)
     return replace(tree, costs=costs, segment_costs=by_segment, cost_places=places)

@@ -113,41 +113,49 @@ def sizes_of(tape: Ticks, overhead: Ticks, checkpoint: Ticks, result: Ticks) -> 
     return Sizes(*(column.astype(kind, copy=False) for column in columns))
 
 
-def costs_of(shape: Shape, own: Ticks) -> Costs:
+def costs_of(shape: Shape, own: Ticks, repeat: NDArray[np.int64] | None = None) -> Costs:
     """A call runs at most once for each caller above it, and once more, so that decides their type."""
-    kind = np.int64 if exact_sum(own) * (int(shape.depth.max()) + 1) < MACHINE_LIMIT else object
-    own = own.astype(kind, copy=False)
-    return Costs(own, subtree_sums(shape, own))
+    one_run = exact_sum(own) if repeat is None else subtree_sums(shape, own.astype(float), repeat)[0]
+    own = own.astype(np.int64 if one_run * (int(shape.depth.max()) + 1) < MACHINE_LIMIT else object, copy=False)
+    return Costs(own, subtree_sums(shape, own, repeat))
 
 
-def costs_with_loops(shape: Shape, own: Ticks, repeat: NDArray[np.int64]) -> Costs:
-    """`total` is that of one copy of a call, with all copies of its callees."""
-    own = own.astype(np.int64 if _is_small(shape, repeat, own, times=int(shape.depth.max()) + 1) else object)
-    return Costs(own, sums_with_loops(shape, own, repeat))
-
-
-def sizes_with_loops(shape: Shape, sizes: Sizes, states: Ticks, repeat: NDArray[np.int64]) -> tuple[Sizes, Ticks]:
-    """Give the sizes and the states one type, which holds their sum over all copies."""
-    by_segment = np.add.reduceat(sizes.tape + sizes.overhead, shape.first_segment[:-1])
-    by_call = by_segment + sizes.checkpoint + np.maximum(sizes.result, 0) + np.maximum(states, 0).astype(float)
-    kind = np.int64 if _is_small(shape, repeat, by_call) else object
-    return Sizes(*(column.astype(kind, copy=False) for column in sizes)), states.astype(kind, copy=False)
-
-
-def _is_small(shape: Shape, repeat: NDArray[np.int64], by_call: Ticks, times: int = 1) -> bool:
-    return sums_with_loops(shape, by_call.astype(float), repeat)[0] * times < MACHINE_LIMIT
-
-
-def sums_with_loops(shape: Shape, values: Ticks, repeat: NDArray[np.int64]) -> Ticks:
+def subtree_sums(shape: Shape, values: Ticks, repeat: NDArray[np.int64] | None = None) -> Ticks:
     """Sum the values over one copy of each call, with all copies of the calls below it."""
-    sums = values.copy()
-    run_kernel(_add_copies, len(sums), shape.parent, repeat, sums)
+    if repeat is None:
+        running = np.cumsum(values)
+        return running[shape.end - 1] - running + values
+    run_kernel(_add_copies, len(values), shape.parent, repeat, sums := values.copy())
     return sums
 
 
 def _add_copies(parent: Any, repeat: Any, sums: Any) -> None:
     for call in range(len(sums) - 1, 0, -1):
         sums[parent[call]] += repeat[call] * sums[call]
+
+
+def sums_with_choice(shape: Shape, own: Ticks, instead: Ticks, takes_larger: bool) -> Ticks:
+    """As `subtree_sums`, but each callee adds the smaller, or the larger, of its sum and what it could add instead."""
+    run_kernel(_add_choices, len(own), shape.parent, instead, takes_larger, sums := own.copy())
+    return sums
+
+
+def _add_choices(parent: Any, instead: Any, takes_larger: bool, sums: Any) -> None:
+    for call in range(len(sums) - 1, 0, -1):
+        sums[parent[call]] += max(sums[call], instead[call]) if takes_larger else min(sums[call], instead[call])
+
+
+def sums_above(shape: Shape, values: Ticks) -> Ticks:
+    """Sum the values over each call and all its callers."""
+    change = np.append(values, np.zeros(1, values.dtype))
+    np.subtract.at(change, shape.end, values)
+    return np.cumsum(change[:-1])
+
+
+def stack_on_entry(shape: Shape, tape: Ticks, checkpoint: Ticks, is_highest: bool) -> Ticks:
+    """Give the stack below each call, if every call leaves the smaller, or the larger, of its checkpoint and tape."""
+    recorded = sums_with_choice(shape, np.add.reduceat(tape, shape.first_segment[:-1]), checkpoint, is_highest)
+    return sums_above(shape, sums_before(shape, (np.maximum if is_highest else np.minimum)(recorded, checkpoint), tape))
 
 
 def sums_before(shape: Shape, values: Ticks, by_segment: Ticks | None = None) -> Ticks:
@@ -186,7 +194,7 @@ class Unrolled(NamedTuple):
 
 
 def unrolled_shape(shape: Shape, repeat: NDArray[np.int64]) -> Unrolled:
-    size = sums_with_loops(shape, np.ones(len(repeat), np.int64), repeat).astype(np.int32)
+    size = subtree_sums(shape, np.ones(len(repeat), np.int64), repeat).astype(np.int32)
     origin, parent, siblings, first_slot = np.zeros((4, size[0] + 1), np.int32)
     origin[-1], parent[0], first_slot[-1] = -1, -1, size[0]
     unrolled = Unrolled(origin, parent[:-1], siblings[:-1], first_slot, size)
@@ -204,11 +212,6 @@ def _unroll(shape: Shape, repeat: Any, unrolled: Unrolled) -> None:
                 unrolled.origin[copy], unrolled.parent[copy], unrolled.siblings[slot] = callee, caller, copy
                 copy, slot = copy + unrolled.size[callee], slot + 1
             callee = shape.end[callee]
-
-
-def subtree_sums(shape: Shape, values: Ticks) -> Ticks:
-    running = np.cumsum(values)
-    return running[shape.end - 1] - running + values
 
 
 def exact_sum(values: Ticks) -> int:

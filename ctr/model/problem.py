@@ -5,15 +5,13 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ctr._base.kernels import run_kernel
-from ctr.model.arrays import FREE, JOINT, Shape, Ticks, copies_of, exact_sum
+from ctr.model.arrays import FREE, JOINT, Ticks, copies_of, exact_sum, sums_with_choice
 from ctr.model.least.plain import Leanest, leanest
 from ctr.model.replay.machine import Measurement, measure_all
 from ctr.model.scheme import checkpoint
@@ -21,7 +19,7 @@ from ctr.model.scheme.choice import Choice, flags
 from ctr.model.scheme.ranges import outer_first
 from ctr.model.split import AllSplit, all_split
 from ctr.model.storage import MEMORY, Storage
-from ctr.model.ties import Groups
+from ctr.model.ties import Groups, group_calls
 from ctr.model.tree import CallTree
 from ctr.model.twins import find_twins
 
@@ -31,11 +29,15 @@ class Problem:
     """Holds what several solvers need to know about a tree, so that each fact is worked out once."""
 
     tree: CallTree
-    groups: Groups
+    tie: str | None = None
     is_late: Callable[[], bool] = field(default=lambda: False, repr=False, compare=False)
     """Whether the time is up, for the one fact whose work can grow faster than the tree."""
     stretches_allowed: bool = True
-    _replayed: dict[object, Measurement] = field(default_factory=dict, repr=False, compare=False)
+    groups: Groups = field(init=False, repr=False, compare=False)
+    _replayed: dict[object, Measurement] = field(init=False, default_factory=dict, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        vars(self)["groups"] = group_calls(self.tree, self.tie)
 
     @property
     def stretches(self) -> bool:
@@ -48,7 +50,7 @@ class Problem:
         return not (self.stretches or self.tree.has_loops)
 
     def priced(self, prices: Storage, disk_bound: int | None = None) -> Problem:
-        return Problem(self.tree.priced(prices, disk_bound), self.groups, self.is_late, self.stretches_allowed)
+        return replace(self, tree=self.tree.priced(prices, disk_bound))
 
     def outcome(self, choice: Choice) -> Measurement:
         """That of the replay. It is remembered, since solvers meet the same scheme again."""
@@ -81,7 +83,7 @@ class Problem:
     @property
     def distinct_calls(self) -> int:
         """With ties, equal subtrees are decided alike and count once."""
-        return len(np.unique(self.twin)) if self.groups.tie else len(self.tree)
+        return len(np.unique(self.twin)) if self.tie else len(self.tree)
 
     @cached_property
     def leanest(self) -> Leanest:
@@ -106,7 +108,7 @@ class Problem:
 
     @cached_property
     def all_split_peak(self) -> int:
-        return self.measure(self.groups.all_split())[0] if self.groups.tie else int(all_split(self.tree).reach[0])
+        return self.measure(self.groups.all_split())[0] if self.tie else int(all_split(self.tree).reach[0])
 
     @property
     def all_split_is_cheapest(self) -> bool:
@@ -116,11 +118,11 @@ class Problem:
     @cached_property
     def better_split(self) -> list[int]:
         """The free calls whose checkpoint is no smaller than anything it could replace. Ties or a disk leave none."""
-        if self.groups.tie or self.tree.storage.has_disk:
+        if self.tie or self.tree.storage.has_disk:
             return []
-        tree, most = self.tree, self.tree.own_tape.copy()
-        run_kernel(_add_callees, len(tree), tree.shape, tree.sizes.checkpoint, most)
-        return np.flatnonzero((self.groups.fixed == FREE) & (tree.sizes.checkpoint >= most)).tolist()
+        shape, checkpoint = self.tree.shape, self.tree.sizes.checkpoint
+        most = sums_with_choice(shape, self.tree.own_tape, checkpoint * (shape.fixed == JOINT), takes_larger=True)
+        return np.flatnonzero((self.groups.fixed == FREE) & (checkpoint >= most)).tolist()
 
     @cached_property
     def size_sum(self) -> int:
@@ -150,17 +152,11 @@ class Problem:
     def twin(self) -> NDArray[np.int64]:
         """For each call, the last call whose subtree has the same numbers and, with ties, the same groups."""
         tree = self.tree
-        by_call = [self.groups.of_call if self.groups.tie else tree.shape.fixed, tree.repeats, tree.costs.own]
+        by_call = [self.groups.of_call if self.tie else tree.shape.fixed, tree.repeats, tree.costs.own]
         by_segment: list[Ticks | None] = [tree.sizes.tape, tree.sizes.overhead]
         if self.stretches:
             by_call, by_segment = [*by_call, tree.states], [*by_segment, tree.segment_costs]
         return find_twins(tree.shape, [*by_call, tree.sizes.checkpoint, tree.sizes.result], by_segment)
-
-
-def _add_callees(shape: Shape, checkpoint: Any, most: Any) -> None:
-    """Turn each call's own tape into the most that it can leave on the stack when it is split."""
-    for call in range(len(most) - 1, 0, -1):
-        most[shape.parent[call]] += max(most[call], checkpoint[call]) if shape.fixed[call] == JOINT else most[call]
 
 
 def _common_divisor(values: Ticks) -> int:

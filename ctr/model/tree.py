@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 from bisect import bisect
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from decimal import Decimal
 from functools import cached_property
 from itertools import accumulate, groupby, pairwise
@@ -58,7 +58,7 @@ class CallTree:
         """Give the costs a type that also holds what the storage can add to them."""
         if not self.prices.is_plain:
             sizes = self.own_tape, self.sizes.checkpoint, *(() if self.states is None else [np.abs(self.states)])
-            stored = arrays.sums_with_loops(self.shape, np.sum(sizes, 0, float) + 1, self.repeat_counts)
+            stored = arrays.subtree_sums(self.shape, np.sum(sizes, 0, float) + 1, self.repeat_counts)
             if stored[0] * 8 * sum(self.prices) >= arrays.MACHINE_LIMIT:
                 vars(self)["costs"] = Costs(*(each.astype(object) for each in self.costs))
 
@@ -82,6 +82,12 @@ class CallTree:
         vars(tree).update(prices=prices._replace(hold=False), disk_bound=disk_bound)
         tree.__post_init__()
         return tree
+
+    def reshaped(self, shape: Shape, sizes: Iterable[Ticks], own_costs: Ticks, **others: Any) -> CallTree:
+        """Return other calls in the same units and storage. `others` has their labels, and any further arrays."""
+        others = dict.fromkeys(("states", "repeats", "segment_costs")) | others
+        costs = arrays.costs_of(shape, own_costs, others["repeats"])
+        return replace(self, shape=shape, sizes=arrays.sizes_of(*sizes), costs=costs, **others)
 
     def as_memory(self, ticks: int) -> float:
         return from_ticks(ticks, self.memory_places)
@@ -131,7 +137,19 @@ class CallTree:
         states = np.full(len(self), NO_STATE, self.sizes.tape.dtype) if self.states is None else self.states
         if not (self.has_states or self.has_loops):
             return self.sizes, states
-        return arrays.sizes_with_loops(self.shape, self.sizes, states, self.repeat_counts)
+        tape, overhead, *others = *self.sizes, states
+        own = np.add.reduceat(tape + overhead, self.shape.first_segment[:-1]).astype(float)
+        own += sum(np.maximum(column, 0).astype(float) for column in others)
+        kind = np.int64 if arrays.subtree_sums(self.shape, own, self.repeats)[0] < arrays.MACHINE_LIMIT else object
+        return Sizes(*(column.astype(kind, copy=False) for column in self.sizes)), states.astype(kind, copy=False)
+
+    @cached_property
+    def cost_by_segment(self) -> Ticks:
+        if self.segment_costs is not None:
+            return self.segment_costs
+        costs = np.zeros(len(self.sizes.tape), self.costs.own.dtype)
+        costs[self.shape.first_segment[:-1]] = self.costs.own
+        return costs
 
     @cached_property
     def cost_before(self) -> Ticks:
@@ -265,9 +283,7 @@ class CallTree:
 
     @cached_property
     def segment_cost(self) -> list[tuple[int, ...]]:
-        if self.segment_costs is not None:
-            return self._tuples(self.segment_costs)
-        return [(own, *[0] * len(callees)) for own, callees in zip(self.cost, self.callees, strict=True)]
+        return self._tuples(self.cost_by_segment)
 
     @cached_property
     def cost(self) -> list[int]:
@@ -313,9 +329,6 @@ class CallTree:
             marks = self.copy_mark(call, (copy - caller - self.copy_offset[call]) // copies.size[call]) + marks
             copy = caller
         return marks
-
-    def subtree_sums(self, values: Sequence[int]) -> list[int]:
-        return arrays.subtree_sums(self.shape, np.array(values, object)).tolist()
 
     @paused_gc()
     def _tuples(self, segments: Ticks) -> list[tuple[int, ...]]:

@@ -18,7 +18,9 @@ _PRIME, _FACTOR = 2**40 - 87, 5_771_807
 def find_twins(shape: Shape, by_call: list[Ticks | None], by_segment: list[Ticks | None]) -> NDArray[np.int64]:
     """Find for each call the last call whose subtree has the same numbers in all of these columns."""
     calls = len(shape.parent)
-    of_calls, of_segments = ([each for each in columns if each is not None] for columns in (by_call, by_segment))
+    of_calls, of_segments = (
+        [each for each in columns if each is not None and (each != each[0]).any()] for columns in (by_call, by_segment)
+    )
     # A call's record has its own numbers, and then for each segment that one's and the twin of the callee before it.
     width = len(of_segments) + 1
     start = np.arange(calls + 1) * len(of_calls) + shape.first_segment.astype(np.int64) * width

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 from ctr._base import lettering
 from ctr.model.scheme.choice import Choice
-from ctr.model.scheme.unrolling import unroll, unrolled, wrapped
+from ctr.model.scheme.unrolling import unroll, unrolled
 from ctr.model.tree import CallTree
 from ctr.plot.canvas import Canvas
 from ctr.plot.sheet import Sheet
+from ctr.plot.wrapping import wrapped
 
 MOST_CALLS, MOST_LEVELS, MOST_WIDTH = 40, 12, 1000
 """Beyond these a diagram no longer fits a screen, and an outline takes its place."""

@@ -10,7 +10,10 @@ from itertools import chain, count
 from numbers import Integral
 from operator import mul
 
+import numpy as np
+
 from ctr._base.errors import InputError, quoted
+from ctr.model.arrays import subtree_sums
 from ctr.model.tree import CallTree
 from ctr.plot.subject import counted
 
@@ -85,7 +88,7 @@ def in_all_copies(tree: CallTree, values: Iterable[int]) -> list[int]:
 class _Folder:
     def __init__(self, tree: CallTree, most: int) -> None:
         self.tree, self.most = tree, most
-        self.tape = tree.subtree_sums(in_all_copies(tree, map(sum, tree.tape)))
+        self.tape = subtree_sums(tree.shape, np.array(in_all_copies(tree, map(sum, tree.tape)), object)).tolist()
         self.cost = in_all_copies(tree, tree.total_cost)
 
     def weight(self, calls: list[int]) -> float:

@@ -24,7 +24,6 @@ from ctr.model.problem import Problem
 from ctr.model.replay.machine import Kind
 from ctr.model.replay.timeline import ACTIVITIES, USES, Timeline
 from ctr.model.scheme.choice import Choice
-from ctr.model.ties import group_calls
 from ctr.plot.picture import (
     BOUND_LINE,
     CHECKPOINT,
@@ -105,7 +104,7 @@ def draw_timeline(
 
 def _draw(timeline: Timeline, choice: Choice, bound: Bound | None, sheet: Sheet, is_log: bool) -> Picture:
     tree, count = timeline.tree, timeline.steps
-    problem, peak = Problem(tree, group_calls(tree)), tree.as_memory(timeline.peak)
+    problem, peak = Problem(tree), tree.as_memory(timeline.peak)
     caption = describe_scheme(tree, choice, timeline.peak, timeline.extra_cost)
     if timeline.peak != problem.all_split_peak or len(choice.joint) > tree.fixed.count("joint"):
         caption += f" All split needs {summary.memory(tree, tree.as_memory(problem.all_split_peak))}."

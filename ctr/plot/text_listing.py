@@ -15,7 +15,7 @@ from ctr._base.bulk import paused_gc
 from ctr._base.nested import finish
 from ctr._base.text import printable
 from ctr.api import summary
-from ctr.model.arrays import sums_with_loops
+from ctr.model.arrays import subtree_sums
 from ctr.model.replay.actions import spelt_out_events
 from ctr.model.replay.fold import Measuring
 from ctr.model.replay.machine import Kind
@@ -144,7 +144,7 @@ class _Phase(NamedTuple):
 class _Lister:
     def __init__(self, tree: CallTree, root: Part, has_results: bool = False) -> None:
         self.tree, self.root, self._walk = tree, root, Walk(Measuring(tree))
-        self._below = (sums_with_loops(tree.shape, np.ones(len(tree), object), tree.repeat_counts) - 1).tolist()
+        self._below = (subtree_sums(tree.shape, np.ones(len(tree), object), tree.repeat_counts) - 1).tolist()
         self._has_results = has_results
 
     def lines(self, nesting: float) -> Iterator[_CountedLine]:

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
+
+from ctr._base.clock import OutOfTimeError
 
 if TYPE_CHECKING:
     from ctr.model.problem import Problem
@@ -48,9 +52,21 @@ class Abilities:
 
 @dataclass(kw_only=True)
 class Solver(Abilities):
-    run: Callable[[Search], None]
-    """Sets the search's `running`, and calls its `offer` and `prove` until it is `over`."""
+    run: Callable[..., None]
+    """It takes a search, and calls its `offer` and `prove` until that is `over`. It may end by an OutOfTimeError."""
     is_baseline: bool = False
     """A baseline runs as published: it is given no scheme, and `auto` is never worse than it."""
     wants_start: bool = False
     """Whether the heuristics should first find it a good scheme."""
+
+    def solve(self, search: Search, **options: object) -> None:
+        """Give the solver a turn. A baseline takes it even if the gap is closed, since it may still be cheaper."""
+        if not (search.clock.expired if self.is_baseline else search.over):
+            search.running = self.name
+            with suppress(OutOfTimeError):
+                self.run(search, **options)
+
+
+def imported_on_use(function: str, **settings: object) -> Callable[..., None]:
+    """The function is given as `module:name`, within `ctr.solvers`."""
+    return lambda search, **options: resolve_name(f"ctr.solvers.{function}")(search, **settings, **options)

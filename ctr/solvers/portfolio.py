@@ -62,7 +62,7 @@ def run(search: Search, solver: str) -> None:
             return
         if abilities(solver).proves:
             search.prove(bound_by_tape(problem, search.bound, search.results))
-        (_with_disk if problem.tree.storage.has_disk else _tied_loops if problem.groups.tie else _loops)(search, solver)
+        (_with_disk if problem.tree.storage.has_disk else _tied_loops if problem.tie else _loops)(search, solver)
     # The leanest scheme of a long row takes as long to replay as a good one, so it is only the last resort.
     if not (search.best or search.infeasible or (chosen and chosen.is_baseline)):
         with search.within_memory():
@@ -73,7 +73,7 @@ def run(search: Search, solver: str) -> None:
 def _storage_taken(search: Search, solver: str) -> Storage:
     """A solver that does not know some of the storage works without it. The replay still counts it."""
     prices = search.problem.tree.prices
-    if search.stores_results or search.problem.groups.tie:
+    if search.stores_results or search.problem.tie:
         return Storage()
     return prices if abilities(solver).disk else prices.without_disk()
 
@@ -84,7 +84,7 @@ def _storage_taken(search: Search, solver: str) -> Storage:
 def _single_calls(search: Search, solver: str) -> None:
     chosen = SOLVERS.get(solver)
     if chosen and not chosen.wants_start:
-        chosen.run(search)
+        chosen.solve(search)
     elif search.results:
         _with_results(search, solver)
     else:
@@ -94,7 +94,7 @@ def _single_calls(search: Search, solver: str) -> None:
 
 def _run_baselines(search: Search) -> None:
     for name in BASELINES:
-        SOLVERS[name].run(search)
+        SOLVERS[name].solve(search)
 
 
 def _baselines_run_beside_dp(search: Search, solver: str) -> bool:
@@ -109,7 +109,7 @@ def _beside_baselines(search: Search) -> Iterator[None]:
     def run_all() -> None:
         for name in BASELINES:
             own.adopt(search.best)  # A baseline gives up once it cannot beat this.
-            SOLVERS[name].run(own)
+            SOLVERS[name].solve(own)
 
     with ThreadPoolExecutor(1) as executor:
         finished = executor.submit(run_all)
@@ -146,23 +146,23 @@ def _start(search: Search, solver: str) -> None:
     if search.results and not groups.tie:
         bound_results(search)
     if not _prover(solver).reaches(search.problem, search.results):
-        anneal.solve(search)
+        anneal.SOLVER.solve(search)
         return
     unlikely_to_be_proven = (search.results or groups.tie) and len(groups) > LARGE_TREE
     # The annealer gets nearly all the time where its scheme will be the answer, and else leaves most to the proof.
     with search.clock.share(0.9 if unlikely_to_be_proven else 0.3):
-        anneal.solve(search, patience=4 if unlikely_to_be_proven else 2)
+        anneal.SOLVER.solve(search, patience=4 if unlikely_to_be_proven else 2)
 
 
 def _prove(search: Search, solver: str) -> None:
     if _suits_dp(search, solver):
         is_their_turn = _baselines_run_beside_dp(search, solver) and not search.rounds_done
         with _beside_baselines(search) if is_their_turn else nullcontext():
-            dp.solve(search)
+            dp.SOLVER.solve(search)
         if search.over or holds_sizes_exactly(search.problem):
             return
     if not search.over and _prover(solver).reaches(search.problem, search.results):
-        _prover(solver).run(search)
+        _prover(solver).solve(search)
 
 
 def _finish(search: Search, solver: str) -> None:
@@ -171,7 +171,7 @@ def _finish(search: Search, solver: str) -> None:
     is_left_to_ip = not (_suits_dp(search, solver) and holds_sizes_exactly(search.problem))
     if is_left_to_ip and not _prover(solver).reaches(search.problem, search.results):
         if solver == "auto" and search.clock.remaining < math.inf:
-            anneal.solve(search, patience=math.inf)
+            anneal.SOLVER.solve(search, patience=math.inf)
         if solver != "auto" or not search.clock.expired:
             search.obstacle = "size"
 
@@ -200,7 +200,7 @@ def _with_results(search: Search, solver: str) -> None:
         with search.clock.share(0.1):
             if not groups.tie:
                 bound_results(search)
-            anneal.solve(search, patience=2)
+            anneal.SOLVER.solve(search, patience=2)
     plain.to_beat = search.best and search.best.extra
     if not search.over and not plain.over and not plain.obstacle:
         with plain.turn():
@@ -219,15 +219,15 @@ def _loops(search: Search, solver: str) -> None:
     if solver == "auto" and search.stores_results:
         _stretches_or_results(search)
         if not search.over and problem.stretches and problem.tree.unrolled_calls <= FEW_CALLS:
-            ip.SOLVER.run(search)
+            ip.SOLVER.solve(search)
     elif solver in ("auto", "dp"):
         _loops_by_dp(search, solver)
         if solver == "auto" and not search.over and problem.stretches and takes_stretches(problem.tree):
-            ip.SOLVER.run(search)  # Here `dp` leaves a gap only where floats cannot hold the numbers.
+            ip.SOLVER.solve(search)  # Here `dp` leaves a gap only where floats cannot hold the numbers.
     elif solver == "ip" and problem.stretches:
         _stretches_by_ip(search)
     elif chosen and chosen.needs_states:
-        chosen.run(search)
+        chosen.solve(search)
     else:
         _without_stretches(search, solver)
 
@@ -241,7 +241,7 @@ def _first_schemes(search: Search) -> None:
             if own.problem.leanest.peak <= own.bound:
                 long_loops.START.run(own)
     if len(problem.tree) <= QUICK_START:
-        (baselines.HREVOLVE if problem.tree.storage.has_disk else baselines.REVOLVE).run(search)
+        (baselines.HREVOLVE if problem.tree.storage.has_disk else baselines.REVOLVE).solve(search)
 
 
 def _loops_by_dp(search: Search, solver: str) -> None:
@@ -261,21 +261,21 @@ def _loops_by_dp(search: Search, solver: str) -> None:
         options = exact_options(problem)
         is_long = options > AT_ONCE and has_long_row(problem)
         if is_long:
-            long_loops.solve(search, rounds=2 if options <= MOST_OPTIONS else None)
+            long_loops.SOLVER.solve(search, rounds=2 if options <= MOST_OPTIONS else None)
         if options > MOST_OPTIONS and not search.over and (not is_long or (search.proven_gap or 1) > WIDE_GAP):
             single_calls()
         # With fewer choices, the graph still finds what only single steps can show, but it has no eye for long loops.
         is_worth_narrowing = len(problem.tree) <= QUICK_START and not has_long_row(problem, most_cuts=math.inf)
         if options <= MOST_OPTIONS or not is_long or is_worth_narrowing:
             with search.within_memory():
-                stretches.SOLVER.run(search)
+                stretches.SOLVER.solve(search)
     _give_up(search)
 
 
 def _stretches_by_ip(search: Search) -> None:
     tree = search.problem.tree
     with search.clock.share(BASELINE_SHARE):
-        baselines.REVOLVE.run(search)
+        baselines.REVOLVE.solve(search)
     if search.stores_results and takes_stretches(tree):
         with search.sub(results=False).turn(0.5) as stretched:
             _stretches_by_ip(stretched)
@@ -284,7 +284,7 @@ def _stretches_by_ip(search: Search) -> None:
         with search.clock.share(BASELINE_SHARE if is_next else 1):
             _without_stretches(search, "ip")
     if is_next or (not search.over and takes_stretches(tree, search.stores_results)):
-        ip.SOLVER.run(search)
+        ip.SOLVER.solve(search)
     else:
         _give_up(search)
 
@@ -321,28 +321,27 @@ def _give_up(search: Search) -> None:
 
 
 def _with_disk(search: Search, solver: str) -> None:
-    problem, chosen = search.problem, SOLVERS.get(solver)
-    suits_ip = (
-        takes_stretches(problem.tree) if problem.stretches else problem.tree.unrolled_calls <= ip.SOLVER.most_calls
-    )
-    if solver != "ip":
-        suits_ip &= problem.tree.unrolled_calls <= (SHORT_ROW if problem.stretches else LARGE_TREE)
+    problem, chosen, calls = search.problem, SOLVERS.get(solver), search.problem.tree.unrolled_calls
     if chosen and chosen.is_baseline:
-        chosen.run(search)
-    elif solver == "ip":
+        chosen.solve(search)
+        return
+    suits_ip = takes_stretches(problem.tree) if problem.stretches else calls <= ip.SOLVER.most_calls
+    if chosen and chosen.wants_start:
         with search.clock.share(BASELINE_SHARE if suits_ip else 1), _without_disk(search).turn() as own:
-            run(own, "ip")
+            run(own, solver)
         search.obstacle = None
-    elif problem.tree.disk_bound is not None:
-        with search.clock.share(0.5 if solver == "auto" and suits_ip else 1):
-            _bounded_disk(search)
-    elif problem.is_plain:
-        dp.solve(search)
     else:
-        _loops_by_dp(search, solver)
-    if solver in ("auto", "ip") and suits_ip and not search.over:
-        ip.SOLVER.run(search)
-    elif abilities(solver).proves:
+        suits_ip &= not chosen and calls <= (SHORT_ROW if problem.stretches else LARGE_TREE)
+        if problem.tree.disk_bound is not None:
+            with search.clock.share(0.5 if suits_ip else 1):
+                _bounded_disk(search)
+        elif problem.is_plain:
+            dp.SOLVER.solve(search)
+        else:
+            _loops_by_dp(search, solver)
+    if suits_ip:
+        ip.SOLVER.solve(search)
+    else:
         _give_up(search)
 
 
@@ -373,7 +372,7 @@ def _bounded_disk(search: Search) -> None:
         with search.clock.share(BASELINE_SHARE), suppress(OutOfTimeError):
             _first_schemes(search)
         with search.clock.share(0.5):
-            long_loops.solve(search, rounds=2)
+            long_loops.SOLVER.solve(search, rounds=2)
     relaxed(_without_disk(search, search.bound + room, min(prices.copy, prices.write, prices.read)))
     if search.over or (not problem.is_plain and has_long_row(problem)):
         return
@@ -419,6 +418,6 @@ def _modes_of_a_stand_in(search: Search, solver: str) -> None:
     elif solver == "anneal" or wants_annealing:
         _without_stretches(search, solver)
     elif ip.SOLVER.reaches(problem, False):
-        ip.SOLVER.run(search)
+        ip.SOLVER.solve(search)
     else:
         _give_up(search)

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from ctr._base.bulk import paused_gc
 from ctr._base.clock import OutOfTimeError
-from ctr.model.arrays import MODES, NO_STATE, SPLIT, sizes_of
+from ctr.model.arrays import MODES, NO_STATE, SPLIT, Ticks, sizes_of
 from ctr.model.problem import Problem
-from ctr.model.ties import group_calls
+from ctr.model.tree import CallTree
 
 LONG_LOOP, MANY_CUTS = 48, 400_000
 """A row is long if it has a loop of more steps, or more ways to be cut than the exact program tries in a second."""
@@ -46,7 +46,7 @@ class Loop(NamedTuple):
 
 
 class LoopArrays(NamedTuple):
-    """Loops in the order of their callers. Each has a row of `Segment`'s numbers in `gap` and in `after`."""
+    """Loops in the order of their callers. `gap` and `after` number segments, and -1 stands for none."""
 
     call: NDArray[Any]
     times: NDArray[Any]
@@ -83,9 +83,12 @@ def routines_of(problem: Problem, longest_loop: float = inf, most_cuts: float = 
     as a `long_row`, and nothing below it is listed.
     """
     tree, twin = problem.tree, problem.twin
-    loops, segments = _loops(problem)
+    loops, by_segment = _loops(problem), _segment_columns(tree)
     first_loop = np.searchsorted(tree.shape.parent[loops.call], np.arange(len(tree) + 1))
     long_rows = _long_rows(problem, loops, longest_loop, most_cuts)
+
+    def segment(number: int) -> Segment:
+        return Segment(*(int(column[number]) for column in by_segment)) if number >= 0 else Segment()
 
     found = {0: Routine(0)}
     pending, rows = [found[0]], []
@@ -95,7 +98,7 @@ def routines_of(problem: Problem, longest_loop: float = inf, most_cuts: float = 
             raise OutOfTimeError
         routine = pending.pop()
         call, its_loops = routine.call, []
-        its_segments = [Segment(*segments[tree.shape.first_segment[call]].tolist())]
+        its_segments = [segment(tree.shape.first_segment[call])]
         index, stop = first_loop[call : call + 2].tolist()
         while index < stop:
             if end := long_rows.get(index):
@@ -104,9 +107,9 @@ def routines_of(problem: Problem, longest_loop: float = inf, most_cuts: float = 
             else:
                 if (callee := int(twin[loops.call[index]])) not in found:
                     pending.append(found.setdefault(callee, Routine(callee)))
-                its_loops.append(Loop(found[callee], int(loops.times[index]), Segment(*loops.gap[index].tolist())))
+                its_loops.append(Loop(found[callee], int(loops.times[index]), segment(loops.gap[index])))
             index = end or index + 1
-            its_segments.append(Segment(*loops.after[index - 1].tolist()))
+            its_segments.append(segment(loops.after[index - 1]))
         routine.checkpoint, routine.run = int(tree.sizes.checkpoint[call]), int(tree.costs.total[call])
         routine.fixed, routine.loops, routine.segments = MODES[tree.shape.fixed[call]], (*its_loops,), (*its_segments,)
         routine.state = None if (state := int(states_of(problem, call))) == NO_STATE else state
@@ -115,7 +118,7 @@ def routines_of(problem: Problem, longest_loop: float = inf, most_cuts: float = 
 
 
 def has_long_row(problem: Problem, longest_loop: float = LONG_LOOP, most_cuts: float = MANY_CUTS) -> bool:
-    return bool(_long_rows(problem, _loops(problem)[0], longest_loop, most_cuts))
+    return bool(_long_rows(problem, _loops(problem), longest_loop, most_cuts))
 
 
 def states_of(problem: Problem, calls: Any) -> Any:
@@ -126,27 +129,25 @@ def states_of(problem: Problem, calls: Any) -> Any:
     return np.where(tree.shape.fixed[calls] == SPLIT, NO_STATE, tree.states[calls])
 
 
-def _loops(problem: Problem) -> tuple[LoopArrays, NDArray[Any]]:
-    """Equal neighbours make one loop while equal segments part them. Also give the numbers of every segment."""
-    tree, shape = problem.tree, problem.tree.shape
-    costs = tree.segment_costs
-    if costs is None:
-        costs = np.zeros(len(tree.sizes.tape), tree.costs.own.dtype)
-        costs[shape.first_segment[:-1]] = tree.costs.own
-    segments = np.column_stack([tree.sizes.tape, tree.sizes.overhead, costs])
-    calls = np.argsort(shape.parent, kind="stable")[1:]
-    after, times, twin, caller = (
-        segments[shape.segment_after[calls]],
-        tree.repeat_counts[calls],
-        problem.twin[calls],
-        shape.parent[calls],
-    )
+def segments_of(tree: CallTree, numbers: NDArray[Any]) -> NDArray[Any]:
+    """Give a row for each of `Segment`'s numbers."""
+    return np.array([column[numbers] * (numbers >= 0) for column in _segment_columns(tree)])
+
+
+def _segment_columns(tree: CallTree) -> tuple[Ticks, Ticks, Ticks]:
+    return tree.sizes.tape, tree.sizes.overhead, tree.cost_by_segment
+
+
+def _loops(problem: Problem) -> LoopArrays:
+    """Equal neighbours make one loop while equal segments part them."""
+    tree, calls = problem.tree, problem.tree.callee_before[problem.tree.callee_before > 0]
+    after, times, twin = tree.shape.segment_after[calls], tree.repeat_counts[calls], problem.twin[calls]
     goes_on = np.zeros(len(calls) + 1, bool)
-    goes_on[1:-1] = (caller[1:] == caller[:-1]) & (twin[1:] == twin[:-1]) & (times[1:] == 1) & (times[:-1] == 1)
-    goes_on[2:-1] &= ~goes_on[1:-2] | (after[1:-1] == after[:-2]).all(axis=1)
+    goes_on[1:-1] = (np.diff(after) == 1) & (twin[1:] == twin[:-1]) & (times[1:] == 1) & (times[:-1] == 1)
+    third = 2 + np.flatnonzero(goes_on[2:-1] & goes_on[1:-2])
+    goes_on[third] = (segments_of(tree, after[third - 1]) == segments_of(tree, after[third - 2])).all(axis=0)
     first, last = np.flatnonzero(~goes_on[:-1]), np.flatnonzero(~goes_on[1:])
-    gap = after[first] * (first < last)[:, None]
-    return LoopArrays(calls[first], times[first] + last - first, gap, after[last]), segments
+    return LoopArrays(calls[first], times[first] + last - first, np.where(first < last, after[first], -1), after[last])
 
 
 def _long_rows(problem: Problem, loops: LoopArrays, longest_loop: float, most_cuts: float) -> dict[int, int]:
@@ -179,14 +180,10 @@ class Scaled:
         tree = problem.tree
         if unit > 1:
             states = None if tree.states is None else scaled(tree.states)
-            prices = tree.prices._replace(
-                **{name: getattr(tree.prices, name) * unit for name in ("copy", "write", "read")}
-            )
-            disk_bound = tree.disk_bound and tree.disk_bound // unit
-            tree = replace(
-                tree, sizes=sizes_of(*map(scaled, tree.sizes)), states=states, prices=prices, disk_bound=disk_bound
-            )
-            problem = Problem(tree, group_calls(tree), problem.is_late, problem.stretches)
+            prices = {name: getattr(tree.prices, name) * unit for name in ("copy", "write", "read")}
+            tree = replace(tree, sizes=sizes_of(*map(scaled, tree.sizes)), states=states)
+            tree = tree.priced(tree.prices._replace(**prices), tree.disk_bound and tree.disk_bound // unit)
+            problem = replace(problem, tree=tree)
         self.problem = problem
 
     @staticmethod

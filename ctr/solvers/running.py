@@ -25,7 +25,7 @@ LEAST_MEMORY_SECONDS = 60
 def run_search(search: Search, solver: str, bound: Bound) -> tuple[Fraction, Choice | None, int | None]:
     """Returns the bound in the tree's unit, the leanest tied scheme found, and the least memory if that is proven."""
     problem = search.problem
-    if problem.groups.tie and problem.stretches and not TiedLoops(problem.tree, problem.groups).longest:
+    if problem.tie and problem.stretches and not TiedLoops(problem.tree, problem.groups).longest:
         # With ties only loops have stretches, so this tree has none.
         search.problem = replace(problem, stretches_allowed=False)
     found = _run(search, solver, bound)
@@ -39,7 +39,7 @@ def _run(search: Search, solver: str, bound: Bound) -> tuple[Fraction, Choice | 
     leanest = cache(lambda: find_least_memory(search, BRIEF_TIED_SHARE if search.best else TIED_SHARE))
     exact_bound = Bounds(problem, lambda: leanest()[0].peak if takes_search(problem) else lean_peak).read(bound)
     search.bound = to_ticks(exact_bound, problem.tree.memory_places)
-    if not problem.groups.tie:
+    if not problem.tie:
         search.adopt(leanest()[0] if leanest.cache_info().currsize else None)
         portfolio.run(search, solver)
         if takes_search(problem) and (
@@ -71,13 +71,13 @@ def bounds_of(search: Search) -> Bounds:
 
 def takes_search(problem: Problem) -> bool:
     """Say whether the least memory does."""
-    return bool(problem.groups.tie) or (problem.tree.storage.has_disk and not problem.leanest.proven)
+    return bool(problem.tie) or (problem.tree.storage.has_disk and not problem.leanest.proven)
 
 
 def find_least_memory(search: Search, share: float = 1, at_most: float = math.inf) -> tuple[Incumbent, int | None]:
     """Give the leanest scheme found in this share of the time, and its peak if that is proven to be the least."""
     problem = search.problem
-    if problem.groups.tie:
+    if problem.tie:
         return least_tied_memory(search, share, at_most)
     # With a disk, the bound is bisected. Any scheme that fits will do.
     lean = Incumbent(problem.leanest.choice, *problem.measure(problem.leanest.choice))

@@ -109,7 +109,7 @@ class Search:
                 self.prove(self.best.extra)
         elif (problem.least_memory or 0) > self.bound:
             self.infeasible = True
-        elif problem.groups.tie:
+        elif problem.tie:
             _ = self.offer(problem.leanest_tied) or self.offer(problem.groups.all_joint())
         elif leanest:
             self.offer(problem.leanest.choice)
@@ -183,16 +183,13 @@ class Search:
         proofs hold only if it has room for all that this one can store, at no higher price.
         """
         problem, results = problem or self.problem, results and self.results
-
         bound, tree = self.bound if bound is None else bound, self.problem.tree
         is_same = (problem.tree.prices, problem.tree.disk_bound, bound) == (tree.prices, tree.disk_bound, self.bound)
 
         def lifted(found: Incumbent) -> Incumbent | None:
-            return (
-                found
-                if is_same and not lift
-                else self._replayed(lift(found.choice) if lift else found.choice, found.solver)
-            )
+            if is_same and not lift:
+                return found
+            return self._replayed(lift(found.choice) if lift else found.choice, found.solver)
 
         has_room, is_no_dearer = _compare_storage(problem.tree, bound - self.bound, tree)
         has_every_peak = not is_stand_in and problem.stretches == self.problem.stretches and has_room

@@ -14,7 +14,7 @@ from math import comb
 
 import numpy as np
 
-from ctr.model.arrays import NO_STATE, SPLIT
+from ctr.model.arrays import NO_STATE, SPLIT, copies_of
 from ctr.model.problem import Problem
 
 MOST_RERUNS = 10_000
@@ -35,11 +35,10 @@ def bound_by_tape(problem: Problem, bound: int, results: bool) -> int:
     is_parted[shape.parent[1:][states[1:] != NO_STATE]] = True
     owner = np.repeat(np.arange(len(tree)), np.diff(shape.first_segment))
     starts = np.flatnonzero(is_parted[owner] | (np.diff(owner, prepend=-1) > 0))
-    by_segment = np.zeros(len(owner))
-    by_segment[shape.first_segment[:-1]] = tree.costs.own
-    by_segment = by_segment if tree.segment_costs is None else tree.segment_costs.astype(float)
-    copies = np.array(tree.copies, float)[owner[starts]] if tree.has_loops else 1.0
-    tape, cost = (np.add.reduceat(each, starts) * copies for each in (tree.sizes.tape.astype(float), by_segment))
+    copies = copies_of(shape, tree.repeat_counts)[owner[starts]]
+    tape, cost = (
+        np.add.reduceat(each.astype(float), starts) * copies for each in (tree.sizes.tape, tree.cost_by_segment)
+    )
     if has_disk := tree.storage.has_disk:
         cost = np.minimum(cost, tape * float(tree.storage.write + tree.storage.read))
     order = np.flatnonzero(tape)[np.argsort(cost[tape > 0] / tape[tape > 0])]

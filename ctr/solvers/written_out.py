@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ctr.model.problem import Problem
 from ctr.model.scheme.choice import Choice, in_parts
 from ctr.model.scheme.flat import as_parts
 from ctr.model.scheme.unrolling import spelt_out, unrolled
-from ctr.model.ties import group_calls
 from ctr.solvers.search import Search
 
 
@@ -14,12 +15,9 @@ class WrittenOut:
     def __init__(self, original: Problem, stretches: bool = True, loops: bool = False) -> None:
         """Without `stretches` it allows none. With `loops` they stay as they are."""
         self.original = self.problem = original
-        tree, groups = original.tree, original.groups
-        if tree.has_loops and not loops:
-            tree, self._origin = unrolled(tree)
-            groups = group_calls(tree, groups.tie)
+        tree, self._origin = (original.tree, range(0)) if loops else unrolled(original.tree)
         if tree is not original.tree or original.stretches > stretches:
-            self.problem = Problem(tree, groups, original.is_late, original.stretches and stretches)
+            self.problem = replace(original, tree=tree, stretches_allowed=original.stretches and stretches)
 
     def spell(self, choice: Choice) -> Choice:
         if self.problem.tree is self.original.tree:

@@ -24,7 +24,6 @@ from ctr.model.bounds import Bounds, as_number
 from ctr.model.problem import Problem
 from ctr.model.replay.tally import count_choices
 from ctr.model.scheme.stored import STORAGE_FIELDS
-from ctr.model.ties import group_calls
 from ctr.solvers import check_options
 from ctr.sweep.settings import allows_stretches, split_solver
 
@@ -87,7 +86,7 @@ class BuildTree:
     def _with_bounds(self, tree: ctr.Tree) -> BuiltTree:
         packed = zlib.compress(pickle.dumps(tree), level=1)
         check_options("auto", tie=self.tie, disk=tree.storage.has_disk)
-        problem = Problem(tree, group_calls(tree, self.tie))
+        problem = Problem(tree, self.tie)
 
         @cache
         def least() -> int:

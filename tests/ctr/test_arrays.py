@@ -10,7 +10,6 @@ from ctr._base import kernels, labels
 from ctr.model.arrays import MACHINE_LIMIT
 from ctr.model.problem import Problem
 from ctr.model.replay.tally import tally
-from ctr.model.ties import group_calls
 from tests.oracle import Oracle, exact, random_document
 
 
@@ -91,7 +90,7 @@ def test_twins_are_the_calls_with_equal_subtrees(request, compiled):
         return tree.tape[call], tuple(map(subtree, tree.callees[call]))
 
     last = {subtree(call): call for call in range(len(tree))}
-    assert Problem(tree, group_calls(tree)).twin.tolist() == [last[subtree(call)] for call in range(len(tree))]
+    assert Problem(tree).twin.tolist() == [last[subtree(call)] for call in range(len(tree))]
     assert len(last) < 200
 
 

@@ -99,7 +99,7 @@ def test_the_least_memory_is_that_of_brute_force_and_its_scheme_needs_no_more(re
         calls, repeats = [(5, (1,)), (3, (1, 2)), (2, (4, 5))][seed % 3]
         document = oracle.random_document(seed, calls, ["small", "zeros", "small", "bytes"][seed % 4], repeats)
         tree = ctr.Tree.from_dict(document)
-        leanest = Problem(tree, group_calls(tree)).leanest
+        leanest = Problem(tree).leanest
         assert leanest.peak == oracle.frontier(document)[0][0] == measure(tree, leanest.choice)[0], seed
 
 
@@ -118,7 +118,7 @@ def test_each_call_s_figures_are_those_of_its_own_tree():
     for seed in range(40):
         document = oracle.random_document(seed, 7, ["small", "zeros"][seed % 2], repeats=(1, 2, 5))
         tree = ctr.Tree.from_dict(document)
-        problem = Problem(tree, group_calls(tree))
+        problem = Problem(tree)
         for call in range(1, len(tree)):
             top, *below = document["calls"][call : tree.end[call]]
             top = {name: top[name] for name in ("id", "tape", "overhead", "cost") if name in top}
@@ -139,7 +139,7 @@ def test_twins_agree_in_state_repeat_and_the_cost_of_each_segment(change):
             {**step, "id": label * 2, "parent": label, "tape": 1, "cost": 1},
         )
     tree = ctr.Tree.from_dict({"calls": calls})
-    assert Problem(tree, group_calls(tree)).twin.tolist() == [0, 5, 6, 3, 6, 5, 6]
+    assert Problem(tree).twin.tolist() == [0, 5, 6, 3, 6, 5, 6]
 
 
 @pytest.mark.slow
@@ -148,7 +148,7 @@ def test_python_s_work_does_not_grow_with_a_row(monkeypatch, tmp_path, hold):
     def functions_called(steps):
         tree = uneven_row(steps, hold)
         with cProfile.Profile() as profile:
-            problem = Problem(tree, group_calls(tree))
+            problem = Problem(tree)
             revolved = Call(inside=Written((SPLIT_CALL,), np.zeros(steps, int), cuts(steps, 9)))
             for choice in problem.leanest.choice, flat.as_choice(tree, revolved):
                 ctr.save_scheme(ctr.Scheme.from_choice(tree, choice), tmp_path / "scheme.json")

@@ -66,20 +66,17 @@ def stream(tree: CallTree, choice: Choice) -> Iterator[Event]:
         """As for all work, the events come in the order of the recording."""
         tape = tree.tape[copy.call][number]
         events = [Event(Kind.REVERSE, copy, number, -tape) if back else Event(Kind.PUSH, copy, number, tape)]
-        if number in part.spilled:
-            kind, moved, price = (
-                (Kind.READ_TAPE, -tape, checkpoint.restoring) if back else (Kind.WRITE_TAPE, tape, checkpoint.storing)
-            )
-            events.append(Event(kind, copy, number, -moved, 1, price(storage, tape, DISK)))
+        if number in part.spilled and back:
+            events.append(Event(Kind.READ_TAPE, copy, number, tape, 1, checkpoint.restoring(storage, tape, DISK)))
+        elif number in part.spilled:
+            events.append(Event(Kind.WRITE_TAPE, copy, number, -tape, 1, checkpoint.storing(storage, tape, DISK)))
         return events
 
     def call(part: Call, copy: CallCopy, back: bool) -> list[Any]:
         work: list[Any] = segment(part, copy, 0, back)
         if inside := inside_of(tree, part, copy.call):
-            work += (
-                (row, inside, part, copy, 0, NOWHERE, back),
-                *segment(part, copy, len(tree.callees[copy.call]), back),
-            )
+            work.append((row, inside, part, copy, 0, NOWHERE, back))
+            work += segment(part, copy, len(tree.callees[copy.call]), back)
         return work[::-1] if back else [Event(Kind.RECORD, copy), *work]
 
     def row(part: Part, owner: Call, caller: CallCopy, first: int, found: int, back: bool) -> list[Any]:

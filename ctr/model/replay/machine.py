@@ -166,9 +166,8 @@ def replay(tree: CallTree, flat: Flat, is_listed: bool = False, until: int = 0) 
     carried, cost = run_kernel(
         _stack_machine, count, tree.shape, sizes, states, tree.costs, tree.storage, *scheme, owners, items, log
     )
-    return MachineLog._make(
-        [*log[:2], *(each[: log.length[0]] for each in columns), *log[6:]]
-    ), carried * MACHINE_LIMIT + cost
+    listed = (each[: log.length[0]] for each in columns)
+    return MachineLog._make([*log[:2], *listed, *log[6:]]), carried * MACHINE_LIMIT + cost
 
 
 @inlined
@@ -238,11 +237,8 @@ def _stack_machine(
                 _note(log, _RECORD, copy, call, memory)
                 segment, is_spilled = first_segment[call], uses_disk and flat.spilled[copy]
                 owners[height], items[height] = copy, _push(log, tape, copy, segment, is_spilled, memory)
-                height, memory, disk = (
-                    height + 1,
-                    memory + tape[segment] * (not is_spilled),
-                    disk + tape[segment] * is_spilled,
-                )
+                height, written = height + 1, tape[segment] * is_spilled
+                memory, disk = memory + tape[segment] - written, disk + written
                 if span[call] > 1:
                     copy += 1
                     continue
@@ -286,11 +282,8 @@ def _stack_machine(
                 segment, is_spilled = segment_after[origin[copy]], uses_disk and flat.spilled[count + copy]
                 copy = caller[copy]
                 owners[height], items[height] = copy, _push(log, tape, copy, segment, is_spilled, memory)
-                height, memory, disk = (
-                    height + 1,
-                    memory + tape[segment] * (not is_spilled),
-                    disk + tape[segment] * is_spilled,
-                )
+                height, written = height + 1, tape[segment] * is_spilled
+                memory, disk = memory + tape[segment] - written, disk + written
                 if following < copy + span[origin[copy]]:
                     break
             copy = -1 if copy == last and following == last + span[origin[last]] else following
@@ -301,11 +294,8 @@ def _stack_machine(
             owner, item = owners[height], items[height]
             if item >= len(tape):
                 item -= len(tape)
-                memory, disk, cost = (
-                    memory + tape[item],
-                    disk - tape[item],
-                    cost + checkpoint.spilling(storage, tape[item]),
-                )
+                memory, disk = memory + tape[item], disk - tape[item]
+                cost += checkpoint.spilling(storage, tape[item])
                 _note(log, _READ_TAPE, owner, item, memory)
             if item >= 0:
                 _note(log, _REVERSE, owner, item, memory + sizes.overhead[item])

@@ -9,7 +9,7 @@ from __future__ import annotations
 from bisect import bisect
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from operator import add
 from typing import NamedTuple
 
@@ -171,13 +171,10 @@ def _logged(tree: CallTree, choice: Choice) -> Interval:
     overhead[is_reverse] = sizes.overhead[log.subject[is_reverse]]
     after[is_reverse] -= overhead[is_reverse] + sizes.tape[log.subject[is_reverse]]
     change, written = np.diff(after, prepend=0), np.zeros_like(after)
-    for size, kinds in (
-        (sizes.checkpoint, ARGUMENTS[DISK]),
-        (tree.summable[1], STATE[DISK]),
-        (sizes.tape, (Kind.WRITE_TAPE, Kind.READ_TAPE)),
-    ):
-        for sign, each in zip((1, -1), kinds, strict=False):
-            written[log.kind == KINDS.index(each)] = sign * size[log.subject[log.kind == KINDS.index(each)]]
+    tape = Kind.WRITE_TAPE, Kind.READ_TAPE
+    for size, kinds in (sizes.checkpoint, ARGUMENTS[DISK]), (tree.summable[1], STATE[DISK]), (sizes.tape, tape):
+        for sign, code in zip((1, -1), map(KINDS.index, kinds), strict=False):
+            written[log.kind == code] = sign * size[log.subject[log.kind == code]]
     is_step = (change != 0) | (overhead != 0) | (written != 0) | (log.kind == KINDS.index(Kind.RUN))
     columns = *log[2:6], change, overhead, written
     kind, copy, subject, memory, change, overhead, written = (column[is_step] for column in columns)
@@ -234,16 +231,11 @@ class _Stepping(Algebra[_Phases]):
     def segment(self, call: int, segment: int, is_spilled: bool) -> _Phases:
         tape, overhead = self.tree.tape[call][segment], self.tree.overhead[call][segment]
         subject = int(self.tree.shape.first_segment[call]) + segment
-        push, reverse = (
-            self._step(Kind.PUSH, call, subject, tape),
-            self._step(Kind.REVERSE, call, subject, -tape, overhead),
-        )
-        if not is_spilled:
-            return push, reverse
-        write = self._step(Kind.WRITE_TAPE, call, subject, -tape, 0, tape)
-        return self._joined(push, write), self._joined(
-            self._step(Kind.READ_TAPE, call, subject, tape, 0, -tape), reverse
-        )
+        step, written = partial(self._step, call=call, subject=subject), tape * is_spilled
+        push, reverse = step(Kind.PUSH, change=tape), step(Kind.REVERSE, change=-tape, overhead=overhead)
+        write = step(Kind.WRITE_TAPE, change=-written, written=written)
+        read = step(Kind.READ_TAPE, change=written, written=-written)
+        return self._joined(push, write), self._joined(read, reverse)
 
     def in_turn(self, values: list[_Phases]) -> _Phases:
         recordings, reversals = zip(*values, strict=True)
@@ -258,9 +250,7 @@ class _Stepping(Algebra[_Phases]):
         recording = self._joined(self._step(store, call, call, kept, 0, written), self._step(Kind.RUN, call, call, 0))
         held = checkpoint.beneath(self.storage, written)
         read, freed = self._step(restore, call, call, held, 0, -written), self._step(free, call, call, -kept - held)
-        return recording, self._joined(read, *inside, freed) if self.storage.hold else self._joined(
-            read, freed, *inside
-        )
+        return recording, self._joined(read, *((*inside, freed) if self.storage.hold else (freed, *inside)))
 
     def restarts(self, stored: Stored, after: _Phases, unit: _Phases, count: int) -> _Phases:
         """A run is one step however long it is, so all restarts are alike."""

@@ -4,27 +4,12 @@ Several Metropolis chains run side by side and go back to the best scheme, much 
 "SimAnMo: a parallelized runtime model generator" (section 4.2).
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from ctr.solvers.declaration import Solver
-
-if TYPE_CHECKING:
-    from ctr.solvers.search import Search
-
-
-def solve(search: Search, patience: float = 8) -> None:
-    """Run longer and longer rounds, until `patience` of them in a row have gained next to nothing."""
-    from ctr.solvers.anneal.annealer import anneal
-
-    anneal(search, patience)
-
+from ctr.solvers.declaration import Solver, imported_on_use
 
 SOLVER = Solver(
     name="anneal",
     use="a good scheme for a variant that is too large to prove",
-    run=solve,
+    run=imported_on_use("anneal.annealer:anneal"),
     results=True,
     ties=True,
     libraries=("numba",),

@@ -32,10 +32,8 @@ MOST_REPAIRS = 4
 """Each takes two replays, and mends one moment at which the memory overflows."""
 
 
-def anneal(search: Search, patience: float) -> None:
-    if search.over:
-        return
-    search.running = "anneal"
+def anneal(search: Search, patience: float = 8) -> None:
+    """Run longer and longer rounds, until `patience` of them in a row have gained next to nothing."""
     annealer = Annealer(search)
     gates_per_move = GATES_BESIDE_DEPTH + search.problem.tree.shape.depth.mean()
     length, stale = min(FIRST_MOVES_PER_SWITCH * len(annealer.moves.switches), FIRST_WORK / gates_per_move), 0

@@ -68,7 +68,7 @@ class CircuitState(NamedTuple):
 
 def build(problem: Problem, memory: Scale, cost: Scale) -> Circuit:
     tree, group = problem.tree, problem.groups.of_call.tolist()
-    twin = problem.twin.tolist() if problem.groups.tie else range(len(tree))
+    twin = problem.twin.tolist() if problem.tie else range(len(tree))
     number: dict[tuple[int, ...], int] = {(-1, 0, 0, *[0] * 8): 0}
     inside = [0] * len(tree)
 

@@ -8,23 +8,21 @@ from ctr._base.jit import compiled
 from ctr._base.kernels import for_python
 from ctr.model.arrays import FREE, JOINT, SPLIT
 from ctr.model.scheme.choice import Choice
+from ctr.solvers import baselines
 from ctr.solvers.baselines.switching import StackProfile, switch_in_turn
 from ctr.solvers.scale import cost_grid, memory_grid
 from ctr.solvers.search import Search
 from ctr.solvers.tour import Tour
 
 
-def switch_greedily(search: Search, name: str, to_joint: bool, largest_first: bool, compile_above: int) -> None:
+def switch_greedily(search: Search, to_joint: bool = False, largest_first: bool = True) -> None:
     """Offer the scheme that the pass ends with, if it fits and is cheaper than the best."""
-    if search.clock.expired:
-        return
-    search.running = name
     problem, tree = search.problem, search.problem.tree
     tour, fixed = Tour(tree), problem.groups.fixed
     tape, overhead = tour.before_events(tree.sizes.tape), tour.before_events(tree.sizes.overhead)
     checkpoint, run_cost, bound = tree.sizes.checkpoint, problem.joint_costs(), min(search.bound, problem.size_sum)
     allowance = search.best.extra if search.best else int(run_cost.sum()) + 1
-    is_large = len(tree) > compile_above
+    is_large = len(tree) > baselines.MAX_UNCOMPILED_CALLS
     if is_large and tape.dtype == object:
         grid = memory_grid(problem, round_up=True)
         tape, overhead, checkpoint, bound = grid(tape), grid(overhead), grid(checkpoint), grid.limit(bound)

@@ -10,7 +10,6 @@ from math import ceil, inf
 
 import numpy as np
 
-from ctr._base.clock import OutOfTimeError
 from ctr._base.nested import finish
 from ctr.model.scheme import checkpoint
 from ctr.model.scheme.binomial import extra_runs, least_reruns, most_steps
@@ -26,12 +25,7 @@ CELLS = 128
 
 
 def hrevolve(search: Search) -> None:
-    if search.clock.expired:
-        return
-    search.running = "hrevolve"
-    with suppress(OutOfTimeError):
-        if search.offer(search.problem.groups.all_split()) or not search.problem.stretches:
-            return
+    if not search.offer(search.problem.groups.all_split()) and search.problem.stretches:
         around = Surroundings(search)
         for others_joint in around.modes:
             # As for Revolve, the memory has room for some snapshots beside one step. Here that may be none.
@@ -50,9 +44,8 @@ def _in_two_levels(search: Search, around: Surroundings, snapshots: int, row: St
     run = sum(loop.run for loop in row.loops) / steps or 1
     write, read = (price(tree.storage, size, DISK) / run for price in (checkpoint.storing, checkpoint.restoring))
     slots = steps if tree.disk_bound is None or not size else min(steps, tree.disk_bound // size // around.count)
-    if not (plan := _plan(search, steps, snapshots, slots if tree.storage.has_disk else 0, write, read)):
-        raise _TooSmallError
-    if not (part := finish(Builder(_RevolvedRow(row, snapshots)).part(plan, 0))):
+    plan = _plan(search, steps, snapshots, slots if tree.storage.has_disk else 0, write, read)
+    if not (part := plan and finish(Builder(_RevolvedRow(row, snapshots)).part(plan, 0))):
         raise _TooSmallError
     return part
 

@@ -7,11 +7,10 @@ from __future__ import annotations
 
 from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import accumulate, groupby
 
-from ctr._base.clock import Clock, OutOfTimeError
+from ctr._base.clock import Clock
 from ctr._base.nested import Nested, finish
 from ctr.model.scheme.binomial import first_stretch, least_reruns
 from ctr.model.scheme.choice import Choice
@@ -36,13 +35,10 @@ class StepRow:
 
 
 def revolve(search: Search) -> None:
-    if not search.clock.expired:
-        search.running = "revolve"
-        with suppress(OutOfTimeError):
-            if not search.offer(search.problem.groups.all_split()) and search.problem.stretches:
-                around = Surroundings(search)
-                for others_joint in around.modes:
-                    around.most_snapshots(others_joint)
+    if not search.offer(search.problem.groups.all_split()) and search.problem.stretches:
+        around = Surroundings(search)
+        for others_joint in around.modes:
+            around.most_snapshots(others_joint)
 
 
 class Surroundings:

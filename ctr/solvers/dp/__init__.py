@@ -4,22 +4,14 @@ It solves the basic problem of Herwig's thesis ("Integer Program Solving Call Tr
 every amount of memory at once: each call gets the curve of its least extra cost.
 """
 
-from __future__ import annotations
+from ctr.solvers.declaration import Solver, imported_on_use
 
-from typing import TYPE_CHECKING
-
-from ctr.solvers.declaration import Solver
-
-if TYPE_CHECKING:
-    from ctr.solvers.search import Search
-
-
-def solve(search: Search) -> None:
-    from ctr.solvers.dp.refinement import solve_in_rounds
-
-    solve_in_rounds(search)
-
-
+_solve = imported_on_use("dp.refinement:solve_in_rounds")
 SOLVER = Solver(
-    name="dp", use="any size, up to millions of calls", run=solve, proves=True, disk=True, libraries=("numba",)
+    name="dp",
+    use="any size, up to millions of calls",
+    run=_solve,
+    proves=True,
+    disk=True,
+    libraries=("numba",),
 )

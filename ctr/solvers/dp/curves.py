@@ -37,6 +37,11 @@ def put(pool: Any, index: int, free: Any, cost: float, slope: float) -> None:
 
 
 @inlined
+def set_view(view: Any, start: int, stop: int, shift: Any, least: Any) -> None:
+    view.start, view.stop, view.shift, view.least = start, stop, shift, least
+
+
+@inlined
 def cost_at(piece: Any, free: Any) -> float:
     return piece.cost + piece.slope * distance(piece.free, free)
 

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ctr._base.kernels import run_kernel
-from ctr.model.arrays import JOINT, SPLIT, Shape, Ticks
+from ctr.model.arrays import JOINT, SPLIT, stack_on_entry, sums_above
 from ctr.model.problem import Problem
 from ctr.model.storage import DISK
 from ctr.solvers.dp.sizes import LARGEST_WIDE, encoded
@@ -34,25 +33,18 @@ class Layout:
         self.size_type: type = complex if self.wide else float
 
         tour, shape = Tour(tree), tree.shape
-        tape = self.memory(tour.before_events(tree.sizes.tape))
+        tape, checkpoint = self.memory(tree.sizes.tape), self.memory(tree.sizes.checkpoint).copy()
         self.events = events = np.empty(2 * len(tree), event_type(self.size_type))
-        events["call"], events["tape"] = tour.call, self.encoded(tape)
+        events["call"], events["tape"] = tour.call, self.encoded(tour.before_events(tape))
         events["overhead"] = self.encoded(self.memory(tour.before_events(tree.sizes.overhead)))
 
         self.calls = calls = np.empty(len(tree), call_type(self.size_type))
-        calls["enter"], calls["leave"], calls["depth"], calls["twin"] = (
-            tour.enter,
-            tour.leave,
-            shape.depth,
-            problem.twin,
-        )
+        calls["enter"], calls["leave"], calls["depth"] = tour.enter, tour.leave, shape.depth
         calls["may_split"], calls["may_join"] = shape.fixed != JOINT, shape.fixed != SPLIT
-        calls["run_cost"] = self.cost(problem.joint_costs())
-        checkpoint = self.memory(tree.sizes.checkpoint).copy()
-        checkpoint[0] = 0
+        calls["twin"], calls["run_cost"], checkpoint[0] = problem.twin, self.cost(problem.joint_costs()), 0
         held = checkpoint * int(tree.hold_checkpoints)
-        lowest = _stack_on_entry(shape, tour, tape, checkpoint, 0 * held, highest=False) * (not tree.storage.has_disk)
-        highest = _stack_on_entry(shape, tour, tape, checkpoint, held, highest=True)
+        lowest = stack_on_entry(shape, tape, checkpoint, is_highest=False) * (not tree.storage.has_disk)
+        highest = stack_on_entry(shape, tape, checkpoint, is_highest=True) + sums_above(shape, held) - held
         calls["checkpoint"], calls["held"] = self.encoded(checkpoint), self.encoded(held)
         calls["lowest"], calls["highest"] = self.encoded(lowest), self.encoded(highest)
         self.tour = tour if tree.storage.has_disk else None
@@ -90,24 +82,3 @@ class Layout:
     def encoded(self, sizes: Any) -> NDArray[Any]:
         """Units of the memory grid, as the kernel holds them."""
         return encoded(sizes, self.wide)
-
-
-def _stack_on_entry(shape: Shape, tour: Tour, tape: Ticks, checkpoint: Ticks, held: Ticks, highest: bool) -> Ticks:
-    """If every call leaves the larger (or the smaller) of its checkpoint and its tape, and holds `held` meanwhile."""
-    recorded = np.cumsum(tape)
-    change, below = np.zeros((2, len(checkpoint)), tape.dtype)
-    inside = recorded[tour.leave] - recorded[tour.enter]
-    run_kernel(_replace_tapes, len(change), shape.parent, inside, checkpoint, highest, change, below)
-    del recorded, inside, below
-    rise = np.append(tape, np.zeros(1, tape.dtype))
-    rise[tour.enter + 1] += held
-    rise[tour.leave + 1] += change - held
-    return np.cumsum(rise, out=rise)[tour.enter]
-
-
-def _replace_tapes(parent: Any, inside: Any, checkpoint: Any, highest: bool, change: Any, below: Any) -> None:
-    """`change` is what a call's own mode adds to the stack, and `below` the sum of that over the calls below it."""
-    for call in range(len(parent) - 1, 0, -1):
-        split = inside[call] + below[call]
-        change[call] = (max(split, checkpoint[call]) if highest else min(split, checkpoint[call])) - split
-        below[parent[call]] += below[call] + change[call]

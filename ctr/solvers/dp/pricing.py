@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ctr._base.kernels import run_kernel
+from ctr.model.arrays import sums_with_choice
 from ctr.solvers.dp.curves import piece_type
 from ctr.solvers.dp.layout import Layout
 
@@ -39,9 +39,8 @@ def priced_curves(layout: Layout, calls: NDArray[Any], least: NDArray[Any]) -> t
         on_disk = layout.to_disk["run_cost"][: len(tree)]
     heights = np.zeros((len(prices), len(calls)))
     for line, price in enumerate(prices[:-1]):
-        total, as_joint = min(price, spilling) * own_tape, np.minimum(run + price * checkpoint, on_disk)
-        run_kernel(_add_cheaper_modes, len(tree), tree.shape.parent, as_joint, total)
-        heights[line] = total[calls]
+        as_joint = np.minimum(run + price * checkpoint, on_disk)
+        heights[line] = sums_with_choice(tree.shape, min(price, spilling) * own_tape, as_joint, False)[calls]
     heights *= 1 - 4 * (len(tree) + 4) * np.finfo(float).eps  # This is more than rounding can have added to them.
 
     # A line's piece starts where it has overtaken all steeper lines, unless a flatter one has by then overtaken it.
@@ -57,9 +56,3 @@ def priced_curves(layout: Layout, calls: NDArray[Any], least: NDArray[Any]) -> t
     pieces["free"], pieces["slope"] = starts[used, curve], -prices[used]
     pieces["cost"] = heights[used, curve] - prices[used] * starts[used, curve]
     return pieces, np.searchsorted(curve, np.arange(len(calls) + 1))
-
-
-def _add_cheaper_modes(parent: Any, as_joint: Any, total: Any) -> None:
-    """Turn each call's own priced tape into W. Backwards, a call's is final before it is added to its caller's."""
-    for call in range(len(parent) - 1, 0, -1):
-        total[parent[call]] += min(total[call], as_joint[call])

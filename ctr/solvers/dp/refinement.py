@@ -35,12 +35,9 @@ it is also this many times above every callee's whole tape."""
 
 
 def solve_in_rounds(search: Search) -> None:
-    if search.over:
-        return
-    search.running = "dp"
     layout = Layout(search.problem, search.bound, search.bound)
     linear = _linear_rounds(search) if layout.merges > SLOW_ROUND else []
-    with ThreadPoolExecutor(search.threads) as executor, suppress(OutOfTimeError):
+    with ThreadPoolExecutor(search.threads) as executor:
 
         def is_last(limit: int, find_callees: Callable[[Round], None] = Round.walk_callees) -> bool:
             if search.over:
@@ -61,11 +58,8 @@ def _linear_rounds(search: Search) -> list[tuple[int, Callable[[Round], None]]]:
     largest_callee = int(subtree_sums(tree.shape, tree.own_tape)[1:].max(initial=0))
     if search.bound < min(search.problem.all_split_peak // TIGHT, largest_callee * TIGHT):
         return [(middle, Round.estimate_nesting), (fine, Round.estimate_nesting)]
-    return [
-        (coarse, Round.assume_nesting_is_free),
-        (middle, Round.assume_nesting_is_free),
-        (fine, Round.estimate_nesting),
-    ]
+    free = Round.assume_nesting_is_free
+    return [(coarse, free), (middle, free), (fine, Round.estimate_nesting)]
 
 
 def holds_sizes_exactly(problem: Problem) -> bool:

@@ -147,9 +147,8 @@ class Round:
         if not self.layout.tour:
             return choice
         written, spilled = np.split(self.shared.is_on_disk, [len(entry_free)])
-        return choice._replace(
-            disk=OnDisk(np.flatnonzero(written).tolist(), (), self.layout.tour.segment[spilled].tolist())
-        )
+        segments = self.layout.tour.segment[spilled].tolist()
+        return choice._replace(disk=OnDisk(np.flatnonzero(written).tolist(), (), segments))
 
     def proven(self, value: float, round_up: bool = True) -> int:
         """A curve's value as a lower bound in ticks, allowing for the rounding errors of sloped pieces.

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ctr._base.jit import inlined, jitable
-from ctr.solvers.dp.curves import cheaper_mode, move, put, value_at
+from ctr.solvers.dp.curves import cheaper_mode, move, put, set_view, value_at
 from ctr.solvers.dp.lower_envelope import shorten_from_below
 from ctr.solvers.dp.sizes import below, larger, minus, plus
 from ctr.solvers.dp.upper_envelope import shorten_from_above
@@ -116,7 +116,7 @@ def walk_jobs(shared: Shared, own: Workspace, jobs: Any, limit: int, first: int,
             if registers.stack_needed > len(own.stack):
                 return FULL
             put(own.stack, registers.finished, 0.0, 0.0, 0.0)
-            _set(own.frames[top.depth], registers.finished, registers.finished + 1, 0.0, 0.0)
+            set_view(own.frames[top.depth], registers.finished, registers.finished + 1, 0.0, 0.0)
             registers.flip = 0 if decide else -1
             registers.bump = registers.edge = 0.0
         status = _walk(shared, own, job, limit, start, max(last, top.enter + 1))
@@ -128,11 +128,6 @@ def walk_jobs(shared: Shared, own: Workspace, jobs: Any, limit: int, first: int,
             else:
                 _keep(own, own.frames[top.depth + 1], shared.curves[job.call])
     return DONE
-
-
-@inlined
-def _set(view: Any, start: int, stop: int, shift: Any, least: Any) -> None:
-    view.start, view.stop, view.shift, view.least = start, stop, shift, least
 
 
 @jitable
@@ -160,12 +155,12 @@ def _walk(shared: Shared, own: Workspace, job: Any, limit: int, first: int, last
         depth = call.depth + is_leaving
         current, spare = frames[depth], frames[depth + 1]
         if is_leaving:
-            _set(current, rest.start, rest.stop, rest.shift, rest.least)
+            set_view(current, rest.start, rest.stop, rest.shift, rest.least)
         low = minus(job.low, minus(minus(call.highest, top.highest), top.held))
         high = minus(job.high, minus(call.lowest, top.lowest))
         for stage in range(2 if is_leaving else 0, 3):
             if stage == 2:
-                _set(spare, current.start, current.stop, plus(current.shift, event.tape), current.least)
+                set_view(spare, current.start, current.stop, plus(current.shift, event.tape), current.least)
                 spare.least = plus(larger(current.least, event.overhead), event.tape)
                 if not is_spilled:
                     current.shift, current.least = spare.shift, spare.least
@@ -185,16 +180,15 @@ def _walk(shared: Shared, own: Workspace, job: Any, limit: int, first: int, last
             if stop - out > limit:
                 if registers.shortening == NEVER:
                     return TOO_LONG
-                from_above, registers.shortened = registers.shortening == FROM_ABOVE, 1
-                stop = (
-                    shorten_from_above(pool, out, stop, limit)
-                    if from_above
-                    else shorten_from_below(pool, out, stop, high, limit, registers)
-                )
+                registers.shortened = 1
+                if registers.shortening == FROM_ABOVE:
+                    stop = shorten_from_above(pool, out, stop, limit)
+                else:
+                    stop = shorten_from_below(pool, out, stop, high, limit, registers)
             # The curve after the call is needed once more if its checkpoint can also go to the disk.
             target, start = (spare, current.stop) if has_disk and not stage else (current, frames[depth - 1].stop)
             least = pool[out].free if stop > out else inf
-            _set(target, start, move(pool, out, stop, start), 0.0, least)
+            set_view(target, start, move(pool, out, stop, start), 0.0, least)
     return DONE
 
 
@@ -206,7 +200,7 @@ def _keep(own: Workspace, curve: Any, kept: Any) -> None:
     registers.finished = move(pool, curve.start, curve.stop, start)
     for index in range(start, registers.finished):
         pool[index].free = plus(pool[index].free, curve.shift)
-    _set(kept, start, registers.finished, 0.0, curve.least)
+    set_view(kept, start, registers.finished, 0.0, curve.least)
 
 
 @jitable

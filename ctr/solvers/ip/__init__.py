@@ -4,26 +4,12 @@ They go back to Herwig's thesis ("Integer Program Solving Call Tree Reversal", 2
 docs/internals.md says where they depart from it.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from ctr.solvers.declaration import Solver
-
-if TYPE_CHECKING:
-    from ctr.solvers.search import Search
-
-
-def solve(search: Search) -> None:
-    from ctr.solvers.ip.optimise import build_and_solve
-
-    build_and_solve(search)
-
+from ctr.solvers.declaration import Solver, imported_on_use
 
 SOLVER = Solver(
     name="ip",
     use="the variants, and models of your own; it proves up to some hundreds of decisions",
-    run=solve,
+    run=imported_on_use("ip.optimise:build_and_solve"),
     proves=True,
     results=True,
     ties=True,

@@ -41,7 +41,7 @@ def takes_stretches(tree: CallTree, results: bool = False) -> bool:
 
 def formulate(problem: Problem, results: bool) -> WrittenOut:
     """For a model that leaves out no scheme. Where there is none, the error says what to change."""
-    tree, tie = problem.tree, problem.groups.tie
+    tree, tie = problem.tree, problem.tie
     if not tree.storage.is_plain and (tie or results):
         refused = "ties" if tie else "result checkpoints"
         raise InputError(f"with {refused}, the integer program takes no 'storage'; pass --no-disk and --copy 0")

@@ -22,6 +22,10 @@ from ctr.solvers.ip.linearizer import Linearizer
 from ctr.solvers.ip.scaled import MeasuredSegment, ScaledProblem
 
 
+def switched_on(switches: pyo.Var, value: Callable[[Any], float]) -> list[Any]:
+    return [index for index, switch in switches.items() if value(switch) > 0.5]
+
+
 class BasicModel:
     """Argument checkpoints alone. Call `add` for each of the scaled problem's calls, then `finish`."""
 
@@ -71,7 +75,7 @@ class BasicModel:
         return [(switch, min(int(group in on), switch.ub)) for kind, on in pairs for group, switch in kind.items()]
 
     def read(self, value: Callable[[Any], float]) -> Choice:
-        return self.groups.choice(*([g for g, v in kind.items() if value(v) > 0.5] for kind in self.switches.values()))
+        return self.groups.choice(*(switched_on(kind, value) for kind in self.switches.values()))
 
     def piled(self, call: int) -> Any:
         """What a repeated call has left on the stack before its last copy."""

@@ -28,25 +28,24 @@ OVERFLOWS_BEFORE_SECURING = 2
 
 def build_and_solve(search: Search) -> None:
     """It goes on from the best scheme and the bound that the search has."""
-    if not search.problem.stretches and (search.problem.groups.tie or not search.problem.tree.has_loops):
+    if not search.problem.stretches and (search.problem.tie or not search.problem.tree.has_loops):
         _build_and_solve(search)
         return
     written_out, search.obstacle = WrittenOut(search.problem), None
-    with written_out.search(search, search.stores_results).turn() as own:
+    with written_out.search(search, search.stores_results).turn() as own, suppress(OutOfTimeError):
         own.best = search.best and search.best._replace(choice=written_out.spell(search.best.choice))
         _build_and_solve(own)
 
 
 def _build_and_solve(search: Search) -> None:
-    with suppress(OutOfTimeError):
-        started = search.clock.elapsed
-        try:
-            built = build(search.problem, search.bound, search.results, search.clock)
-            strengthen(built, search.clock)
-            session = Session(built, search.clock, highs_options(search))
-        finally:
-            search.build_seconds += search.clock.elapsed - started
-        minimise_cost(search, session, search.best and search.best.choice)
+    started = search.clock.elapsed
+    try:
+        built = build(search.problem, search.bound, search.results, search.clock)
+        strengthen(built, search.clock)
+        session = Session(built, search.clock, highs_options(search))
+    finally:
+        search.build_seconds += search.clock.elapsed - started
+    minimise_cost(search, session, search.best and search.best.choice)
 
 
 def highs_options(search: Search) -> dict[str, object]:
@@ -82,7 +81,6 @@ def minimise_cost(search: Search, session: Session, first: Choice | None) -> Any
 
     on_solution = offer if len(search.problem.tree) <= QUICK_REPLAY else lambda _: None
     start, overflows = session.built.settings(first) if first else [], 0
-    search.running = "ip"
     while not search.over:
         answer = session.highs.run(start, on_solution, prove)
         prove(answer.lower)

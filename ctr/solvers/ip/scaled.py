@@ -7,6 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
+from ctr.model.arrays import stack_on_entry
 from ctr.model.problem import Problem
 from ctr.model.scheme import checkpoint
 
@@ -36,7 +39,7 @@ class MeasuredSegment(NamedTuple):
 class ScaledProblem:
     def __init__(self, problem: Problem, bound: int, results: bool) -> None:
         tree = problem.tree
-        self.problem, self.results, self.tied = problem, results, problem.groups.tie is not None
+        self.problem, self.results, self.tied = problem, results, problem.tie is not None
         self.twin = problem.twin.tolist() if self.tied else range(len(tree))
         self.copies = Counter[int]()
         for twin, copies in zip(self.twin, tree.copies, strict=True):
@@ -47,13 +50,15 @@ class ScaledProblem:
         step = problem.size_step
         bound = min(bound, problem.size_sum) // step * step
         self.memory_unit = unit_for(step, bound, LARGEST_BOUND)
-        stored = (
-            0 if tree.storage.is_plain else checkpoint.cost(tree.storage, 0, problem.size_sum, tree.storage.places[-1])
-        )
+        stored = checkpoint.cost(tree.storage, 0, problem.size_sum, tree.storage.places[-1])
         self.cost_unit = unit_for(problem.cost_step, tree.one_run + stored, LARGEST_COST)
         self.bound = bound / self.memory_unit + SLACK
         self._negligible = NEGLIGIBLE / max(Counter(self.twin).values())
-        self._lowest = self._lowest_stacks()
+        self._lowest = np.zeros(len(tree), tree.sizes.tape.dtype)
+        """The least stack below each call, at that one of its copies where this is most."""
+        np.maximum.at(
+            self._lowest, self.twin, stack_on_entry(tree.shape, tree.sizes.tape, tree.sizes.checkpoint, False)
+        )
 
     def size(self, ticks: int) -> float:
         return self.in_unit(ticks, self.memory_unit, self.bound)
@@ -67,7 +72,7 @@ class ScaledProblem:
 
     def room(self, call: int) -> float:
         """The most memory that can be free when the call is recorded."""
-        return self.bound - self._lowest[call] / self.memory_unit
+        return self.bound - int(self._lowest[call]) / self.memory_unit
 
     def measured_segments(self, call: int) -> Iterator[MeasuredSegment]:
         tree = self.problem.tree
@@ -98,22 +103,6 @@ class ScaledProblem:
                     if b - a != c - b or callees[a:b] != callees[b:c] or tape[a + 1 : b + 1] != tape[b + 1 : c + 1]:
                         critical.add(b)
         return critical
-
-    def _lowest_stacks(self) -> dict[int, int]:
-        """The least stack below each call, at that one of its copies where this is most."""
-        tree, twin = self.problem.tree, self.twin
-        kept: dict[int, int] = {}
-        for call in self.calls:
-            kept[call] = min(
-                tree.checkpoint[call], sum(tree.tape[call]) + sum(kept[twin[c]] for c in tree.callees[call])
-            )
-        lowest = dict.fromkeys(self.calls, 0)
-        for call in reversed(self.calls):
-            stack = lowest[call]
-            for callee, tape in zip(tree.callees[call], tree.tape[call], strict=False):
-                lowest[twin[callee]] = max(lowest[twin[callee]], stack + tape)
-                stack += tape + kept[twin[callee]]
-        return lowest
 
 
 def unit_for(divisor: int, total: int, largest: int) -> int:

@@ -23,7 +23,7 @@ from ctr.solvers.ip.stretch_model import StretchModel
 def build(problem: Problem, bound: int, results: bool, clock: Clock) -> BasicModel:
     scaled = ScaledProblem(problem, bound, results)
     plain, with_results = (StretchModel, CombinedModel) if problem.stretches else (BasicModel, ResultModel)
-    if not (problem.tree.storage.is_plain or problem.groups.tie):
+    if not (problem.tree.storage.is_plain or problem.tie):
         plain = StorageModel
     built = (with_results if results else plain)(scaled)
     for call in scaled.calls:

@@ -16,10 +16,13 @@ import pyomo.core as pyo
 
 from ctr.model.scheme.choice import Choice
 from ctr.model.scheme.ranges import Ends
+from ctr.model.storage import DISK, MEMORY
 from ctr.model.tree import CallTree
 from ctr.solvers.ip.linearizer import Linearizer
-from ctr.solvers.ip.model import BasicModel
+from ctr.solvers.ip.model import BasicModel, switched_on
 from ctr.solvers.ip.scaled import ScaledProblem
+
+_Size = Callable[[int], float]
 
 
 def possible_stretches(tree: CallTree) -> Iterator[tuple[Ends, int]]:
@@ -46,6 +49,12 @@ class StretchModel(BasicModel):
         self.closing: dict[int, dict[int, Any]] = defaultdict(dict)
         """By last and first call, whether that stretch is the longest that ends there."""
         self._add_nesting()
+        self.chosen = {(call, call): self.joint(call) for call in range(1, len(self.tree))}
+        """The switch of each checkpoint, by its first and its last call. A joint call is both."""
+        self.chosen |= self.model.stretch.items()
+        self.on_disk: Any = defaultdict(int)
+        self.tape_on_disk: Any = defaultdict(int)
+        """A model with a disk has switches here, by checkpoint and by segment."""
         self.stacks = Stacks(self, self.let, scaled.size, at_most=scaled.bound)
 
     def _add_nesting(self) -> None:
@@ -74,19 +83,16 @@ class StretchModel(BasicModel):
             found[ends] = self.let.any(name, ends, [found[earlier], self.model.stretch[ends]])
         return found
 
+    def in_place(self, ends: Ends, place: int) -> Any:
+        return self.on_disk[ends] if place == DISK else self.chosen[ends] - self.on_disk[ends]
+
+    def snapshots(self, call: int, place: int) -> list[Any]:
+        """List switches of which one is on if a stretch that begins at the call has its snapshot there."""
+        return [self.opens[call]] if call in self.opens else []
+
     def add(self, call: int) -> None:
-        tree, stacks, model, size = self.tree, self.stacks, self.model, self.scaled.size
-        stacks.add(call)
-        moments = [model.stack[call, segment] + size(overhead) for segment, overhead in enumerate(tree.overhead[call])]
-        for segment, callee in enumerate(tree.callees[call]):
-            stack = model.stack[call, segment]
-            moments.append(stack + stacks.held[callee] + model.peak[callee])
-            # No segment is pushed on what is stored last in a stretch, so these have moments of their own.
-            if callee in self.opens:
-                moments.append(stack + size(tree.state[callee] or 0) * self.opens[callee])
-            if callee in self.closing:
-                moments.append(stack + stacks.left[callee])
-        self.let.largest("peak", call, moments, at_most=self.scaled.bound)
+        self.stacks.add(call)
+        self.stacks.add_peak(call, "peak")
 
     def extra_cost(self) -> Any:
         stretches = (self.scaled.cost(run) * self.model.stretch[ends] for ends, run in self.runs.items())
@@ -97,20 +103,23 @@ class StretchModel(BasicModel):
         return super().settings(choice) + [(switch, int(ends in chosen)) for ends, switch in self.model.stretch.items()]
 
     def read(self, value: Callable[[Any], float]) -> Choice:
-        chosen = [ends for ends, switch in self.model.stretch.items() if value(switch) > 0.5]
-        return super().read(value)._replace(stretches=chosen)
+        return super().read(value)._replace(stretches=switched_on(self.model.stretch, value))
 
 
 class Stacks:
     """The stack at every segment, with each size counted as `size` says: scaled, or as one of its digits."""
 
     def __init__(
-        self, built: StretchModel, let: Linearizer, size: Callable[[int], float], suffix: str = "", at_most: float = inf
+        self,
+        built: StretchModel,
+        let: Linearizer,
+        size: _Size,
+        suffix: str = "",
+        at_most: float = inf,
+        at: int = MEMORY,
     ) -> None:
         self.built, self.let, self.size, self.suffix, self.at_most = built, let, size, suffix, at_most
-        self.holds = built.tree.hold_checkpoints
-        self.share: Callable[[str, tuple[int, int]], Any] = lambda _switches, _key: 1
-        """Says whether a checkpoint or a segment lies in this place, given the name of its switches for the disk."""
+        self.place, self.holds = at, built.tree.hold_checkpoints and at == MEMORY
         self.stack: dict[tuple[int, int], Any] = {}
         self.held: dict[int, Any] = {}
         """The checkpoint or snapshot that stays below a call while it is recorded."""
@@ -126,19 +135,39 @@ class Stacks:
             before[callee], tape, closing = stack, self._tape(call, segment), self.built.closing.get(callee, {})
             cases = [(1 - sum(closing.values()), stack + self.left[callee] + tape)]
             for first, is_so in closing.items():
-                snapshot = size(tree.state[first] or 0) * self.share("on_disk", (first, callee))
+                snapshot = size(tree.state[first] or 0) * self._share(self.built.on_disk[first, callee])
                 cases.append((is_so, before[first] + snapshot + tape))
             stack = self.stack[call, segment] = self.let.one_of(name, (call, segment), cases, self.at_most)
         if call:
             self._add_modes(call, recorded=stack)
 
+    def add_peak(self, call: int, name: str) -> None:
+        built, tree, size = self.built, self.built.tree, self.size
+        moments = [self.stack[call, segment] for segment in range(len(tree.tape[call]))]
+        for segment, tape in enumerate(tree.tape[call]) if self.place == MEMORY else ():
+            # A segment from the disk is in memory while it is pushed, and while it is reversed.
+            moments[segment] += size(tape) * built.tape_on_disk[call, segment] + size(tree.overhead[call][segment])
+        for segment, callee in enumerate(tree.callees[call]):
+            above = [self.held[callee] + getattr(built.model, name)[callee]]
+            # No segment is pushed on what is stored last in a stretch, so these have moments of their own.
+            above += [size(tree.state[callee] or 0) * is_there for is_there in built.snapshots(callee, self.place)]
+            above += [self.left[callee]] * (callee in built.closing)
+            moments += [self.stack[call, segment] + each for each in above]
+        self.let.largest(name, call, moments, self.at_most)
+
+    def _share(self, is_on_disk: Any) -> Any:
+        return is_on_disk if self.place == DISK else 1 - is_on_disk
+
     def _tape(self, call: int, segment: int) -> Any:
-        return self.size(self.built.tree.tape[call][segment]) * self.share("tape_on_disk", (call, segment))
+        return self.size(self.built.tree.tape[call][segment]) * self._share(self.built.tape_on_disk[call, segment])
 
     def _add_modes(self, call: int, recorded: Any) -> None:
         tree, joint, opens = self.built.tree, self.built.joint(call), self.built.opens.get(call)
         size, snapshot = self.size(tree.checkpoint[call]), 0
-        checkpoint, self.held[call] = size * self.share("on_disk", (call, call)), size * joint if self.holds else 0
+        checkpoint, self.held[call] = (
+            size * self._share(self.built.on_disk[call, call]),
+            size * joint if self.holds else 0,
+        )
         if self.holds and opens is not None:
             state = self.size(tree.state[call] or 0)
             self.held[call] = self.let.either(f"held{self.suffix}", call, opens, state, self.held[call])

@@ -9,27 +9,8 @@ The prices are Lagrange multipliers, and are found by cutting planes on the dual
 introduce both at the start of "Dynamic bundle methods" (2007).
 """
 
-from __future__ import annotations
+from ctr.solvers.declaration import Solver, imported_on_use
 
-from typing import TYPE_CHECKING
-
-from ctr.solvers.declaration import Solver
-
-if TYPE_CHECKING:
-    from ctr.solvers.search import Search
-
-
-def solve(search: Search, rounds: int | None = None) -> None:
-    from ctr.solvers.long_loops.rounds import solve_in_rounds
-
-    solve_in_rounds(search, rounds)
-
-
-def _start(search: Search) -> None:
-    from ctr.solvers.long_loops.start import offer_start
-
-    offer_start(search)
-
-
+_start, _solve = imported_on_use("long_loops.start:offer_start"), imported_on_use("long_loops.rounds:solve_in_rounds")
 START = Solver(name="dp", use="a first scheme, at once", run=_start, loops=True)
-SOLVER = Solver(name="dp", use="rows of any length", run=solve, proves=True, loops=True)
+SOLVER = Solver(name="dp", use="rows of any length", run=_solve, proves=True, loops=True)

@@ -32,17 +32,11 @@ def borders(steps: Steps, most: int) -> list[int]:
     weight = steps.weight * steps.times
     near = 2 ** np.arange(8)
     even = np.searchsorted(np.cumsum(weight), np.linspace(0, weight.sum(), CHUNKS))
-    starts = (
-        np.concatenate([[0], near, len(steps) - near, even, even + 1]) if len(steps) > CHUNKS else range(len(steps))
-    )
-    starts = np.unique(np.clip(starts, 0, len(steps) - 1))
+    starts = np.concatenate([[0], near, len(steps) - near, even, even + 1, range(len(steps) * (len(steps) <= CHUNKS))])
+    starts = np.unique(np.clip(starts, 0, len(steps) - 1)).astype(int)
     size = steps.kept + steps.gap + 1
-    numbers = (
-        steps.state + steps.gap + 1,
-        steps.reach + 1,
-        size / (steps.weight + 1e-9),
-        1 / (steps.gap_cost + steps.run.mean() + 1),
-    )
+    for_cost = size / (steps.weight + 1e-9), 1 / (steps.gap_cost + steps.run.mean() + 1)
+    numbers = steps.state + steps.gap + 1, steps.reach + 1, *for_cost
     least = np.log(np.minimum([np.minimum.reduceat(each, starts) for each in numbers], 1e30)).T
     # The weights are never zero, so that a call that costs nothing can still be set apart.
     share = np.add.reduceat(weight, starts) / (weight.sum() or 1) + 1e-9

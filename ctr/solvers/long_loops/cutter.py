@@ -25,6 +25,7 @@ from ctr.solvers.long_loops.step_costs import StepCosts
 from ctr.solvers.long_loops.steps import NO_KIND, Steps
 from ctr.solvers.long_loops.tables import ITEM, LAST, SERVED
 from ctr.solvers.routines import MOST_WRITTEN
+from ctr.solvers.stretches.graph import falling
 
 FEW_LOOPS = 8
 """A range of more loops is written out step by step."""
@@ -63,7 +64,7 @@ class Cutter:
             ways = np.vstack([ways, inner[inner[:, 1] < inf]])
         kept, reach, extra = np.ceil(ways[:, 0] - 1e-6), np.ceil(np.maximum(ways[:, 1], overhead) - 1e-6), ways[:, 2]
         order = np.lexsort((extra, reach))
-        own_ways = order[extra[order] < np.minimum.accumulate(np.append(inf, extra[order][:-1]))]
+        own_ways = falling(order, extra[order])[0]
 
         def options(role: int, chosen: Any, size: float | None = None, found: int = NOWHERE) -> NDArray[Any]:
             made = np.zeros(len(chosen), OPTION)
@@ -91,7 +92,7 @@ class Cutter:
         With more than two, the ranges between them are cut one by one, and their checkpoints are left to the caller.
         """
         start, stop = int(ends[0]), int(ends[-1])
-        loops = np.ptp(np.searchsorted(self.steps.start, [start, stop - 1], side="right"))
+        loops = np.ptp(self.steps.loop_at([start, stop - 1]))
         is_written = len(ends) > 2 or (loops >= FEW_LOOPS and stop - start <= MOST_WRITTEN)
         for distinct in DISTINCT_STRETCHES:
             most = MOST_SHARED if distinct == DISTINCT_STRETCHES[-1] else 4 * max(1024, ladder.rungs.shape[2])
@@ -116,9 +117,8 @@ class Cutter:
         is_uneven = len(self.steps) > FEW_LOOPS and self.steps.start[-1] <= MOST_WRITTEN
         if not is_uneven or (stretches := greedy_stretches(self.row, free, self.clock)) is None:
             raise NoSchemeError
-        return Written(
-            (SPLIT_CALL, JOINT_CALL), np.repeat(~self.steps.may_split, self.steps.times).astype(int), stretches
-        )
+        is_joint = np.repeat(~self.steps.may_split, self.steps.times)
+        return Written((SPLIT_CALL, JOINT_CALL), is_joint.astype(int), stretches)
 
     def _step(self, way: int) -> Part:
         if way not in self._palette and way % 2:
@@ -139,28 +139,23 @@ class Cutter:
         for number in np.lexsort((nodes["room"], nodes["stop"] - nodes["first"])).tolist():
             first, stop, length, count, _, _, _, move, inside, rest, _, _ = rows[number]
             if move == PLAIN:
-                loops = range(np.searchsorted(start, first, side="right") - 1, np.searchsorted(start, stop))
-                part = series(
-                    times(
-                        self._step(int(not self.steps.may_split[loop])),
-                        int(min(stop, start[loop + 1]) - max(first, start[loop])),
-                    )
-                    for loop in loops
-                )
+                loops = range(self.steps.loop_at(first), self.steps.loop_at(stop - 1) + 1)
+                counts = np.diff(start[loops.start : loops.stop + 1].clip(first, stop)).tolist()
+                part = series(map(times, (self._step(int(not self.steps.may_split[loop])) for loop in loops), counts))
             elif move == BINOMIAL:
                 part = binomial(parts[inside], (stop - first) // length, count)
             else:
-                part = times(
-                    stretches.setdefault(inside, Checkpoint(parts[inside])) if move == STRETCH else self._step(move),
-                    count,
-                )
+                unit = stretches.setdefault(inside, Checkpoint(parts[inside])) if move == STRETCH else self._step(move)
+                part = times(unit, count)
             parts[number] = part if rest == NO_NODE else series([part, parts[rest]])
         return parts[0]
 
     def _written(self, nodes: NDArray[Any]) -> Written:
         start, stop = int(nodes["first"].min()), int(nodes["stop"].max())
-        loops = np.searchsorted(self.steps.start, np.arange(start, stop), side="right") - 1
-        way, steps = (~self.steps.may_split[loops]).astype(np.int64), nodes[nodes["move"] >= 0]
+        way, steps = (
+            (~self.steps.may_split[self.steps.loop_at(np.arange(start, stop))]).astype(np.int64),
+            nodes[nodes["move"] >= 0],
+        )
         count = steps["times"]
         places = np.repeat(steps["first"] - start - np.cumsum(count) + count, count) + np.arange(count.sum())
         way[places] = np.repeat(steps["move"], count)

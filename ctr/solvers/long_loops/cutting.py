@@ -219,15 +219,13 @@ def _end_by_revolve(row: Ranges, ladder: Ladder, node: Any, steps: float, may_sh
     snapshots = min(snapshots, np.floor((node.free - step.least) / size)) if size else snapshots
     is_even = may_share and not node.room and node.stop <= row.loops[loop + 1].start and count >= FEWEST_UNITS * unit
     if is_even and snapshots > 0 and (unit > 1 or step.may_split):
-        if not count % unit and fits(
-            row, node.first, node.first + unit, node.free - snapshots * size, node.room, False
-        ):
+        left = node.free - snapshots * size
+        if not count % unit and fits(row, node.first, node.first + unit, left, node.room, False):
             node.move, node.length, node.times, node.kept = BINOMIAL, unit, int(snapshots), size - step.gap
         if count % unit:
             return node.stop - count % unit
-    return min(
-        place_after(row.loops, node.first, steps * share * ladder.length), node.stop - (0 if node.room else unit)
-    )
+    end = place_after(row.loops, node.first, steps * share * ladder.length)
+    return min(end, node.stop - (0 if node.room else unit))
 
 
 @jitable

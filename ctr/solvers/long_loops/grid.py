@@ -143,24 +143,16 @@ class Cells:
             lift = self._lift(snapshot) if self.is_bound else -1
             cells = np.searchsorted(self.frees, block.overhead), self._whole(block.state), lift
             served = block.options["kept"][block.options["role"] == SERVED].min(initial=inf) + block.gap
-            numbers = (
-                block.steps,
-                block.state,
-                per_cell,
-                block.gap_cost,
-                self._whole(served),
-                block.storing,
-                block.restoring,
-            )
-            rows.append((first_way, first_slot, *cells, block.steps == 1, is_loose, *numbers))
+            numbers = block.steps, block.state, per_cell, block.gap_cost, self._whole(served)
+            flags = block.steps == 1, is_loose
+            rows.append((first_way, first_slot, *cells, *flags, *numbers, block.storing, block.restoring))
             first_way, first_slot = first_way + len(ways), first_slot + len(slots)
         blocks = np.array([*rows, (first_way, first_slot, *rows[0][2:])], BLOCK)
         ways, slots, options = map(np.concatenate, zip(*laid, strict=True))
         stretch_cells = np.array([[self._whole(a.state + z.gap) for z in self.blocks] for a in self.blocks])
         after = np.ascontiguousarray(after[0], float), np.ascontiguousarray(after[1], float)
-        return Grid(
-            self.frees, blocks, ways, slots, stretch_cells, storage.in_outline(), self.is_bound, *after
-        ), options
+        grid = Grid(self.frees, blocks, ways, slots, stretch_cells, storage.in_outline(), self.is_bound, *after)
+        return grid, options
 
     def _ways(self, block: Block) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
         options, sizes = block.options, block.sizes
@@ -177,9 +169,7 @@ class Cells:
             ways[name] = options[name]
         ways["per_cell"] = self._per_cell(size, block) * is_fluid
         first_cell = np.searchsorted(self.frees, options["reach"])
-        ways["first_cell"] = np.where(
-            is_fluid & (first_cell < len(self.frees)), first_cell - self._lift(size), first_cell
-        )
+        ways["first_cell"] = first_cell - self._lift(size) * (is_fluid & (first_cell < len(self.frees)))
         # Whole items share a slot with those of as many cells, and come first.
         key = np.where(is_fluid, len(self.frees) + 1 + options["kept"], cells)
         distinct, ways["slot"][is_item] = np.unique(key[is_item], return_inverse=True)

@@ -100,13 +100,8 @@ def ladder_of(
 
     def stacked() -> Ladder:
         by_price = np.stack([columns[each].swapaxes(0, 1) for each in sorted(columns)], axis=2)
-        numbers = (
-            grid.frees[0],
-            layout.size,
-            block.state + block.gap,
-            lean["kept"] + block.gap,
-            lean["extra"] + lean["reruns"],
-        )
+        sizes = grid.frees[0], layout.size, block.state + block.gap, lean["kept"] + block.gap
+        numbers = *sizes, lean["extra"] + lean["reruns"]
         return Ladder._make([by_price.reshape(2, -1, len(grid.frees)), len(columns), *map(float, numbers), length])
 
     for offset in JUST_ABOVE, *np.arange(1, even := max(2, rungs // 2)) / even:
@@ -144,9 +139,8 @@ def capacity(ladder: Ladder, table: int, rung: int, free: float, room: float) ->
     steps = ladder.rungs[table, rung, cell].steps
     if ladder.snapshot < ladder.cell and cell + 1 < ladder.rungs.shape[2]:
         # Snapshots are taken in fractions then, and each of those within a cell counts.
-        steps += (ladder.rungs[table, rung, cell + 1].steps - steps) * max(
-            0, (free - ladder.least) / ladder.cell - cell
-        )
+        within = max(0, (free - ladder.least) / ladder.cell - cell)
+        steps += (ladder.rungs[table, rung, cell + 1].steps - steps) * within
     return steps - (ladder.rungs[0, rung, below].steps if below >= 0 else 1.0 if room else 0.0)
 
 
@@ -177,12 +171,8 @@ def binomially(ladder: Ladder, steps: float, free: float) -> tuple[float, float,
         while reached < units:
             reruns += 1
             reached *= (snapshots + reruns) / reruns
-        cell = max(0, cell_of(ladder, ladder.least + left))
-        own = (
-            ladder.lean_extra
-            if at_once > 1
-            else ladder.rungs[0, 0, cell].extra / max(1, ladder.rungs[0, 0, cell].steps)
-        )
+        alone = ladder.rungs[0, 0, max(0, cell_of(ladder, ladder.least + left))]
+        own = ladder.lean_extra if at_once > 1 else alone.extra / max(1, alone.steps)
         cost = steps * (max(0.0, reruns) * snapshots / (snapshots + 1) + own)
         if cost < best[0]:
             best = cost, snapshots, at_once, reruns / (snapshots + reruns)

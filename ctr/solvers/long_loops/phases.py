@@ -17,7 +17,7 @@ from ctr.solvers.long_loops.ladder import Ladder, ladder_of
 from ctr.solvers.long_loops.steps import Steps
 from ctr.solvers.long_loops.tables import ITEM
 from ctr.solvers.long_loops.two_level import TwoLevel
-from ctr.solvers.stretches.graph import Graph
+from ctr.solvers.stretches.graph import Graph, falling
 
 UNEVEN_CELLS = 512
 """One of many phases of unequal steps needs no more, since its typical step is only an average."""
@@ -54,11 +54,8 @@ def places_in(steps: Steps, count: int) -> tuple[list[int], list[int]]:
         first, stop = steps.start[loop : loop + 2].tolist()
         third = ceil(spare * (before[loop + 1] - before[loop] + 1 / len(borders)) / 6)
         near = np.geomspace(1, (stop - first) / 2, third).round().astype(np.int64) if third else np.ones(1, np.int64)
-        places |= {
-            *(first + near).tolist(),
-            *(stop - near).tolist(),
-            *np.linspace(first, stop, third + 2, dtype=np.int64).tolist(),
-        }
+        even = np.linspace(first, stop, third + 2, dtype=np.int64)
+        places.update(np.concatenate([first + near, stop - near, even]).tolist())
     return borders.tolist(), sorted(places)
 
 
@@ -90,11 +87,9 @@ class Phase:
         cells = max(min(cells, 1024), int(cells * block.steps / self.places[-1]))
         if 1 < len(self.loops) < len(self.cutter.steps):
             cells = min(cells, UNEVEN_CELLS)
-        disk = self.on_disk
+        disk, is_periodic = self.on_disk, self.detail.disk == inf
         aim = (lambda ladder: disk.cost(ladder, top, 0)[1]) if disk else None
-        return ladder_of(
-            block, float(length), top, cells, rungs, row.storage, self.graph.clock, aim, self.detail.disk == inf
-        )
+        return ladder_of(block, float(length), top, cells, rungs, row.storage, self.graph.clock, aim, is_periodic)
 
     @cached_property
     def on_disk(self) -> TwoLevel | None:
@@ -109,7 +104,7 @@ class Phase:
         chosen, most = set(), CHAINED_WAYS * (4 if self.typical.steps == 1 else 1)
         for reruns, by in (0, ("kept", "reach")), (0, ("reach", "kept")), (1, ("reach", "kept")):
             some = np.sort(items[items["reruns"] == reruns], order=[by[0], "extra", by[1]])
-            some = some[some["extra"] < np.minimum.accumulate(np.append(inf, some["extra"]))[:-1]]
+            some = falling(some, some["extra"])[0]
             some = some[np.linspace(0, len(some) - 1, min(most, len(some))).astype(int)]
             chosen |= {(int(each["kept"]), int(each["reach"]), float(each["extra"] + reruns)) for each in some}
         return sorted(chosen)

@@ -118,10 +118,8 @@ class PriceSearch:
             program.changeColsBounds(groups, columns[:-1], *limits)
             program.run()
             *prices, hope = program.getSolution().col_value
-            if (
-                program.getModelStatus() != highspy.HighsModelStatus.kOptimal
-                or hope * scale - best.bound <= tolerance * abs(best.bound)
-            ):
+            is_solved = program.getModelStatus() == highspy.HighsModelStatus.kOptimal
+            if not is_solved or hope * scale - best.bound <= tolerance * abs(best.bound):
                 return
             is_better = self.at(np.array(prices)).bound > best.bound
             box = min(LARGEST_BOX, box * 1.3) if is_better else max(SMALLEST_BOX, box * 0.9)

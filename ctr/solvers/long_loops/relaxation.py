@@ -17,7 +17,7 @@ from ctr.model.storage import Storage
 from ctr.solvers.long_loops.grid import MOST_LEVELS, Block, Cells, affordable_cells, likely_levels
 from ctr.solvers.long_loops.prices import ROUNDING, PriceSearch
 from ctr.solvers.long_loops.tables import ITEM
-from ctr.solvers.stretches.graph import IMPOSSIBLE, Curve, Graph, Staircase
+from ctr.solvers.stretches.graph import IMPOSSIBLE, Curve, Graph, Staircase, falling
 
 ROUGH_CELLS, OUTLINE_RATIO, OUTLINE_PRICES = 1024, 4, 12
 """Of the cuts that only outline the curve: their cells, the ratio of their anchors, and the prices that each tries."""
@@ -74,9 +74,7 @@ class RowNode:
         costs = self.row.graph.sample(self.after, ends)
         for its_ends, its_costs in self._cuts.values():
             costs = np.maximum(costs, np.append(its_costs, 0)[np.searchsorted(its_ends, ends)])
-        costs = np.maximum.accumulate(costs[::-1])[::-1]
-        is_step = (costs < inf) & (costs != np.append(inf, costs[:-1]))
-        return np.append(low, ends[:-1] + 1)[is_step], costs[is_step]
+        return falling(np.append(low, ends[:-1] + 1), np.maximum.accumulate(costs[::-1])[::-1])
 
     def _outline(self, low: int, high: int) -> None:
         """Make rough cuts from the least memory up. Each also tries higher prices, for the memory below its anchor."""

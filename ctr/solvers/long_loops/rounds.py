@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ctr._base.clock import Clock, OutOfTimeError
+from ctr._base.clock import Clock
 from ctr.model.problem import Problem
 from ctr.model.scheme.choice import Choice
 from ctr.model.scheme.flat import as_choice
@@ -56,9 +56,8 @@ class Resolution(NamedTuple):
     @property
     def inner(self) -> Resolution:
         """A row inside a step is asked about for each band, and for all memory."""
-        return self._replace(
-            cells=min(self.cells, ROUGH_CELLS), places=max(1, self.places // 4), blocks=min(3, self.blocks), tries=0
-        )
+        cells, places, blocks = min(self.cells, ROUGH_CELLS), max(1, self.places // 4), min(3, self.blocks)
+        return self._replace(cells=cells, places=places, blocks=blocks, tries=0)
 
 
 ROUNDS = (
@@ -109,16 +108,9 @@ class LongRows:
             else:
                 # A long loop with few other calls is best cut as a whole. One round also tries those apart.
                 is_whole = steps.is_one_loop and not self.is_step and (len(steps) == 1 or resolution != ROUNDS[1])
-                detail = Detail(
-                    1 if is_whole else resolution.places,
-                    resolution.cells,
-                    resolution.rungs,
-                    ceiling,
-                    self._disk_for(steps),
-                )
-                recurrence.long_rows[routine] = Skeleton(
-                    recurrence.graph, Cutter(steps, kind, costs, high, clock), detail
-                )
+                places, cutter = 1 if is_whole else resolution.places, Cutter(steps, kind, costs, high, clock)
+                detail = Detail(places, resolution.cells, resolution.rungs, ceiling, self._disk_for(steps))
+                recurrence.long_rows[routine] = Skeleton(recurrence.graph, cutter, detail)
         return recurrence.add(self.routines)
 
     def _disk_for(self, steps: Steps) -> float:
@@ -173,33 +165,31 @@ def _entered(recurrence: Recurrence, cursor: Cursor) -> Iterator[Cursor]:
             pending += recurrence.graph.decide(*cursor)[1:]
 
 
-def solve_in_rounds(search: Search, rounds: int | None) -> None:
+def solve_in_rounds(search: Search, rounds: int | None = None) -> None:
     below, above = Scaled.both(search.problem, search.bound)
     # A graph cannot count the room on a disk, so a bounded one gets only schemes here.
     before, can_prove = (1.0, inf), search.problem.tree.disk_bound is None
     has_disk = search.problem.tree.storage.has_disk
-    with suppress(OutOfTimeError):
-        rows_of = {scaled: LongRows(scaled.problem) for scaled in {below, above}}
-        for resolution in ROUNDS[:rounds] if rows_of[above].steps else ():
-            now = float(search.proven_gap or 0), search.best.extra if search.best else inf
-            has_gained = any(new <= (1 - share) * old for new, old, share in zip(now, before, WORTH_MORE, strict=True))
-            # The gap that was asked for is in reach if it takes only the same factor once more.
-            is_late, is_in_reach = resolution in ROUNDS[2:], now[0] ** 2 <= search.gap * before[0]
-            before, halves = now, [(_offer_schemes, above), *[(_prove_bound, below)] * can_prove]
-            if is_late and search.gap and not (has_gained or is_in_reach):
-                # With a disk, a loop's stretches are all alike, and only a fine grid shows how many steps one holds.
-                halves = halves[1:] if has_disk and not rows_of[above].is_uneven else []
-            # Uneven steps gain little from more places, so what is left of their gap is mostly the bound's.
-            for work, scaled in halves[::-1] if is_late and (has_disk or rows_of[above].is_uneven) else halves:
-                if search.over:
-                    return
-                search.running = "dp"
-                with suppress(MemoryError):
-                    work(search, rows_of[scaled], scaled.high, resolution)
-                if rows_of[scaled].is_uneven:
-                    gc.collect()  # A graph and its rows refer to each other, and hold large arrays.
-            if not halves:
+    rows_of = {scaled: LongRows(scaled.problem) for scaled in {below, above}}
+    for resolution in ROUNDS[:rounds] if rows_of[above].steps else ():
+        now = float(search.proven_gap or 0), search.best.extra if search.best else inf
+        has_gained = any(new <= (1 - share) * old for new, old, share in zip(now, before, WORTH_MORE, strict=True))
+        # The gap that was asked for is in reach if it takes only the same factor once more.
+        is_late, is_in_reach = resolution in ROUNDS[2:], now[0] ** 2 <= search.gap * before[0]
+        before, halves = now, [(_offer_schemes, above), *[(_prove_bound, below)] * can_prove]
+        if is_late and search.gap and not (has_gained or is_in_reach):
+            # With a disk, a loop's stretches are all alike, and only a fine grid shows how many steps one holds.
+            halves = halves[1:] if has_disk and not rows_of[above].is_uneven else []
+        # Uneven steps gain little from more places, so what is left of their gap is mostly the bound's.
+        for work, scaled in halves[::-1] if is_late and (has_disk or rows_of[above].is_uneven) else halves:
+            if search.over:
                 return
+            with suppress(MemoryError):
+                work(search, rows_of[scaled], scaled.high, resolution)
+            if rows_of[scaled].is_uneven:
+                gc.collect()  # A graph and its rows refer to each other, and hold large arrays.
+        if not halves:
+            return
 
 
 def _offer_schemes(search: Search, rows: LongRows, bound: int, resolution: Resolution) -> None:

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache, lru_cache, partial
-from itertools import pairwise
 from math import ceil, floor, inf, log2
 from typing import Any
 
@@ -23,15 +22,16 @@ from ctr.model.scheme.parts import Part, Restarts, Written, checkpointed, series
 from ctr.solvers.long_loops import ranges
 from ctr.solvers.long_loops.cutter import Cutter
 from ctr.solvers.long_loops.ladder import estimate
+from ctr.solvers.long_loops.leaving import InMemory, Leaving, PhaseReversal
 from ctr.solvers.long_loops.phases import Detail, Phase, places_in
 from ctr.solvers.routines import MOST_WRITTEN
-from ctr.solvers.stretches.graph import NOTHING, Cursor, Curve, Graph, Option, Staircase
+from ctr.solvers.stretches.graph import NOTHING, Cursor, Curve, Graph, Option, Staircase, falling
 
-WHOLE, STRETCH, CHAIN, RESTARTS, LEAVING, ON_DISK = range(6)
+WHOLE, STRETCH, CHAIN, RESTARTS, LEAVING = range(5)
 SAMPLES = 96
 """A range's cost is estimated for about so many amounts of memory."""
-ROOMS = 8
-"""So many amounts of memory are tried for what follows a row that is one phase."""
+_Pieces = tuple[int, float, int, float]
+"""The ladder's table, the steps, the pieces, and how much less memory each has than the last."""
 
 
 @lru_cache(1024)
@@ -49,34 +49,26 @@ class Skeleton:
         steps = cutter.steps
         self._cost = partial(checkpoint.cost, steps.problem.tree.storage)
         borders, self.places = places_in(steps, detail.places)
-        ends = pairwise(np.searchsorted(self.places, steps.start[borders]).tolist())
-        phases = [
-            Phase(cutter, detail, graph, self.places, range(*loops), *its)
-            for loops, its in zip(pairwise(borders), ends, strict=True)
-        ]
+        ends = np.searchsorted(self.places, steps.start[borders]).tolist()
+        spans = zip(map(range, borders, borders[1:]), ends, ends[1:], strict=False)
+        phases = [Phase(cutter, detail, graph, self.places, *span) for span in spans]
         self._phase = [phase for phase in phases for _ in range(phase.first, phase.stop)]
 
         # All that follows goes by place. The segment is the one before the place.
         places = np.array(self.places)
-        loop = np.searchsorted(steps.start, places[:-1], side="right") - 1
-        before = np.searchsorted(steps.start, places - 1, side="right") - 1
+        loop, before = steps.loop_at(places[:-1]), steps.loop_at(places - 1)
         self._step = cutter.row.loops[loop]
         self._state = [int(each) if each <= graph.high else None for each in steps.state[loop]]
         self._gap, self._gap_cost = [int(each) for each in steps.gap[before]], steps.gap_cost[before].tolist()
-        self._paid, self._extra = (
-            (
-                np.append(0, np.cumsum(each * steps.times))[before] + (places - steps.start[before]) * each[before]
-            ).tolist()
-            for each in (steps.weight, steps.extra + self._cost(steps.run, steps.checkpoint) * ~steps.may_split)
-        )
-        self._paid[0] = self._extra[0] = 0.0
+        fixed_extra = steps.extra + self._cost(steps.run, steps.checkpoint) * ~steps.may_split
+        self._paid, self._extra = (steps.sums_before(each, places).tolist() for each in (steps.weight, fixed_extra))
         self._moves: list[tuple[int, int, int]] = [(STRETCH, place, 0) for place in range(len(places))]
         """An option's tag is the number of its move, which has a kind, the place where it ends, and a number."""
         self._restarts_over = cache(lambda *key: list(self._new_restarts(*key)))
         self._pieces: dict[object, Curve] = {}
         self._ranges: dict[tuple[int, int, bool], Curve] = {}
         self._chains_over = cache(lambda *key: list(self._new_chains(*key)))
-        self._afters: list[Curve] = []
+        self._leavings: list[Leaving] = []
         self._last_segment: dict[int, Curve | None] = {}
         """By node: what follows the row, if it is only a segment. A last chain need not leave more than it takes."""
 
@@ -100,49 +92,22 @@ class Skeleton:
         for first in range(last - 1, -1, -1) if after != NOTHING else ():
             options = self._options(first, last, following, False) + self._on_disk(first, following)
             if last == 1 and after.least <= self.graph.high:
-                least = max(self._ranges[0, 1, False].least, after.least)
-                leaving = self.graph.add_given(least, [after], partial(self._estimate_leaving, after, least))
-                self._afters.append(after)
-                options.append((self._tag(LEAVING, last, len(self._afters) - 1), 0, NOTHING, leaving))
+                options.append(self._leaving(0, InMemory(self.cutter, self._ranges[0, 1, False].least), after))
             curve = self.graph.add(options)
             following[first] = curve.above(self._gap[first])
             self._last_segment[curve.node] = None if after.node else after
         return curve
 
-    def _leaving(self, after: Curve, frees: Any) -> tuple[Any, Any]:
-        """Give for each amount of memory the cost of the row with what follows, and the room to leave for that."""
-        ladder, steps, pieces = self._phase[0].ladder, self.places[-1], self.graph.pieces(after)
-        rooms = (
-            np.unique(pieces["free"][np.linspace(0, len(pieces) - 1, ROOMS).astype(int)].clip(1))
-            if len(pieces)
-            else np.ones(1)
-        )
-        free, room = (each.ravel() for each in np.meshgrid(np.asarray(frees, float), rooms))
-        # Only whole snapshots count, since the ladder would take a part of one for a part of its stretch.
-        usable = (free - room) // ladder.snapshot * ladder.snapshot if 0 < ladder.snapshot < inf else free - room
-        compiled(estimate)(ladder, 0, float(steps), 1, 0.0, free, free - usable, costs := np.empty(len(free)))
-        costs = np.floor(costs.clip(0) * self._paid[1] / steps) + 1 + self._extra[1] + self.graph.sample(after, room)
-        need, row = compiled(ranges.need_keeping), self.cutter.row.loops
-        fits = [
-            need(row, self.hold, 0, steps, each - left, False) <= each for each, left in zip(free, room, strict=True)
-        ]
-        by_room = np.where(fits, costs, inf).reshape(len(rooms), -1)
-        return by_room.min(axis=0), rooms[by_room.argmin(axis=0)]
-
-    def _estimate_leaving(self, after: Curve, least: float, low: int, high: int) -> Staircase:
-        frees = np.unique(np.linspace(max(low, least), high, SAMPLES).round()) if least <= high else np.zeros(0)
-        costs = np.minimum.accumulate(self._leaving(after, frees)[0]) if len(frees) else frees
-        is_step = costs < np.append(inf, costs)[:-1]
-        return frees[is_step], costs[is_step]
-
     def _on_disk(self, first: int, following: dict[int, Curve]) -> list[Option]:
         phase = self._phase[first]
         if first != phase.first or not phase.on_disk:
             return []
-        self._afters.append(after := following.get(phase.stop, NOTHING))
-        curve = phase.on_disk.through(self.graph, phase.ladder, after)
-        tag = self._tag(ON_DISK, phase.stop, len(self._afters) - 1)
-        return [(tag, int(self._extra[phase.stop] - self._extra[first]), NOTHING, curve)]
+        return [self._leaving(first, phase.on_disk, following.get(phase.stop, NOTHING))]
+
+    def _leaving(self, first: int, reversal: PhaseReversal, after: Curve) -> Option:
+        phase, tag = self._phase[first], self._tag(LEAVING, self._phase[first].stop, len(self._leavings))
+        self._leavings.append(Leaving(self.graph, reversal, phase.ladder, after))
+        return tag, int(self._extra[phase.stop] - self._extra[first]), NOTHING, self._leavings[-1].curve
 
     def _tag(self, move: int, place: int, number: int = 0) -> int:
         self._moves.append((move, place, number))
@@ -163,9 +128,8 @@ class Skeleton:
                 inside = self._ranges[first, end, False].above(size * self.hold)
                 options.append((end, self._cost(cost, size), inside, after.above(size)))
         for end in {first + 1, phase.stop} & following.keys():
-            options += [
-                (*chain, following[end].above(kept)) for *chain, kept in self._chains_over(first, end, is_opening)
-            ]
+            for *chain, kept in self._chains_over(first, end, is_opening):
+                options.append((*chain, following[end].above(kept)))
 
         start = max(self._phase[stop - 1].first, first + 1)
         start += places[start] - places[first] == 1
@@ -191,10 +155,8 @@ class Skeleton:
         held, fixed_extra = self._state[first] or 0 if is_opening else 0, self._extra[stop] - self._extra[first]
 
         def chain(cost: float, curve: Curve, kept: float) -> tuple[int, float, Curve, int]:
-            least = (
-                compiled(ranges.need_keeping)(row.loops, self.hold, start, end, float(kept), is_opening)
-                if steps > 1
-                else 0
+            least = steps > 1 and compiled(ranges.need_keeping)(
+                row.loops, self.hold, start, end, float(kept), is_opening
             )
             return self._tag(CHAIN, stop, int(kept)), cost, curve._replace(least=max(curve.least, least)), int(kept)
 
@@ -222,21 +184,13 @@ class Skeleton:
             least = min(plain, compiled(ranges.need)(row.loops, self.hold, start, longest, is_opening) + below)
             if count == end - start:
                 least = row.loops["least"][phase.loops.start : phase.loops.stop].max()
-            provide = partial(
-                self._estimate, first, stop, (int(is_opening), float(end - start), count, float(stride)), least, plain
-            )
+            pieces = int(is_opening), float(end - start), count, float(stride)
+            provide = partial(self._estimate, first, stop, pieces, least, plain)
             self._pieces[key] = self.graph.add_given(least, [NOTHING], provide)
         return self._pieces[key]
 
     def _estimate(
-        self,
-        first: int,
-        stop: int,
-        pieces: tuple[int, float, int, float],
-        least: float,
-        plain: float,
-        low: int,
-        high: int,
+        self, first: int, stop: int, pieces: _Pieces, least: float, plain: float, low: int, high: int
     ) -> Staircase:
         """The samples lie whole snapshots below the highest memory, or just above the least."""
         phase, low, top = self._phase[first], max(low, int(least)), int(min(high, plain - 1))
@@ -250,12 +204,10 @@ class Skeleton:
             frees = np.unique(np.concatenate([even, near, ladder.least + unit * np.arange(8)]).clip(low, top))
             compiled(estimate)(ladder, *pieces, frees, 0 * frees, costs := np.empty(len(frees)))
             run_cost = (self._paid[stop] - self._paid[first]) / (self.places[stop] - self.places[first])
-            costs = np.minimum.accumulate(costs.clip(0)) * run_cost + 1
+            costs = costs.clip(0) * run_cost + 1
         if plain <= high:
             frees, costs = np.append(frees, max(low, plain)), np.append(costs, 0)
-        costs = np.floor(costs) + self._extra[stop] - self._extra[first]
-        is_step = costs < np.append(inf, costs[:-1])
-        return frees[is_step], costs[is_step]
+        return falling(frees, np.floor(costs) + self._extra[stop] - self._extra[first])
 
     def read(self, cursor: Cursor, spilled: list[int], is_greedy: bool) -> tuple[Part, Cursor]:
         if is_greedy and len(self.places) == 2 and cursor[0] == self._ranges[0, 1, False].node:
@@ -274,24 +226,18 @@ class Skeleton:
             if is_greedy and move in (STRETCH, CHAIN) and (spare := self._spare(first, end, cursor)):
                 kept = number if move == CHAIN else self._state[first] or 0
                 move, number, cursor = CHAIN, kept + spare, (cursor[0], cursor[1] - spare)
-            if move == ON_DISK and (disk := self._phase[first].on_disk):
-                part, cursor = disk.read(self.graph, self._phase[first].ladder, self._afters[number], free, spilled)
+            if move == LEAVING:
+                part, cursor = self._leavings[number].read(free, spilled)
                 parts.append(part)
-            elif move == LEAVING:
-                after = self._afters[number]
-                room = int(self._leaving(after, [free])[1][0])
-                parts.append(read(self._phase[0].ladder, places, free, room))
-                cursor = after.at(room)
             elif move in (WHOLE, CHAIN):
                 room = free - number if move == CHAIN else 0
                 parts.append(read(self._phase[first].ladder, [places[first], places[end]], free, room, is_opening))
                 cursor = (0, 0) if move == WHOLE else cursor
             else:
-                within, _ = yield self._range(
-                    first, end, inside, self.hold and places[end] - places[first] > 1, spilled, is_greedy
-                )
+                is_held = self.hold and places[end] - places[first] > 1
+                within, _ = yield self._range(first, end, inside, is_held, spilled, is_greedy)
                 parts.append(
-                    checkpointed(within) if move == STRETCH else self._restarts(within, end, stop, number, cursor[1])
+                    checkpointed(within) if move == STRETCH else self._restarts(within, end, stop, number, cursor)
                 )
             first, is_opening = stop if move == RESTARTS else end, False
         return series(parts), cursor
@@ -303,14 +249,14 @@ class Skeleton:
         spare = int(after[1] - pieces["free"][-1]) if after[0] and len(pieces) and not pieces["slope"][-1] else 0
         return spare if stop <= self._phase[first].stop and spare >= self._step[first]["kept"] else 0
 
-    def _restarts(self, before: Part, first: int, stop: int, count: int, free: int) -> Part:
+    def _restarts(self, before: Part, first: int, stop: int, count: int, at: Cursor) -> Part:
         phase, start, steps = self._phase[first], self.places[first], self.places[stop] - self.places[first]
         if len(phase.loops) > 1:
-            each: Any = self.cutter.read(phase.ladder, range(start, start + steps + 1), free)
+            each: Any = self.cutter.read(phase.ladder, range(start, start + steps + 1), at[1])
             stretches = np.column_stack([np.zeros(steps, int), np.arange(1, steps + 1)])
             return Written((before, *each.palette), np.append(0, each.way + 1), stretches)
         length, longer = divmod(steps, count)
         for its_length, its_count in (length, count - longer), (length + 1, longer):
             if its_count:
-                before = Restarts(before, self.cutter.read(phase.ladder, [start, start + its_length], free), its_count)
+                before = Restarts(before, self.cutter.read(phase.ladder, [start, start + its_length], at[1]), its_count)
         return before

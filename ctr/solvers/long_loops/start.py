@@ -17,7 +17,16 @@ from ctr.model.scheme.binomial import cuts, extra_runs
 from ctr.model.scheme.flat import as_choice
 from ctr.model.scheme.parts import SPLIT_CALL, Call, Checkpoint, Part, Written, binomial, checkpointed, series, times
 from ctr.model.scheme.ranges import outer_first
-from ctr.solvers.routines import MANY_CUTS, MOST_WRITTEN, QUICK_START, LoopArrays, Routine, routines_of, states_of
+from ctr.solvers.routines import (
+    MANY_CUTS,
+    MOST_WRITTEN,
+    QUICK_START,
+    LoopArrays,
+    Routine,
+    routines_of,
+    segments_of,
+    states_of,
+)
 from ctr.solvers.search import Search
 
 
@@ -82,7 +91,7 @@ def _revolve_on_a_row(problem: Problem, row: LoopArrays, free: int) -> tuple[Par
     states = states_of(problem, row.call)
     if steps > MOST_WRITTEN or states.min() < 0 or (tree.shape.fixed[row.call] != FREE).any():
         return None
-    gap = int(max(row.gap[:, :2].max(), row.after[:, :2].max()))
+    gap = int(max(segments_of(tree, each)[:2].max() for each in (row.gap, row.after)))
     size = int(max(states.max(), tree.sizes.checkpoint[row.call].max())) + gap or 1
     kept, spare = int(split.kept[row.call].max()) + gap or 1, free - gap - int(split.reach[row.call].max())
     palette, way, sizes = tuple[Part, ...]([SPLIT_CALL]), np.zeros(steps, np.int64), [1]

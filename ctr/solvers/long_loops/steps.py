@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ctr.model.arrays import FREE, JOINT, NO_RESULT, NO_STATE, SPLIT, costs_with_loops, shape_of, sizes_of
+from ctr.model.arrays import FREE, JOINT, NO_RESULT, NO_STATE, SPLIT, shape_of
 from ctr.model.problem import Problem
-from ctr.model.ties import group_calls
 from ctr.model.twins import find_twins
-from ctr.solvers.routines import LoopArrays, states_of
+from ctr.solvers.routines import LoopArrays, segments_of, states_of
 
 NO_KIND = -1
 ONE_LOOP = 0.99
@@ -26,7 +25,7 @@ class Steps:
     def __init__(self, problem: Problem, loops: LoopArrays) -> None:
         self.problem, tree = problem, problem.tree
         # A loop's last step stands apart if another segment follows it. The row's last segment is the caller's.
-        is_parted = (loops.times > 1) & (loops.gap != loops.after).any(axis=1)
+        is_parted = (loops.times > 1) & (segments_of(tree, loops.gap) != segments_of(tree, loops.after)).any(axis=0)
         is_parted[-1] = False
         of_loop = np.repeat(np.arange(len(is_parted)), 1 + is_parted)
         is_last = np.append(np.diff(of_loop) > 0, False)
@@ -34,8 +33,8 @@ class Steps:
         self.times = np.where(is_parted[of_loop], np.where(is_last, 1, loops.times[of_loop] - 1), loops.times[of_loop])
         self.start = np.append(0, np.cumsum(self.times))
         """The place of each loop's first step, and the number of all steps."""
-        gaps = np.where(is_last[:, None], loops.after[of_loop], loops.gap[of_loop])
-        self.gap, self.overhead, self.gap_cost = np.ascontiguousarray(gaps.T, float)
+        gaps = np.where(is_last, loops.after[of_loop], loops.gap[of_loop])
+        self.gap, self.overhead, self.gap_cost = segments_of(tree, gaps).astype(float)
         states = states_of(problem, calls)
         self.state = np.where(states == NO_STATE, inf, states.astype(float))
         self.checkpoint, self.run = (each[calls].astype(float) for each in (tree.sizes.checkpoint, tree.costs.total))
@@ -49,8 +48,15 @@ class Steps:
     def __len__(self) -> int:
         return len(self.call)
 
-    def loop_at(self, step: int) -> int:
-        return int(np.searchsorted(self.start, step, side="right")) - 1
+    def loop_at(self, places: Any) -> Any:
+        return np.searchsorted(self.start, places, side="right") - 1
+
+    def sums_before(self, by_loop: NDArray[Any], places: NDArray[Any]) -> NDArray[Any]:
+        """Sum a value of each step up to each of the places."""
+        loop = self.loop_at(places)
+        return np.append(0, np.cumsum(by_loop * self.times))[loop] + (places - self.start[loop]) * by_loop.take(
+            loop, mode="clip"
+        )
 
     @property
     def is_one_loop(self) -> bool:
@@ -71,9 +77,8 @@ class Steps:
             own = np.ones(len(tree), bool)
             own[twin] = False  # What a step is to its caller does not matter to the calls inside it.
             has_state = states_of(self.problem, np.arange(len(tree))) != NO_STATE
-            shape = _numbered(
-                find_twins(tree.shape, [own * tree.shape.fixed, own * tree.repeat_counts, own * has_state], [])[twin]
-            )
+            columns = [own * each for each in (tree.shape.fixed, tree.repeat_counts, has_state)]
+            shape = _numbered(find_twins(tree.shape, columns, [])[twin])
             size = np.log1p(self.kept[inner])
             for width in 2.0 ** np.arange(-7, 8):
                 key = _numbered(shape + (shape.max() + 1) * (size // width).astype(np.int64))
@@ -102,21 +107,9 @@ def envelope(problem: Problem, calls: NDArray[Any], pick: np.ufunc) -> Problem:
         return None if column is None else pick.reduce(column[places])
 
     parent, fixed = np.append(-1, shape.parent[own][1:] - first), np.append(np.int8(FREE), shape.fixed[own][1:])
-    made, repeats = (
-        shape_of(parent, shape.depth[own] - shape.depth[first], fixed),
-        np.append(1, tree.repeat_counts[own][1:]),
-    )
-    by_segments = by_segment(tree.segment_costs)
+    made, by_segments = shape_of(parent, shape.depth[own] - shape.depth[first], fixed), by_segment(tree.segment_costs)
     costs = by_call(tree.costs.own) if by_segments is None else np.add.reduceat(by_segments, made.first_segment[:-1])
-    tape, overhead, checkpoint, _ = tree.sizes
-    tree = replace(
-        tree,
-        **{labels: getattr(tree, labels)[own] for labels in ("ids", "given_names", "given_sites")},
-        shape=made,
-        sizes=sizes_of(by_segment(tape), by_segment(overhead), by_call(checkpoint), np.full(len(parent), NO_RESULT)),
-        costs=costs_with_loops(made, costs, repeats),
-        states=by_call(tree.states),
-        repeats=repeats,
-        segment_costs=by_segments,
-    )
-    return Problem(tree, group_calls(tree), problem.is_late, problem.stretches)
+    sizes = *map(by_segment, tree.sizes[:2]), by_call(tree.sizes.checkpoint), np.full(len(parent), NO_RESULT)
+    others = {labels: getattr(tree, labels)[own] for labels in ("ids", "given_names", "given_sites")}
+    others |= {"states": by_call(tree.states), "repeats": np.append(1, tree.repeat_counts[own][1:])}
+    return replace(problem, tree=tree.reshaped(made, sizes, costs, segment_costs=by_segments, **others))

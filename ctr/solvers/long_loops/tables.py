@@ -85,13 +85,8 @@ class Tables(NamedTuple):
 
     @staticmethod
     def new(grid: Grid, levels: int) -> Tables:
-        blocks = len(grid.blocks) - 1
-        shape = (
-            levels + 1,
-            blocks * (blocks + 1) // 2,
-            3 + (grid.storage.hold or grid.storage.has_disk),
-            len(grid.frees),
-        )
+        blocks, count = len(grid.blocks) - 1, 3 + (grid.storage.hold or grid.storage.has_disk)
+        shape = levels + 1, blocks * (blocks + 1) // 2, count, len(grid.frees)
         columns = (np.empty(np.prod(shape), kind) for kind in ("f8", "f8", "i4", "i4", "i4"))
         return Tables._make([*columns, shape])
 
@@ -109,13 +104,8 @@ def row_of(grid: Grid, tables: Tables, depth: int, first: int, last: int, table:
 
 @inlined
 def _get(tables: Tables, at: int) -> Any:
-    return (
-        tables.value[at],
-        tables.times[at],
-        np.int64(tables.way[at]),
-        np.int64(tables.inside[at]),
-        np.int64(tables.rest[at]),
-    )
+    way, inside, rest = np.int64(tables.way[at]), np.int64(tables.inside[at]), np.int64(tables.rest[at])
+    return tables.value[at], tables.times[at], way, inside, rest
 
 
 @inlined
@@ -164,10 +154,8 @@ def _stretches_to_later_blocks(grid: Grid, tables: Tables, depth: int, first: in
     for end in range(first + 1, last + 1 if own.state < inf else 0):
         block = grid.blocks[end]
         for place in range(1 + grid.storage.has_disk if end + block.is_single <= last else 0):
-            taken, fixed = (
-                kept(grid.stretch_cells[first, end], place),
-                own.storing[place] + own.restoring[place] - block.gap_cost,
-            )
+            taken = kept(grid.stretch_cells[first, end], place)
+            fixed = own.storing[place] + own.restoring[place] - block.gap_cost
             inside = row_of(grid, tables, depth - 1, first, end, _inside(grid, place))
             rest = row_of(grid, tables, depth, end + block.is_single, last, ANY) - taken
             for cell in range(taken + block.first_rest, len(grid.frees)):
@@ -262,10 +250,9 @@ def _own_block(grid: Grid, prices: Any, tables: Tables, depth: int, first: int, 
         # The first item of a stretch can find the snapshot there already.
         plain = best if block.is_loose else several
         if storage.hold:
-            _set(tables, body + PLAIN * cells + cell, plain)
-            plain = (
-                _get(tables, body + PLAIN * cells + cell - block.state_cells) if cell >= block.state_cells else nothing
-            )
+            entry = body + PLAIN * cells + cell
+            _set(tables, entry, plain)
+            plain = _get(tables, entry - block.state_cells) if cell >= block.state_cells else nothing
         for place in range(1 + (storage.has_disk and not storage.hold)):
             opening, found = plain, served_by_disk if place == DISK else served
             if found_after(storage, place) != NOWHERE:

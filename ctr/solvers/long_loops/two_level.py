@@ -17,16 +17,15 @@ from ctr.solvers.disk_level import HULL, Builder, Level, cost_by_prices, plan_by
 from ctr.solvers.long_loops.cutter import Cutter, NoSchemeError
 from ctr.solvers.long_loops.ladder import Ladder, cell_of
 from ctr.solvers.long_loops.steps import NO_KIND
-from ctr.solvers.stretches.graph import NOTHING, Cursor, Curve, Graph, Staircase
 
 PLANNED_CELLS, ESTIMATED_CELLS = 128, 8
 """A bounded disk is divided into at most so many."""
-SAMPLES, ROOMS = 12, 3
-"""The cost is estimated for so many amounts of memory, and for so many that are left to what follows."""
 SPILLED_LEAF = Call(spilled=frozenset([0]))
 
 
 class TwoLevel:
+    samples = 12, 3
+
     def __init__(self, cutter: Cutter, loops: range, room: float) -> None:
         """`room` is the part of the disk that these loops may take."""
         self.cutter, self.room, self.storage = cutter, room, cutter.steps.problem.tree.storage
@@ -49,8 +48,9 @@ class TwoLevel:
         self.snapshot_room = (np.maximum(sizes, steps.checkpoint[own]) + gap).max() or 1
         self.least = max(cutter.row.loops["least"][own].max(), (gap + steps.overhead[own]).max())
 
-    def _level(self, ladder: Ladder, most_cells: int) -> tuple[Level, int]:
-        storage, steps = self.storage, float(self.stop - self.start)
+    def _posed(self, ladder: Ladder, free: float, room: float, most_cells: int) -> tuple[Level, int, Any, Any, int]:
+        """Give what the upper level takes, if the phase must leave `room` free."""
+        storage, steps, (inside, last) = self.storage, self.stop - self.start, self._hulls(ladder, free, free - room)
         is_ample = self.room >= steps * max(self.snapshot_room, self.tape_room)
         slots = steps if is_ample else self.room // self.snapshot_room
         batch, nests = max(1.0, slots if is_ample else ceil(slots / most_cells)), self.has_states and not storage.hold
@@ -58,8 +58,9 @@ class TwoLevel:
         write = (checkpoint.storing(storage, self.size, DISK) + self.gap_cost) / self.weight
         read = checkpoint.restoring(storage, self.size, DISK) / self.weight
         tapes = min(self.room / cells / self.tape_room, steps) * self.may_tape
-        numbers = float(min(batch, slots) * self.may_join), float(tapes), write, read, self.taping / self.weight
-        return Level._make([*map(float, numbers), bool(nests), ladder.rungs_per_run]), cells
+        snapshots = min(batch, slots) * (self.may_join and inside["steps"].any())
+        numbers = map(float, (snapshots, tapes, write, read, self.taping / self.weight))
+        return Level._make([*numbers, bool(nests), ladder.rungs_per_run]), cells, inside, last, steps
 
     def _hulls(self, ladder: Ladder, free: float, last: float) -> tuple[Any, Any]:
         """Give those of the steps behind a checkpoint on the disk, and of the last steps, which have `last` memory."""
@@ -77,46 +78,21 @@ class TwoLevel:
 
     def cost(self, ladder: Ladder, free: float, room: float) -> tuple[float, float]:
         """Estimate the extra cost if the phase must leave `room` free. Also give the price of a step, in runs."""
-        inside, last = self._hulls(ladder, free, free - room)
         if free < self.least or cell_of(ladder, free) < 0:
             return inf, 0.0
-        level, cells = self._level(ladder, ESTIMATED_CELLS)
-        level = level if inside["steps"].any() else level._replace(snapshots=0.0)
-        runs, price = cost_by_prices(level, cells, inside, last, self.stop - self.start)
+        runs, price = cost_by_prices(*self._posed(ladder, free, room, ESTIMATED_CELLS))
         return runs * self.weight, price
 
-    def through(self, graph: Graph, ladder: Ladder, after: Curve) -> Curve:
-        """Add the node of the phase and of all that follows it."""
-        least = max(self.least, after.least)
+    def costs(self, ladder: Ladder, frees: Any, rooms: Any) -> Any:
+        return np.array([self.cost(ladder, *each)[0] for each in zip(frees, rooms, strict=True)])
 
-        def provide(low: int, high: int) -> Staircase:
-            frees = np.unique(np.linspace(max(low, least), high, SAMPLES).round()) if least <= high else np.zeros(0)
-            costs = np.minimum.accumulate([self._best_room(graph, ladder, after, free)[0] for free in frees])
-            is_step = costs < np.append(inf, costs)[:-1]
-            return frees[is_step], costs[is_step]
-
-        return graph.add_given(least, [after], provide)
-
-    def _best_room(self, graph: Graph, ladder: Ladder, after: Curve, free: float) -> tuple[float, int]:
-        """Give the cost with what follows, and the room to leave for that. A phase that ends on the disk leaves all."""
-        starts = graph.pieces(after)["free"].clip(after != NOTHING)
-        starts = starts[starts < free]
-        rooms = np.unique([*starts[np.linspace(0, len(starts) - 1, min(ROOMS, len(starts))).astype(int)], free])
-        costs = np.floor([self.cost(ladder, free, room)[0] for room in rooms]) + 1 + graph.sample(after, rooms)
-        return costs.min(), int(rooms[costs.argmin()])
-
-    def read(self, graph: Graph, ladder: Ladder, after: Curve, free: int, spilled: list[int]) -> tuple[Part, Cursor]:
-        room = self._best_room(graph, ladder, after, free)[1]
-        cutter, steps, (inside, last) = self.cutter, self.cutter.steps, self._hulls(ladder, free, free - room)
-        level, cells = self._level(ladder, PLANNED_CELLS)
-        level = level if inside["steps"].any() else level._replace(snapshots=0.0)
-        if not (plan := plan_by_prices(level, cells, inside, last, self.stop - self.start, cutter.clock)):
-            raise NoSchemeError
-        builder = Builder(_CutRow(self, ladder, free, room))
-        if not (part := finish(builder.part(plan, self.start))):
+    def read(self, ladder: Ladder, free: int, room: int, spilled: list[int]) -> Part:
+        steps, builder = self.cutter.steps, Builder(_CutRow(self, ladder, free, room))
+        plan = plan_by_prices(*self._posed(ladder, free, room, PLANNED_CELLS), self.cutter.clock)
+        if not (part := plan and finish(builder.part(plan, self.start))):
             raise NoSchemeError
         spilled += [end for end in builder.borders if end < self.stop and steps.gap[steps.loop_at(end - 1)]]
-        return part, after.at(room)
+        return part
 
 
 @dataclass
@@ -143,7 +119,7 @@ class _CutRow:
 
     def loop_of(self, start: int, stop: int) -> int | None:
         steps = self.phase.cutter.steps
-        loop = steps.loop_at(start)
+        loop = int(steps.loop_at(start))
         return loop if stop <= steps.start[loop + 1] and not steps.gap[loop] else None
 
     def may_begin(self, start: int) -> bool:

@@ -5,20 +5,13 @@ chain of unequal layers ("Optimal checkpointing for heterogeneous chains", 2024)
 exact curves in place of a grid of memory.
 """
 
-from __future__ import annotations
+from ctr.solvers.declaration import Solver, imported_on_use
 
-from typing import TYPE_CHECKING
-
-from ctr.solvers.declaration import Solver
-
-if TYPE_CHECKING:
-    from ctr.solvers.search import Search
-
-
-def solve(search: Search) -> None:
-    from ctr.solvers.stretches.rounds import solve_in_rounds
-
-    solve_in_rounds(search)
-
-
-SOLVER = Solver(name="dp", use="rows of up to some hundred calls", run=solve, proves=True, loops=True)
+_solve = imported_on_use("stretches.rounds:solve_in_rounds")
+SOLVER = Solver(
+    name="dp",
+    use="rows of up to some hundred calls",
+    run=_solve,
+    proves=True,
+    loops=True,
+)

@@ -32,6 +32,12 @@ Cursor = tuple[int, int]
 """A node, and the memory that is free there."""
 
 
+def falling(frees: NDArray[Any], costs: NDArray[Any]) -> Staircase:
+    """Keep the points that are cheaper than all before them."""
+    is_step = costs < np.minimum.accumulate(np.append(inf, costs))[:-1]
+    return frees[is_step], costs[is_step]
+
+
 class Curve(NamedTuple):
     """A node's curve, moved right by `shift`. It is infinite below `least`, and only there."""
 

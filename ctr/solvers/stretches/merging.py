@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ctr._base.jit import inlined, jitable
-from ctr.solvers.dp.curves import cheaper_mode, move, value_at, view_type
+from ctr.solvers.dp.curves import cheaper_mode, move, set_view, value_at, view_type
 from ctr.solvers.dp.lower_envelope import shorten_from_below
 
 OPTION = np.dtype([(name, "f8") for name in ("tag", "cost", "least", "inside", "inside_shift", "rest", "rest_shift")])
@@ -28,10 +28,7 @@ class Scratch(NamedTuple):
 
     @staticmethod
     def new() -> Scratch:
-        fields = [(name, "f8") for name in ("checkpoint", "held", "run_cost")] + [
-            ("may_split", "i8"),
-            ("may_join", "i8"),
-        ]
+        fields = [(name, "f8") for name in ("checkpoint", "held", "run_cost")] + [("may_split", "?"), ("may_join", "?")]
         tolerances = np.zeros(1, [("bump", "f8"), ("edge", "f8")])
         return Scratch(np.zeros(3, view_type(float)), np.ones(1, fields), tolerances)
 
@@ -72,7 +69,7 @@ def merge_options(
     call.checkpoint = 0.0
     for node in range(first, len(curves)):
         need, bottom = needs[node], curves[node - 1].stop
-        _set(best, bottom, bottom, 0.0, inf)
+        set_view(best, bottom, bottom, 0.0, inf)
         for option in options[ends[node] : ends[node + 1]]:
             if option.least > need.high or option.cost >= need.ceiling:
                 continue
@@ -91,8 +88,8 @@ def merge_options(
             out = bottom if best.start - bottom >= 3 * most else max(best.stop, bottom + 4 * most)
             if out + 3 * most > len(pool):
                 return node, out + 3 * most - bottom
-            _set(inside, a.start, a.stop, 0.0, a.least)
-            _set(rest, b.start, b.stop, option.rest_shift, least)
+            set_view(inside, a.start, a.stop, 0.0, a.least)
+            set_view(rest, b.start, b.stop, option.rest_shift, least)
             call.held, call.run_cost = option.inside_shift, option.cost
             stop, _ = cheaper_mode(
                 pool, best, rest, pool, inside, call, (need.low, need.high), out, pool["free"], -1, False
@@ -101,19 +98,14 @@ def merge_options(
                 out += 1
             if stop - out > 2 * limit:
                 stop = shorten_from_below(pool, out, stop, need.high, 2 * limit, scratch.tolerances[0])
-            _set(best, out, stop, 0.0, pool[out].free)
+            set_view(best, out, stop, 0.0, pool[out].free)
 
         stop = best.stop
         if stop - best.start > limit:
             stop = shorten_from_below(pool, best.start, stop, need.high, limit, scratch.tolerances[0])
-        _set(curves[node], bottom, move(pool, best.start, stop, bottom), 0.0, best.least)
+        set_view(curves[node], bottom, move(pool, best.start, stop, bottom), 0.0, best.least)
         longest = max(longest, stop - best.start)
     return len(curves), 0
-
-
-@inlined
-def _set(view: Any, start: int, stop: int, shift: float, least: float) -> None:
-    view.start, view.stop, view.shift, view.least = start, stop, shift, least
 
 
 @inlined
@@ -126,11 +118,8 @@ def _cost(option: Any, curves: Any, pool: Any, free: float) -> float:
     inside, rest = curves[int(option.inside)], curves[int(option.rest)]
     if free < max(option.least, inside.least + option.inside_shift, rest.least + option.rest_shift):
         return inf
-    return (
-        option.cost
-        + value_at(pool, inside, free - option.inside_shift)
-        + value_at(pool, rest, free - option.rest_shift)
-    )
+    cost = option.cost + value_at(pool, inside, free - option.inside_shift)
+    return cost + value_at(pool, rest, free - option.rest_shift)
 
 
 def best_option(options: Any, curves: Any, pool: Any, free: float) -> int:

@@ -85,11 +85,8 @@ class _Reader:
         row, spilled = self.recurrence.rows[routine], list[int]()
         key = (row.steps[first], cursor) if calls == 1 else (routine, row.key(first, first + calls - 1), cursor)
         if key not in self._read:
-            read = (
-                self.split(row.steps[first], cursor)
-                if calls == 1
-                else self._calls(routine, first, first + calls, cursor, spilled)
-            )
+            several = self._calls(routine, first, first + calls, cursor, spilled)
+            read = self.split(row.steps[first], cursor) if calls == 1 else several
             self._read[key] = (yield read)[0], spilled
         return self._read[key]
 

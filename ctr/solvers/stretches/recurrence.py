@@ -96,12 +96,8 @@ class Recurrence:
     def _behind(self, curve: Curve, segment: Segment) -> Curve:
         if not self.may_spill(segment):
             return curve.behind(segment)
-        spilled = (
-            SPILLED,
-            checkpoint.spilling(self.storage, segment.tape),
-            NOTHING.behind(segment)._replace(shift=0),
-            curve,
-        )
+        passing = NOTHING.behind(segment)._replace(shift=0)
+        spilled = SPILLED, checkpoint.spilling(self.storage, segment.tape), passing, curve
         return self.graph.add([(SPLIT, 0, NOTHING, curve.behind(segment)), spilled])
 
     def _add_insides(self, routine: Routine) -> Nested[None]:

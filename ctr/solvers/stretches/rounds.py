@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
 from math import inf
 
-from ctr._base.clock import OutOfTimeError
 from ctr.model.problem import Problem
 from ctr.model.scheme.flat import as_choice
 from ctr.solvers.routines import Routine, Scaled, has_long_row, routines_of
@@ -45,25 +43,23 @@ def lengths(problem: Problem, routines: list[Routine], breadth: Breadth = EVERY_
 
 
 def solve_in_rounds(search: Search) -> None:
-    with suppress(OutOfTimeError):
-        graphs = {}
-        for scaled in dict.fromkeys(Scaled.both(search.problem, search.bound)):
-            if search.over or not (breadth := widest(search.problem, routines := routines_of(scaled.problem))):
+    graphs = {}
+    for scaled in dict.fromkeys(Scaled.both(search.problem, search.bound)):
+        if search.over or not (breadth := widest(search.problem, routines := routines_of(scaled.problem))):
+            return
+        graphs[scaled] = Recurrence(scaled.problem, scaled.high, search.clock, breadth).add(routines)
+    assert breadth
+    for pieces in lengths(search.problem, routines, breadth):
+        for scaled, recurrence in graphs.items():
+            if search.over:
                 return
-            graphs[scaled] = Recurrence(scaled.problem, scaled.high, search.clock, breadth).add(routines)
-        assert breadth
-        for pieces in lengths(search.problem, routines, breadth):
-            for scaled, recurrence in graphs.items():
-                if search.over:
-                    return
-                search.running = "dp"
-                lower = recurrence.lower_bound(scaled.high, pieces, ceiling(search))
-                if recurrence.breadth == EVERY_CHOICE and not scaled.round_up:
-                    prove(search, lower)
-                if lower < inf:
-                    search.offer(as_choice(search.problem.tree, read_scheme(recurrence, recurrence.curve, scaled.high)))
-            if all(recurrence.graph.is_exact for recurrence in graphs.values()):
-                return
+            lower = recurrence.lower_bound(scaled.high, pieces, ceiling(search))
+            if recurrence.breadth == EVERY_CHOICE and not scaled.round_up:
+                prove(search, lower)
+            if lower < inf:
+                search.offer(as_choice(search.problem.tree, read_scheme(recurrence, recurrence.curve, scaled.high)))
+        if all(recurrence.graph.is_exact for recurrence in graphs.values()):
+            return
 
 
 def ceiling(search: Search) -> float:

@@ -16,11 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ctr._base.bulk import paused_gc
-from ctr.model.arrays import JOINT, NO_RESULT, SPLIT, costs_of, costs_with_loops, shape_of, sizes_of
+from ctr.model.arrays import JOINT, NO_RESULT, SPLIT, shape_of
 from ctr.model.problem import Problem
 from ctr.model.scheme.choice import Choice
 from ctr.model.tied_loops import TiedLoops
-from ctr.model.ties import group_calls
 from ctr.solvers.tied_loops.demands import LoopDemands
 from ctr.solvers.tied_loops.ranges import Range, Ranges
 
@@ -120,20 +119,11 @@ class TiedTree:
         ]
         (checkpoint, cost), (tape, overhead) = np.array(real, object).T, np.array([*chain(*segments)], object).T
         repeats, names = np.array([copy.repeat for copy in copies]), list(map(str, group))
-        made = replace(
-            tree,
-            ids=list(map(str, range(len(copies)))),
-            given_names=names,
-            given_sites=names,
-            shape=shape,
-            sizes=sizes_of(tape, overhead, checkpoint, np.full(len(copies), NO_RESULT)),
-            costs=costs_with_loops(shape, cost, repeats) if repeats.max() > 1 else costs_of(shape, cost),
-            states=None,
-            repeats=repeats if repeats.max() > 1 else None,
-            segment_costs=None,
-        )
+        labels = {"ids": list(map(str, range(len(copies)))), "given_names": names, "given_sites": names}
+        sizes = tape, overhead, checkpoint, np.full(len(copies), NO_RESULT)
+        made = tree.reshaped(shape, sizes, cost, repeats=repeats if repeats.max() > 1 else None, **labels)
         surplus = sum(made.copies[call] * made.total_cost[call] for call, its in enumerate(group) if its < 0)
-        return TiedStandIn(Problem(made, group_calls(made, groups.tie), self.problem.is_late), group, surplus)
+        return TiedStandIn(replace(self.problem, tree=made), group, surplus)
 
     def _inside(self, copy: _Copy, ranges: Ranges) -> tuple[list[_Copy], list[_Segment]]:
         tree, call, weight = self.problem.tree, self._twin[copy.call], copy.weight

@@ -20,7 +20,7 @@ def test_the_circuit_follows_the_literal_model_switch_by_switch(tie, seeds):
         document, rng = random_document(seed, 20, names=6), random.Random(seed)
         tree, oracle = ctr.Tree.from_dict(document), Oracle(document)
         groups = group_calls(tree, tie)
-        gates = circuit.build(Problem(tree, groups), Scale(1, True), Scale(1, True))
+        gates = circuit.build(Problem(tree, tie), Scale(1, True), Scale(1, True))
         gates = gates._replace(gates=gates.gates.view(np.recarray))
         state = circuit.new_state(gates, np.zeros(2 * len(groups), np.int64))
         state = state._replace(summaries=state.summaries.view(np.recarray))

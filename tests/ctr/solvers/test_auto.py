@@ -127,7 +127,7 @@ def test_auto_anneals_to_the_end_where_the_integer_program_is_out_of_reach(monke
 
 
 def test_with_result_checkpoints_the_basic_problem_has_all_the_time_and_comes_first(monkeypatch):
-    clock, deadlines, solve = Clock(600), [], dp.solve
+    clock, deadlines, solve = Clock(600), [], dp.SOLVER.run
     whole = clock.deadline
 
     def use_up_the_time(search):
@@ -137,7 +137,7 @@ def test_with_result_checkpoints_the_basic_problem_has_all_the_time_and_comes_fi
 
     tree = ctr.Tree.from_dict(family("deep", 60))
     plain = ctr.solve(tree, "40%")
-    monkeypatch.setattr(dp, "solve", use_up_the_time)
+    monkeypatch.setattr(dp.SOLVER, "run", use_up_the_time)
     stored = ctr.solve(tree, "40%", result_checkpoints=True, time_limit=clock)
     assert deadlines == [pytest.approx(whole, abs=1, rel=0)]
     assert (stored.cost, stored.solver, stored.lower_bound) == (plain.cost, "dp", stored.cost - stored.extra_cost)
@@ -188,7 +188,6 @@ def test_when_the_memory_runs_out_the_answer_says_so_and_names_who_found_it(monk
     def run_out(*_, **__):
         raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr(module, "solve", run_out)
     monkeypatch.setattr(module.SOLVER, "run", run_out)
     solution = ctr.solve(instance("gpt2"), "80%", gap=0, **settings)
     assert (solution.status, solution.solver, solution.stopped) == ("feasible", finder, "memory")
@@ -196,7 +195,7 @@ def test_when_the_memory_runs_out_the_answer_says_so_and_names_who_found_it(monk
 
 
 def test_another_failure_is_not_taken_for_a_lack_of_memory(monkeypatch):
-    monkeypatch.setattr(dp, "solve", lambda _: 1 / 0)
+    monkeypatch.setattr(dp.SOLVER, "run", lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         ctr.solve(instance("gpt2"), "80%")
 

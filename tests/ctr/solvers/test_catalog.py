@@ -34,7 +34,6 @@ def test_the_manual_s_table_is_that_of_the_declarations():
 @pytest.fixture
 def added(monkeypatch):
     def run(search):
-        search.running = "last"
         search.offer(Choice([len(search.problem.tree) - 1]))
 
     monkeypatch.setitem(SOLVERS, "last", Solver(name="last", use="tests", run=run, ties=True))

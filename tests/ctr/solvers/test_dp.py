@@ -11,7 +11,6 @@ from ctr._base.clock import Clock
 from ctr._base.pareto import undominated
 from ctr.api.warming import warm_up
 from ctr.model.problem import Problem
-from ctr.model.ties import group_calls
 from ctr.solvers.dp import frontier, refinement, rounds
 from ctr.solvers.dp.curves import LONG_MERGE
 from ctr.solvers.dp.layout import Layout
@@ -151,7 +150,7 @@ def test_estimates_of_nesting_stay_below_brute_force_and_above_free_nesting(monk
     for seed in seeds:
         document = random_document(seed, 9, numbers)
         tree = ctr.Tree.from_dict(document)
-        problem = Problem(tree, group_calls(tree))
+        problem = Problem(tree)
         for peak, cost in Oracle(document).frontier():
             free, estimated = (
                 lower_bound(problem, int(peak), way)

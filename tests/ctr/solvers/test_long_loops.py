@@ -14,7 +14,6 @@ import ctr
 from benchmarks import make_loops
 from ctr._base.clock import Clock
 from ctr.model.problem import Problem
-from ctr.model.ties import group_calls
 from ctr.solvers import long_loops, portfolio, stretches
 from ctr.solvers.long_loops import frontier, rounds, start
 from ctr.solvers.routines import Scaled
@@ -61,7 +60,7 @@ def as_long_rows(monkeypatch):
     monkeypatch.setattr(rounds, "MANY_CUTS", 5)
 
     def solve(tree, bound, resolution, allowed=True):
-        problem = Problem(tree, group_calls(tree), stretches_allowed=allowed)
+        problem = Problem(tree, stretches_allowed=allowed)
         scaled = Scaled(problem, bound)
         rows = rounds.LongRows(scaled.problem)
         bounds, schemes = (rows.graph(scaled.high, resolution, is_bound, Clock(inf)) for is_bound in (True, False))
@@ -169,7 +168,7 @@ def test_a_larger_bound_is_never_much_dearer(seeds, monkeypatch):
 
 
 def test_nested_loops_get_revolve_on_each_level_without_any_search(monkeypatch):
-    monkeypatch.setattr(long_loops, "solve", lambda *_, **__: None)
+    monkeypatch.setattr(long_loops.SOLVER, "run", lambda *_, **__: None)
     loop = {"cost": 1, "checkpoint": MIB, "state": MIB, "tape": [MIB // 4, MIB // 8]}
     levels = [("step", "main", 1000), ("newton", "step", 100), ("sweep", "newton", 100)]
     calls = [loop | {"id": label, "parent": parent, "repeat": count} for label, parent, count in levels]
@@ -260,5 +259,5 @@ def test_no_phase_is_written_out_near_the_least_memory(snapshots):
 
 def test_the_first_scheme_of_a_long_row_names_no_stretch_twice():
     tree = ctr.Tree.from_dict(make_loops.layers(30_000, is_correlated=False))
-    start.offer_start(search := Search(Problem(tree, group_calls(tree)), ctr.bound_at(tree, 0.99), Clock(inf)))
+    start.offer_start(search := Search(Problem(tree), ctr.bound_at(tree, 0.99), Clock(inf)))
     assert search.best.extra < search.problem.measure(search.problem.leanest.choice)[1] / 100

@@ -8,7 +8,6 @@ import pytest
 
 import ctr
 from ctr.model.problem import Problem
-from ctr.model.ties import group_calls
 from ctr.solvers.stretches import rounds
 from ctr.solvers.tape_bound import bound_by_tape
 from tests import stretch_oracle as oracle
@@ -173,7 +172,7 @@ def test_the_bound_by_tape_is_below_the_known_frontiers():
     for case in TINY:
         tree = ctr.Tree.from_dict(case["tree"])
         for peak, cost in case["frontier"]:
-            assert bound_by_tape(Problem(tree, group_calls(tree)), peak, False) <= cost - tree.one_run
+            assert bound_by_tape(Problem(tree), peak, False) <= cost - tree.one_run
 
 
 @pytest.mark.parametrize("solver", ["anneal", "lmi", "lmd", "smi", "revolve"])

@@ -8,7 +8,6 @@ import pytest
 import ctr
 from ctr.export import binomial_loops, split_groups
 from ctr.model.problem import Problem
-from ctr.model.ties import group_calls
 from ctr.solvers.tied_loops.ranges import Range, exactly
 from ctr.solvers.tied_loops.stand_in import TiedTree
 from tests import stretch_oracle as oracle
@@ -77,7 +76,7 @@ def test_the_stand_in_of_a_range_is_below_all_its_numbers_and_that_of_one_number
         for call in document["calls"][1:]:
             call |= {name: call[name][0] + rng.randint(0, 3) for name in ("tape", "cost")}
     tree = ctr.Tree.from_dict(document)
-    tied = TiedTree(problem := Problem(tree, group_calls(tree, "name")))
+    tied = TiedTree(problem := Problem(tree, "name"))
 
     def figures(snapshots):
         stand_in = tied.stand_in({1: snapshots})
@@ -142,7 +141,7 @@ def test_the_stand_in_of_loops_in_loops_has_one_copy_of_each_step():
     step = {"tape": [9, 0], "cost": 1, "checkpoint": 3, "state": 2, "repeat": 5}
     calls += [step | {"id": level, "name": f"s{level}", "parent": level - 1} for level in range(1, 13)]
     tree = ctr.Tree.from_dict({"calls": [*calls[:-1], calls[-1] | {"tape": 9}]})
-    tied = TiedTree(problem := Problem(tree, group_calls(tree, "name")))
+    tied = TiedTree(problem := Problem(tree, "name"))
     stand_in = tied.stand_in(exactly(snapshots := dict.fromkeys(tied.all_ranges, 2)))
     assert len(stand_in.group) == len(tree)
     assert stand_in.problem.all_split_peak == problem.measure(tied.loops.choice([], snapshots))[0]

@@ -9,6 +9,7 @@ from __future__ import annotations
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from math import inf
 from typing import Any, NamedTuple
 
@@ -24,7 +25,8 @@ from ctr.solvers.stretches.merging import GIVEN, NEED, OPTION, Scratch
 
 MOST_PIECES = 2**25
 """Of all curves together: 0.8 GB."""
-_FIELDS = len(OPTION.names or ())
+_BATCH, _MOST_SPARE = 4096, 2**29
+"""The options that are stored at once, and the bytes by which an array may be longer than it must."""
 
 Staircase = tuple[NDArray[Any], NDArray[np.float64]]
 """The rising memory at which each step starts, and its cost."""
@@ -74,8 +76,10 @@ class Graph:
 
     def __init__(self, high: int, clock: Clock) -> None:
         self.high, self.clock = high, clock
-        self._options, self._ends = array("d"), array("q", [0, 0])
+        self._options, self._ends = np.empty(0, OPTION), array("q", [0, 0])
         """Node n has the options from _ends[n] up to _ends[n + 1]."""
+        self._new: list[tuple[float, ...]] = []
+        """The last options, which are yet to go into that array."""
         self._given: dict[int, Callable[[int, int], Staircase]] = {}
         self._curves = np.array([(0, 1, 0, 0)], view_type(float))
         self._pool = np.zeros(1, piece_type(float))
@@ -85,25 +89,29 @@ class Graph:
         return len(self._ends) - 1
 
     @property
-    def options(self) -> int:
-        return self._ends[-1]
-
-    @property
     def is_exact(self) -> bool:
         """Whether no curve was shortened."""
         return not self._scratch.tolerances["bump"][0]
 
     def add(self, options: list[Option]) -> Curve:
-        lowest, written = inf, self._options
+        lowest, new, before = inf, self._new, len(self._new)
         for tag, cost, (inside, inside_shift, inside_least), (rest, rest_shift, rest_least) in options:
             least = inside_least if inside_least > rest_least else rest_least
             if least <= self.high:
-                written.extend((tag, cost, least, inside, inside_shift, rest, rest_shift))
+                new.append((tag, cost, least, inside, inside_shift, rest, rest_shift))
                 lowest = least if least < lowest else lowest
         if lowest == inf:
             return IMPOSSIBLE
-        self._ends.append(len(written) // _FIELDS)
-        return Curve(len(self) - 1, 0, lowest)
+        self._ends.append(self._ends[-1] + len(new) - before)
+        if len(new) > _BATCH:
+            self._store()
+        return Curve(len(self._ends) - 2, 0, lowest)
+
+    def _store(self) -> None:
+        stop, start = self._ends[-1], self._ends[-1] - len(self._new)
+        self._options = _with_room(self._options, start, stop)
+        self._options[start:stop].view(float)[:] = np.fromiter(chain.from_iterable(self._new), float)
+        self._new.clear()
 
     def add_given(self, least: float, reads: list[Curve], provide: Callable[[int, int], Staircase]) -> Curve:
         """A node whose curve is provided for a span of memory, once those that it reads are known."""
@@ -121,7 +129,8 @@ class Graph:
         """
         nodes = len(self)
         yield nodes
-        del self._ends[nodes + 1 :], self._options[self._ends[nodes] * _FIELDS :]
+        self._store()
+        del self._ends[nodes + 1 :]
         self._given = {node: provide for node, provide in self._given.items() if node < nodes}
 
     def evaluate(
@@ -131,7 +140,8 @@ class Graph:
 
         Without a root, all are found in that span. Whatever costs `ceiling` or more in all counts as impossible.
         """
-        options, ends = np.frombuffer(self._options, OPTION), np.frombuffer(self._ends, np.int64)
+        self._store()
+        options, ends = self._options, np.array(self._ends)
         needs = np.full(len(self), np.array((inf, -inf, -inf) if root else (low, high, ceiling), NEED))
         if root:
             needs[root.node] = low - root.shift, high - root.shift, ceiling
@@ -166,11 +176,7 @@ class Graph:
         used = int(self._curves["stop"][node - 1])
         if used + pieces > MOST_PIECES:
             raise MemoryError
-        if used + pieces > len(self._pool):
-            # Pages that are never written take no memory, so large steps cost little and save copies.
-            longer = np.empty(min(MOST_PIECES, 8 * (used + pieces)), self._pool.dtype)
-            longer[:used].view(np.uint8)[:] = self._pool[:used].view(np.uint8)
-            self._pool = longer
+        self._pool = _with_room(self._pool, used, used + pieces)
 
     def pieces(self, curve: Curve) -> NDArray[Any]:
         """Each piece's `free`, `cost` and `slope`, from where the curve is finite."""
@@ -202,7 +208,16 @@ class Graph:
         return node in self._given
 
     def decide(self, node: int, free: int) -> Decision:
-        options = np.frombuffer(self._options, OPTION)[self._ends[node] : self._ends[node + 1]]
+        options = self._options[self._ends[node] : self._ends[node + 1]]
         best = compiled(merging.best_option)(options, self._curves, self._pool, float(free))
         tag, _, _, inside, inside_shift, rest, rest_shift = map(int, options[best].tolist())
         return Decision(tag, (inside, free - inside_shift), (rest, free - rest_shift))
+
+
+def _with_room(records: NDArray[Any], used: int, needed: int) -> NDArray[Any]:
+    """Pages that are never written take no memory, so large steps cost little and save copies."""
+    if needed <= len(records):
+        return records
+    longer = np.empty(min(8 * needed, needed + _MOST_SPARE // records.itemsize), records.dtype)
+    longer[:used].view(np.uint8)[:] = records[:used].view(np.uint8)
+    return longer

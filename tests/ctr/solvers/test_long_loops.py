@@ -2,6 +2,7 @@
 
 import json
 import random
+import sys
 from dataclasses import replace
 from itertools import pairwise
 from math import inf
@@ -261,3 +262,15 @@ def test_the_first_scheme_of_a_long_row_names_no_stretch_twice():
     tree = ctr.Tree.from_dict(make_loops.layers(30_000, is_correlated=False))
     start.offer_start(search := Search(Problem(tree), ctr.bound_at(tree, 0.99), Clock(inf)))
     assert search.best.extra < search.problem.measure(search.problem.leanest.choice)[1] / 100
+
+
+def test_a_debugger_may_keep_the_solver_s_frames():
+    frames = []
+    tree = ctr.Tree.from_dict(make_loops.nested_loops(1000, 3))
+    sys.setprofile(lambda frame, *_: frames.append(frame) if frame.f_code.co_name == "evaluate" else None)
+    try:
+        solution = ctr.solve(tree, "5%", gap=0.2)
+    finally:
+        sys.setprofile(None)
+    assert frames
+    assert solution.status == "optimal"

@@ -55,8 +55,6 @@ class ShortageError(torch.OutOfMemoryError):
 
 
 class _Confirmer(Router):
-    hands_over = False
-
     def __init__(self, model: nn.Module, schedule: StepSchedule, meter: Meter) -> None:
         super().__init__(model, schedule, Limits(0))
         self.meter = meter

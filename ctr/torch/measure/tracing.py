@@ -126,8 +126,6 @@ class _StashingTape(Tape):
 class Tracer(Router):
     """Marks a trace as the step runs. `count_flops` reads the work so far."""
 
-    hands_over = False
-
     def __init__(
         self,
         model: nn.Module,

@@ -34,21 +34,6 @@ def tensors_in(start: Any) -> list[Tensor]:
     return tensors
 
 
-def containers_in(start: Any) -> list[Any]:
-    """The plain lists and dicts that `tensors_in` would go through, and the attributes of objects."""
-    containers, queue, entered, room = [], [start], set(), _MOST_ITEMS
-    for item in queue:
-        if type(item) in _PLAIN_TYPES or isinstance(item, (Tensor, *_NOT_ENTERED)) or id(item) in entered:
-            continue
-        if len(members := _members_of(cast(type, type(item)))(item)) <= room:
-            entered.add(id(item))
-            room -= len(members)
-            queue += members
-            own = item if isinstance(item, (*_COLLECTIONS, dict)) else getattr(item, "__dict__", None)
-            containers += [own] * (type(own) in (list, dict))
-    return containers
-
-
 @lru_cache(maxsize=1024)
 def _members_of(kind: Any) -> Callable[[Any], Collection[Any]]:
     """Each call of a module looks through its arguments, and asking for their classes would take most of that time."""

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import subprocess
 import sys
 
@@ -17,8 +18,9 @@ from torch._dynamo import lookup_backend
 import ctr.torch
 from tests.ctr.torch.blocks import WIDTH, Normalised, Wide, seed, stack
 from tests.ctr.torch.kinds import inside
+from tests.ctr.torch.loops import layers
 from tests.ctr.torch.models import build
-from tests.ctr.torch.training import assert_same_state, peak_of
+from tests.ctr.torch.training import assert_same_state, counting_replays, peak_of, step_peak
 
 pytestmark = pytest.mark.slow
 
@@ -157,7 +159,7 @@ def in_compiled_blocks(kind, planned=True):
     return model, step
 
 
-def test_the_second_run_of_a_compiled_block_leaves_no_trace():
+def test_the_python_of_a_compiled_block_runs_once():
     runs = []
     for planned in False, True:
         model, step = in_compiled_blocks(Moody, planned)
@@ -171,21 +173,83 @@ def test_the_second_run_of_a_compiled_block_leaves_no_trace():
 SCALE = [1.0]
 
 
-def test_a_compiled_block_whose_second_run_differs_raises():
-    model, _ = in_compiled_blocks(inside(lambda self, hidden: hidden * SCALE[0]))
-    loss = model(torch.randn(256, WIDTH)).sum()
-    SCALE[0] += 1
-    with pytest.raises(ctr.torch.ReplayError, match=r"model\.blocks\.\d cannot be recomputed"):
+def test_a_compiled_block_is_recomputed_as_it_first_ran():
+    models = []
+    for planned in False, True:
+        SCALE[0] = 1.0
+        model, _ = in_compiled_blocks(inside(lambda self, hidden: hidden * SCALE[0]), planned)
+        loss = model(torch.randn(256, WIDTH)).sum()
+        SCALE[0] += 1
         loss.backward()
+        models.append(model)
+    assert_same_state(*models)
 
 
-def test_a_larger_step_recomputes_all_compiled_blocks_and_warns():
-    (model, step), x = stack(), torch.randn(272, WIDTH)
+def test_the_hooks_in_a_recomputed_compiled_block_fire_once():
+    (model, step), fired = in_compiled_blocks(Wide), []
+    for block in model.blocks:
+        block.up.register_forward_hook(torch.compiler.disable(lambda module, *_: fired.append(module)))
+    with counting_replays() as replays:
+        step()
+    assert replays
+    assert fired == [block.up for block in model.blocks]
+
+
+def compiled_layers(budget, backend):
+    """Each saves little more than it is given, so only stretches of them free much."""
+    torch.compiler.reset()
+    seed(0)
+    loop = layers(length=24, batch=512, width=WIDTH)
+    plan = budget and ctr.torch.plan(loop.model, loop.step, budget, costs="analytic", progress=False)
+    if plan:
+        plan.apply(loop.model)
+    for layer in loop.model.layers:
+        layer.compile(backend=backend, dynamic=False)
+    return loop, plan
+
+
+@pytest.mark.filterwarnings("error::ctr.torch.BudgetWarning")
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_stretches_of_compiled_blocks_keep_the_budget_in_steps_of_other_sizes(backend):
+    (reference, _), (loop, plan) = compiled_layers(None, backend), compiled_layers("45%", backend)
+    assert plan.stretches
+    for batch in 512, 768, 320:
+        for each in reference, loop:
+            seed(batch)
+            each.start = torch.randn(batch, WIDTH)
+            each.model.zero_grad()
+            peak = step_peak(each.model, each.step, each.start)
+            assert (peak <= plan.budget) == (each is loop)
+        assert_same_state(loop.model, reference.model)
+
+
+@pytest.mark.filterwarnings("error::ctr.torch.BudgetWarning")
+def test_a_larger_step_recomputes_more_compiled_blocks_and_warns_only_if_that_is_not_enough():
+    torch.compiler.reset()
+    model, step = stack()
     plan = ctr.torch.plan(model, step, "90%", costs="analytic", progress=False)
     plan.apply(model)
     for block in (*model.blocks, *model.others):
-        block.compile(backend="eager")
-    with pytest.warns(ctr.torch.BudgetWarning, match="larger than planned"):
-        model(x).sum().backward()
-    model.zero_grad()
-    assert peak_of(model, lambda: model(x).sum().backward()) < 0.7 * plan.budget
+        block.compile(backend="aot_eager")
+
+    def peak(batch):
+        model.zero_grad()
+        x = torch.randn(batch, WIDTH)
+        return step_peak(model, lambda: model(x).sum().backward(), x)
+
+    assert peak(384) <= plan.budget
+    with pytest.warns(ctr.torch.BudgetWarning, match="needs about"):
+        assert peak(512) > plan.budget
+
+
+def test_a_compiled_block_that_is_too_large_as_a_whole_gives_a_warning_with_its_need():
+    torch.compiler.reset()
+    model, step = build("llama", layers=2)
+    plan = ctr.torch.plan(model, step, "min", costs="analytic", progress=False)
+    plan.apply(model)
+    for block in model.model.layers:
+        block.compile(backend="aot_eager")
+    with pytest.warns(ctr.torch.BudgetWarning, match="needs about") as caught:
+        peak = step.batch_bytes + peak_of(model, step)
+    needed = int(re.search(r"\((\d+) bytes", str(caught.pop(ctr.torch.BudgetWarning).message))[1])
+    assert plan.budget < peak == pytest.approx(needed, rel=0.2)

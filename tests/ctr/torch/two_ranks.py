@@ -13,6 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 import ctr.torch
 from ctr.torch.runtime.schedule import ModuleScheme, StepSchedule
 from tests.ctr.torch.blocks import WIDTH, Normalised, seed, stack
+from tests.ctr.torch.loops import layers, recurrent
 from tests.ctr.torch.training import counting_forwards, counting_replays, step_peak
 
 
@@ -37,8 +38,9 @@ def train(wrap, plan, apply_first=True):
             wrapped(torch.randn(256, WIDTH)).square().mean().backward()
             optimizer.step()
             optimizer.zero_grad()
+    assert set(forwards.values()) == {3}
     state = {name: getattr(tensor, "full_tensor", tensor.clone)() for name, tensor in model.state_dict().items()}
-    return state, len(replays) + sum(count > 3 for count in forwards.values())  # A sharded model runs calls twice.
+    return state, len(replays)
 
 
 def check_planning_on_the_wrapped_model(rank):
@@ -69,6 +71,40 @@ def check_that_buckets_are_counted():
         assert peak <= plan.budget  # The second step allocates the buckets anew.
 
 
+def check_stretches_around_sharded_units():
+    """Each unit is recomputed instead: a layer, a cell that is gathered for each of its calls, or a compiled cell."""
+
+    def train_loop(make, plan, backend):
+        seed(0)
+        model = (loop := make(12, 256, WIDTH)).model
+        if plan:
+            plan.apply(model)
+        mesh = init_device_mesh("cpu", (2,))
+        for unit in getattr(model, "layers", None) or [model.cell]:
+            if backend:
+                unit.compile(backend=backend)
+            fully_shard(unit, mesh=mesh)
+        fully_shard(model, mesh=mesh)
+        with counting_replays() as replays:
+            loop.step()
+            loop.step()
+        return [parameter.grad.to_local() for parameter in model.parameters()], len(replays)
+
+    for make, backend in (layers, None), (recurrent, None), (layers, "aot_eager"), (shared_layer, "aot_eager"):
+        loop = make(12, 256, WIDTH)
+        plan = ctr.torch.plan(loop.model, loop.step, "min", costs="analytic", progress=False)
+        assert plan.stretches
+        (gradients, replays), (expected, _) = train_loop(make, plan, backend), train_loop(make, None, backend)
+        torch.testing.assert_close(gradients, expected, rtol=0, atol=0)
+        assert replays >= 2 * 10
+
+
+def shared_layer(length, batch, width):
+    loop = recurrent(length, batch, width)
+    loop.model.cell = torch.nn.RNNCell(width, width)
+    return loop
+
+
 def main(rank, store, plan_path):
     dist.init_process_group("gloo", rank=int(rank), world_size=2, store=dist.FileStore(store, 2))
     plan = ctr.torch.Plan.load(plan_path)
@@ -90,8 +126,10 @@ def main(rank, store, plan_path):
     for wrap in (shard, lambda model: shard(model, inner=True)):
         state, replays = train(wrap, replace(plan, schedule=everything))
         torch.testing.assert_close(state, train(wrap, None)[0], rtol=0, atol=0)
-    with pytest.warns(ctr.torch.BudgetWarning, match="FSDP"):
+    with pytest.warns(ctr.torch.BudgetWarning, match="FSDP") as caught:
         train(shard, plan)
+    assert sum(warning.category is ctr.torch.BudgetWarning for warning in caught) == 1
+    check_stretches_around_sharded_units()
     check_that_buckets_are_counted()
     check_planning_on_the_wrapped_model(int(rank))
     sharded = shard(stack()[0])

@@ -18,6 +18,7 @@ from ctr.torch import compat
 from ctr.torch.runtime.objects import bytes_of, flat_tensors
 from ctr.torch.runtime.operators import Traits, traits_of
 from ctr.torch.runtime.replay.forms import View
+from ctr.torch.runtime.replay.functions import FunctionOperation
 from ctr.torch.runtime.replay.values import Operation, Value
 
 # How many temporaries as large as its operand an operator's derivative has at once, by PyTorch's formulas.
@@ -140,6 +141,8 @@ class BackwardForecast:
             new[last] += value.size
         self._waiting = np.cumsum(change)[:-1] - new[:-1]
         consumed = {value.maker for value in last_reader}
+        # The results of a Function that is made of operators have those as their makers.
+        consumed |= {operations[value.born] for value in last_reader if 0 <= value.born < count}
         for operation in operations:
             if operation.is_differentiable and operation not in consumed:  # Its gradient comes from outside.
                 self._waiting[operation.number] += operation.size
@@ -152,8 +155,10 @@ class BackwardForecast:
     def _add_temporaries(self, operation: Operation, later_readers: Collection[Value]) -> None:
         traits = traits_of(operation.form.function) if operation.is_operator else None
         name, is_pointwise = (traits.name, traits.is_pointwise) if traits else ("", False)
-        largest = max(operation.size, *(view.size for view in operation.form.views))
+        largest = operation.largest
         extra, possible = _TEMPORARIES.get(name, 0) * largest, 0
+        if isinstance(operation, FunctionOperation):
+            extra += operation.inner_gradients
         for view, value in _differentiated(operation):
             whole, has_gradient = value.size, value in later_readers
             if view.size < whole:
@@ -193,7 +198,7 @@ def _differentiated(operation: Operation) -> list[tuple[View, Value]]:
 
 def workspace(operation: Operation) -> int:
     """What the kernel of an operation that has run may allocate for itself."""
-    largest = max([operation.size, *(view.size for view in operation.form.views)])
+    largest = operation.largest
     if operation.form.function is torch.ops.aten.convolution.default:
         return 2 * largest + _unfolded(operation.size, operation.form.views[1].shape)
     return 2 * largest

@@ -9,7 +9,7 @@ makes room in the same way, but only by taking those.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -63,6 +63,8 @@ class Guard:
         """Whether this round, and the next, is alert from its start, since a call grew that was given no more."""
         self.expects_less = False
         """Whether to take the next round for a smaller one, though its first calls will not show that."""
+        self.hidden: Mapping[str, int] = {}
+        """The modules that run other code than in the baseline, as compiled ones do, with the bytes saved there."""
         self._candidates, self._backlog = Candidates(limits), Backlog()
         self._has_put_off = False
         self._tapes: weakref.WeakKeyDictionary[Tape, None] = weakref.WeakKeyDictionary()
@@ -101,6 +103,7 @@ class Guard:
         self.baseline, self.inventory, self.returned, limits = baseline, inventory, 0, self.limits
         self.drift, self._accumulates = Drift(baseline, limits.budget, inventory.trainable), inventory.has_gradients()
         self.drift.is_smaller, self.expects_less, self._has_put_off = self.expects_less, False, False
+        self.drift.has_grown |= bool(self.hidden)
         self._buckets = 0 if limits.counts_buckets or compat.running_ddp() is None else inventory.trainable
         self._surplus, self._data_to_place = self._outside_surplus(), baseline.data
         self.outside = OutsideUsage(self.ledger)
@@ -126,6 +129,9 @@ class Guard:
 
     def note_entry(self, call: ModuleCall, module: nn.Module, given: int) -> None:
         self.drift.note_entry(call, module, given, self._in_use(), self._has_put_off and bool(self._backlog))
+        if call.path in self.hidden:  # Its kernels may allocate past the dispatcher, so the room is made beforehand.
+            planned = self.baseline.usage.get(call.id, Usage()).given or given or 1
+            self._make_room(Need(0, self.hidden[call.path] * max(given, 1) // planned))
 
     def note_exit(self, tape: Tape, call: ModuleCall) -> None:
         self.drift.note_exit(call, self._in_use(), self._has_put_off and bool(self._backlog))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
@@ -13,12 +14,12 @@ import torch
 from torch import Tensor, UntypedStorage, nn
 
 from ctr.torch import compat
-from ctr.torch.runtime.guard import Guard
+from ctr.torch.runtime.guard import BudgetWarning, Guard
 from ctr.torch.runtime.guard.drift import CLEARLY_LESS
 from ctr.torch.runtime.guard.inventory import Inventory
 from ctr.torch.runtime.guard.monitor import StepMonitor
 from ctr.torch.runtime.intercept import step_code, wrappers
-from ctr.torch.runtime.intercept.handover import Handover
+from ctr.torch.runtime.intercept.units import Units
 from ctr.torch.runtime.intercept.wrappers import ForwardWrapper
 from ctr.torch.runtime.kv_cache import forgetting, leaves_cache_to_default
 from ctr.torch.runtime.ledger import Ledger
@@ -33,6 +34,10 @@ from ctr.torch.runtime.schedule import Limits, ModuleScheme, StepSchedule, path_
 from ctr.torch.runtime.stack import with_roomy_stack
 
 _NOTHING = nullcontext()
+_SHARDED = (
+    "This model is sharded by FSDP. Its plan's calls are recomputed, but the budget is that of the whole model in one "
+    "process, so no shard is held to it. For a budget that holds, plan the sharded model with native=True."
+)
 
 
 class _Lookup:
@@ -59,8 +64,6 @@ class Router:
     """The state that a model's wrappers share. Without `limits`, the schedule is followed whatever that takes."""
 
     enters_compiled = False
-    hands_over = True
-    """Whether PyTorch's `checkpoint` takes over in a model that is sharded, or has compiled blocks."""
 
     def __init__(self, model: nn.Module, schedule: StepSchedule, limits: Limits | None = None) -> None:
         self.modules, self.schedule, self.limits = wrappers.modules_by_path(model), schedule, limits
@@ -73,19 +76,26 @@ class Router:
         joint = (path_of(call) for scheme in schemes for call in scheme.joint)
         around_joint = _with_callers([*joint, *(path.rpartition(".")[0] for path in ends)])
         self.never_compiled = {"model", *around_joint, *ends, *self.schedule.without_cache}
-        self._lookups = _Lookup(schemes[0]), _Lookup(schemes[1])
-        self._lookup, self._continued = self._lookups[0], frozenset(self.schedule.continued)
+        self._adapt(Units())
+        self._lookup = self._lookups[0]
         self.ledger = Ledger(torch.device("cpu"))
         self.guard: Guard | None = None
         self.tape: Tape | None = None
-        self._handover: Handover | None = None
         self.counts: dict[str, int] = {}
-        self.round_is_over, self._has_warned = True, False
+        self.round_is_over = True
         self._thread = 0
         self._enclosing_pass = self._pass_around_round = -1
         """The backward passes from whose hooks the latest call and the round's first were made, or -1."""
         self._open: list[ForwardWrapper] = []
         self._routines: Routines = {}
+
+    def _adapt(self, units: Units) -> None:
+        self._units, self._hidden = units, units.hidden_bytes(self.schedule)
+        self._lookups = [*map(_Lookup, units.adapt(self.schedule).schemes)]
+        self._continued = frozenset(() if units.sharded else self.schedule.continued)
+        self._limits = None if units.sharded else self.limits
+        if self._limits is not self.limits:
+            warnings.warn(_SHARDED, BudgetWarning, stacklevel=1)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy is idle until `resume`, so that a copy of one block does not take the whole model along."""
@@ -107,8 +117,6 @@ class Router:
         self._compiled = wrappers.intercept(self.modules, self, self.enters_compiled)
 
     def call(self, wrapper: ForwardWrapper, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._handover is not None and self._handover.depth and self._thread == threading.get_ident():
-            return self._hand_over(self._handover, wrapper, args, kwargs)
         if self.tape is None:
             if compat.can_intercept() and not _is_recomputation():
                 return with_roomy_stack(self._call_outermost, wrapper, args, kwargs)
@@ -125,6 +133,10 @@ class Router:
     # Rounds
 
     def begin_round(self) -> None:
+        self.intercept()
+        sharded = frozenset(path for path, module in self.modules.items() if compat.is_sharded(module))
+        if (units := Units(frozenset(self._compiled), sharded)) != self._units:
+            self._adapt(units)
         if self.round_is_over:
             self.ledger.give_back()
         self.counts, self.round_is_over, self._pass_around_round = {}, False, compat.backward_pass()
@@ -134,11 +146,12 @@ class Router:
         accumulates = self.schedule.accumulating is not None and self.inventory.has_gradients()
         self._lookup = self._lookups[accumulates]
         baseline = (self.schedule.baseline_accumulating if accumulates else None) or self.schedule.baseline
-        if self.limits is None:
+        if self._limits is None:
             self.guard = None
         else:
-            self.guard = self.guard or Guard(self.limits, self.ledger)
+            self.guard = self.guard or Guard(self._limits, self.ledger)
             self.inventory.show(self.ledger)
+            self.guard.hidden = self._hidden
             self.guard.begin_round(baseline, self.inventory)
 
     def new_tape(self) -> Tape:
@@ -163,13 +176,9 @@ class Router:
         limit = self.schedule.calls.get(wrapper.path)
         is_new_round = self.round_is_over or (limit and self.counts.get(wrapper.path, 0) >= limit)
         tape = step_code.leave(None if is_new_round else self)
-        given = tensors_in((args, kwargs))
         if is_new_round:
-            self.intercept()
-            if self.hands_over and (handover := self._new_handover(wrapper.path, bytes_of(given))) is not None:
-                return self._hand_over(handover, wrapper, args, kwargs)
             self.begin_round()
-        guard = self.guard
+        guard, given = self.guard, tensors_in((args, kwargs))
         tape = tape or self.new_tape()
         tape.log.before_operator = None
         if guard is not None:
@@ -209,24 +218,6 @@ class Router:
                 step_code.keep_monitoring(StepMonitor(guard), tape)
         return result
 
-    def _new_handover(self, path: str, given: int) -> Handover | None:
-        sharded = {path for path, module in self.modules.items() if compat.is_sharded(module)}
-        self._handover = None
-        if sharded or self._compiled:
-            schedule, usage = self.schedule, self.schedule.baseline.usage.get(path)
-            scheme = schedule.schemes[Inventory(self.modules).has_gradients()]
-            is_larger = not sharded and usage is not None and given > usage.given
-            self._handover = Handover(scheme, [*schedule.calls], sharded, self._compiled, is_larger)
-            self._thread, self.round_is_over = threading.get_ident(), True
-            self._has_warned = self._has_warned or (self.limits is not None and self._handover.warn())
-        return self._handover
-
-    def _hand_over(
-        self, handover: Handover, wrapper: ForwardWrapper, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        forgets = wrapper.path in self.schedule.without_cache and self.forgets_cache(wrapper, args, kwargs)
-        return handover.call(wrapper, args, kwargs, forgets)
-
     def _end_loop(self, tape: Tape) -> None:
         """The step's own loop has ended before the planned one's last call. The next may well do the same."""
         self.finish(tape)
@@ -253,6 +244,8 @@ class Router:
         if guard is not None:
             guard.note_entry(call, wrapper.module, bytes_of(tensors_in((args, kwargs) if kwargs else args)))
             self._show_operators(tape, guard)
+        if borrows_weights := path in self._units.sharded:  # They are gathered for this call alone.
+            log.forget(wrapper.module.parameters(), call.start)
         if call.id in self._lookup.lasts:
             self._begin_stretches(tape, call)
         keeps_inputs = call.is_joint or (guard is not None and guard.is_alert)
@@ -282,6 +275,8 @@ class Router:
             tape.fold(call, folder, self._routines)
         self._settle(tape, call, pins, selector)
         selector = folder = None
+        if borrows_weights:
+            log.forget(wrapper.module.parameters(), call.start)
         self._end_stretches(tape, call.caller, call)
         if guard is not None:
             guard.note_exit(tape, call)

@@ -55,6 +55,14 @@ class FunctionOperation(Operation):
         self.forward: Callable[..., Any] | None = forward
         kinds = filter(torch.amp.is_autocast_available, {"cpu", device.type})
         self.autocast = [(kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)) for kind in kinds]
+        self.largest_result = 0
+        self.inner_gradients = 0
+        """The bytes that its backward pass likely needs for those of the tensors that it saved and did not return."""
+
+    @property
+    def largest(self) -> int:
+        """It may stand for a whole block, whose many results are never worked on all at once."""
+        return max([self.largest_result, *(view.size for view in self.form.views)])
 
     def results(self, returned: Any) -> list[Tensor]:
         return returned
@@ -182,6 +190,10 @@ class Application:
                 value.born, value.resizable, value.witness = operation.number, data.resizable(), None
                 operation.size += 0 if value in made else value.size
                 made.setdefault(value, slot)
+        inner = (value.size for value, slot in made.items() if slot >= len(operation.written) + len(returned))
+        # One gradient comes to such a tensor and another leaves it. A fused kernel has both in one buffer.
+        operation.inner_gradients = max(inner, default=0) * (1 if self.is_foreign else 2)
+        operation.largest_result = max((value.size for value in made), default=0)
         _habits.setdefault(operation.form.function, self.habits).is_foreign = self.is_foreign
         operation.is_repeatable &= self.is_foreign
         if self.is_foreign:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
 from ctr.torch import compat
 from ctr.torch.runtime.composites import flattened
@@ -86,6 +86,17 @@ class Log(compat.Mode):
                 if not value.is_parameter and compat.is_plain(witness):  # It may be written and then let go of.
                     value.witness = _constant(witness)
         self._values.clear()
+
+    def forget(self, tensors: Iterable[Tensor], start: int) -> None:
+        """Forget their storages, and any that was read from operation `start` on and has since lost its memory.
+
+        No later checkpoint relies on those, and no later write to them concerns an earlier checkpoint.
+        """
+        read = (value.data() for operation in self.operations[start:] for value in operation.reads)
+        emptied = [data for data in read if type(data) is UntypedStorage and not data.nbytes()]
+        for data in (*emptied, *(tensor.untyped_storage() for tensor in tensors if compat.is_plain(tensor))):
+            if (value := self._values.pop(id(data), None)) is not None:
+                value.data = gone
 
     def known(self, data: Data) -> Value | None:
         value = self._values.get(id(data))

@@ -125,6 +125,11 @@ class Operation:
     def is_differentiable(self) -> bool:
         return self.form.grad_enabled and any(view.requires_grad for view in self.form.views)
 
+    @property
+    def largest(self) -> int:
+        """The bytes by which its temporaries are estimated."""
+        return max([self.size, *(view.size for view in self.form.views)])
+
     def operands(self, found: Sequence[Data]) -> list[Tensor]:
         """For a replay, from the data of what it reads."""
         return [view.on(data) for view, data in zip(self.form.views, found, strict=True)]

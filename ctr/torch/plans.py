@@ -123,7 +123,8 @@ class Plan:
             for call in (*scheme.joint, *scheme.selections, *chain(*scheme.stretches)):
                 if path_of(call) not in schedule.calls:
                     raise InputError(f"the joint call {call!r} is of no module in the schedule")
-        if missing := set(schedule.without_cache) - self.model.modules.keys():
+        later = schedule.once_compiled.joint if schedule.once_compiled else ()
+        if missing := {*schedule.without_cache, *later} - self.model.modules.keys():
             raise InputError(f"the schedule's module {min(missing)!r} is not one of the model's")
         for path, count in schedule.calls.items():
             if path not in self.model.modules or count < 1:

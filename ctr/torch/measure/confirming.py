@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 from textwrap import shorten
 from typing import Any
 
@@ -135,7 +136,8 @@ def _run(
     rehearsal.reset(f"confirming a scheme with {len(scheme.joint) + len(scheme.stretches)} checkpoints")
     meter = rehearsal.meter()
     schedule = survey.schedule.following(scheme, scheme)
-    router = (NativeRecorder if survey.is_native else _Confirmer)(rehearsal.model, schedule, meter)
+    kind = partial(NativeRecorder, doubtful=survey.doubtful) if survey.is_native else _Confirmer
+    router = kind(rehearsal.model, schedule, meter)
     try:
         outcome = _record(rehearsal, step, survey, router, accumulating)
     except ReplayError as error:

@@ -36,8 +36,11 @@ class Effects:
         self._of_module: dict[nn.Module, list[tuple[str, Probe]]] = {}
         self._of_class: dict[type, list[tuple[str, Probe]]] = {}
 
-    def watch(self, module: nn.Module, arguments: list[Any]) -> Callable[[], list[str]]:
-        """As a call begins. What this returns names the effects that the call has had by then."""
+    def watch(self, module: nn.Module, arguments: list[Any]) -> Callable[..., list[str]]:
+        """As a call begins. What this returns names the effects that the call has had by then.
+
+        With `of_plain_values=False`, it passes over a number, a string or None that has taken the place of another.
+        """
         if (kind := type(module)) not in self._of_class:
             self._of_class[kind] = list(_probes([kind], _OUTSIDE, follows_code=True))
         if module not in self._of_module:
@@ -50,7 +53,11 @@ class Effects:
             *_probes([item for item in arguments if not isinstance(item, (*PLAIN_VALUES, Tensor))], _ARGUMENT),
         ]
         before = [(effect, probe, probe()) for effect, probe in probes]
-        return lambda: [effect for effect, probe, held in before if not _is_same(held, probe())]
+
+        def effects(of_plain_values: bool = True) -> list[str]:
+            return [effect for effect, probe, held in before if not _is_same(held, probe(), of_plain_values)]
+
+        return effects
 
 
 def has_users_hooks(module: nn.Module) -> bool:
@@ -59,11 +66,12 @@ def has_users_hooks(module: nn.Module) -> bool:
     return any(not is_library(home) and not str(home).startswith(_HOOKING_LIBRARIES) for home in homes)
 
 
-def _is_same(before: list[Any], after: list[Any]) -> bool:
-    return len(before) == len(after) and all(
-        a is b or (type(a) is type(b) and type(a) in PLAIN_VALUES and a == b)
-        for a, b in zip(before, after, strict=True)
-    )
+def _is_same(before: list[Any], after: list[Any], of_plain_values: bool) -> bool:
+    def are_alike(a: Any, b: Any) -> bool:
+        are_plain = type(a) in PLAIN_VALUES and type(b) in PLAIN_VALUES
+        return are_plain and (not of_plain_values or (type(a) is type(b) and a == b))
+
+    return len(before) == len(after) and all(a is b or are_alike(a, b) for a, b in zip(before, after, strict=True))
 
 
 def _probes(roots: list[Any], effect: str, follows_code: bool = False) -> Iterator[tuple[str, Probe]]:

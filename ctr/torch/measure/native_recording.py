@@ -1,5 +1,7 @@
 """Run a native scheme, and take down which call is at work at each moment, to tell whose the memory is."""
 
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, cast
 
@@ -7,11 +9,14 @@ from torch import nn
 
 from ctr.torch import compat
 from ctr.torch.measure.allocator import Meter
+from ctr.torch.measure.native_tracing import CHANGED
 from ctr.torch.measure.recording import Doing, MeteredPhase
+from ctr.torch.measure.transcripts import Transcript
 from ctr.torch.runtime import native
 from ctr.torch.runtime.intercept.router import Router
 from ctr.torch.runtime.intercept.wrappers import ForwardWrapper
 from ctr.torch.runtime.objects import bytes_of, tensors_in
+from ctr.torch.runtime.replay.frames import ReplayError
 from ctr.torch.runtime.schedule import StepSchedule
 
 _OWNER = "ctr.owner"
@@ -23,8 +28,10 @@ class NativeRecorder(Router):
 
     enters_compiled = True
 
-    def __init__(self, model: nn.Module, schedule: StepSchedule, meter: Meter) -> None:
+    def __init__(self, model: nn.Module, schedule: StepSchedule, meter: Meter, doubtful: Collection[str] = ()) -> None:
+        """The two runs of each `doubtful` module, which is called once, must run the same operators."""
         super().__init__(model, schedule)
+        self._doubtful, self._transcripts = doubtful, dict[str, Transcript]()
         self.meter = meter
         self.phases: list[MeteredPhase] = []
         self._running: list[str] = []
@@ -52,6 +59,16 @@ class NativeRecorder(Router):
         self._reversing = path
         self._begin_phase(Doing.BACKWARD, path)
 
+    @contextmanager
+    def _comparing(self, path: str) -> Iterator[None]:
+        transcript = Transcript()
+        try:
+            with transcript:
+                yield
+        finally:
+            if not transcript.begins(self._transcripts.setdefault(path, transcript)):
+                raise ReplayError(path, CHANGED)
+
     def call(self, wrapper: ForwardWrapper, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         is_again = compat.backward_pass() >= 0 and compat.is_checkpoint_recomputing()
         doing, given = Doing.REPLAY if is_again else Doing.FORWARD, tensors_in((args, kwargs))
@@ -59,7 +76,8 @@ class NativeRecorder(Router):
         self._begin_phase(doing, wrapper.path, None if is_again else bytes_of(given))
         self._running.append(wrapper.path)
         try:
-            result = wrapper.original(*args, **kwargs)
+            with self._comparing(wrapper.path) if wrapper.path in self._doubtful else nullcontext():
+                result = wrapper.original(*args, **kwargs)
         finally:
             self._running.pop()
             if caller:

@@ -20,14 +20,14 @@ from ctr.torch.measure.tracing import Tracer
 from ctr.torch.runtime import native
 from ctr.torch.runtime.intercept.wrappers import ForwardWrapper
 from ctr.torch.runtime.kv_cache import forgetting, leaves_cache_to_default
-from ctr.torch.runtime.objects import address, tensors_in
+from ctr.torch.runtime.objects import address, bytes_of, tensors_in
 from ctr.torch.runtime.replay.selective import numbered
 from ctr.torch.runtime.replay.values import is_weight
-from ctr.torch.runtime.schedule import StepSchedule
+from ctr.torch.runtime.schedule import StepSchedule, path_of
 
 _WRITES = "it writes to a buffer or an input, as batch norm does in training"
 _HOOKS = "the hooks of the modules in it would fire twice"
-_CHANGED = "its attributes or arguments are changed before its second run"
+CHANGED = "its attributes or arguments are changed before its second run"
 _UNITS = "it has sharded modules in it"
 
 
@@ -48,7 +48,7 @@ class NativeTracer(Tracer):
         self.trace.is_native, self._thread = True, threading.get_ident()
         self.effects: Effects | None = None
         """In the run that looks for them."""
-        self._ended: list[tuple[int, Callable[[], list[str]]]] = []
+        self._ended: list[tuple[int, Callable[..., list[str]]]] = []
         self.probes_cache = False
         """Whether the key-value cache stays on, and raises if it is read."""
         self._generator_bytes = torch.get_rng_state().nbytes * (meter.device.type == "cpu")
@@ -65,7 +65,11 @@ class NativeTracer(Tracer):
         while self._ended:
             number, effects = self._ended.pop()
             if OF_INPUTS.intersection(effects()):
-                self.unsafe.setdefault(self.trace.calls[number].id, _CHANGED)
+                call = self.trace.calls[number].id
+                if self.counts[path_of(call)] > 1 or OF_INPUTS.intersection(effects(of_plain_values=False)):
+                    self.unsafe.setdefault(call, CHANGED)
+                else:  # It may never read what has changed, such as an entry of a config that the loss fills in.
+                    self.doubtful.add(call)
         return super().unpack(saved)
 
     def note_write(self, born: int) -> None:
@@ -102,6 +106,8 @@ class NativeTracer(Tracer):
         result = None
         try:
             result = forward(*args, **kwargs)
+            if traced.parent == ROOT_CALL and len(outputs := [t for t in tensors_in(result) if t.requires_grad]) > 1:
+                self.several_outputs = max(self.several_outputs, bytes_of(outputs))
             return result
         finally:
             if effects is not None and (reasons := effects()):
@@ -122,7 +128,7 @@ class NativeTracer(Tracer):
         self.trace.calls.append(traced)
         return traced
 
-    def _watch(self, module: nn.Module, arguments: list[Any]) -> Callable[[], list[str]]:
+    def _watch(self, module: nn.Module, arguments: list[Any]) -> Callable[..., list[str]]:
         assert self.effects is not None
         if compat.is_sharded(module):
             self._keep_split(self.current, _UNITS)

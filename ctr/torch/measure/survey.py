@@ -89,6 +89,9 @@ class Survey:
     graph_accumulating: OperatorGraph | None
     is_native: bool
     is_fake: bool
+    doubtful: frozenset[str]
+    several_outputs: int
+    """As the tracer has them."""
     batch: int
     split_peaks: dict[int, int]
     """The plain step's estimated peak, by the number of parts that its batch is split into."""
@@ -267,6 +270,8 @@ def _survey(rehearsal: Rehearsal, step: Step, schedule: StepSchedule, wishes: Wi
         graph_accumulating=graph(accumulating) if has_graph and may_accumulate else None,
         is_native=is_native,
         is_fake=rehearsal.is_fake,
+        doubtful=frozenset(watched.doubtful),
+        several_outputs=tracer.several_outputs,
         batch=tracer.batch,
         split_peaks={parts: lasting + peak for parts, peak in splits.items()},
     )

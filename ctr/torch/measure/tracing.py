@@ -149,6 +149,10 @@ class Tracer(Router):
         self.began_with_gradients: bool | None = None
         self.is_compiled = False
         """Whether a module was called from compiled code. Only a native plan asks."""
+        self.doubtful: set[str] = set()
+        """The modules whose second run, on fake tensors, must be compared with the first."""
+        self.several_outputs = 0
+        """The bytes of the differentiable results of a call by the step, if it has more than one."""
         self.batch = 0
         """The first dimension of the first tensor that the step gives to a module."""
         self.parameters = list(model.parameters())

@@ -118,6 +118,7 @@ class Extrapolation:
             unsafe={call: reason for survey in surveys for call, reason in survey.unsafe.items()},
             footprint=footprint,
             split_peaks={},
+            several_outputs=int(self.amounts([[survey.several_outputs] for survey in surveys])[0]),
             plain_peak=footprint.resident + max(entry.sizes.plain_peak() for entry in passes),
             plain_peak_accumulating=footprint.resident
             + footprint.gradients

@@ -13,11 +13,13 @@ import numpy as np
 import torch
 
 from ctr.torch.measure.confirming import Confirmation
+from ctr.torch.measure.survey import Gradients
 from ctr.torch.planning.choosing import Candidate, Chooser
 from ctr.torch.planning.costs import StepPrices
 from ctr.torch.planning.search import Found, PlanSearch
 from ctr.torch.plans import Proof
-from ctr.torch.runtime.schedule import ModuleScheme, Selection, path_of, site_of
+from ctr.torch.runtime.native import modules_of
+from ctr.torch.runtime.schedule import ModuleScheme, OnceCompiled, Selection, path_of, site_of
 
 _COARSER = 3
 """Each further solve leaves out the modules that free up to this many times as much."""
@@ -40,6 +42,8 @@ class NativeChooser(Chooser):
     """A module whose checkpoint frees no more bytes than this stays split."""
     _left_out: frozenset[str] = frozenset()
     """So do these modules, for the time of one solve."""
+    is_for_compiler = False
+    """Whether the scheme will be compiled, though the step that was surveyed is not."""
 
     @cached_property
     def _calls(self) -> dict[str, list[str]]:
@@ -93,15 +97,20 @@ class NativeChooser(Chooser):
                 callers[path_of(call)] |= {caller, *callers[caller]}
         return callers
 
+    def _nesting(self, scheme: ModuleScheme) -> set[str]:
+        """The joint modules that call other joint ones."""
+        joint = set(map(path_of, scheme.joint))
+        return {caller for path in joint for caller in self._callers[path] & joint - {path}}
+
     def solve(
         self, bound: int, costs: StepPrices, start: Collection[str] = (), gap: float | None = None
     ) -> Candidate | None:
         """The compiler ignores a checkpoint inside another. So either the outer modules stay split, or all in them."""
         choice = super().solve(bound, costs, start, gap)
-        if choice is None or not self.survey.is_compiled:
+        if choice is None or not (self.survey.is_compiled or self.is_for_compiler):
             return choice
-        joint, before = set(map(path_of, choice.scheme.joint)), self._left_out
-        if not (nesting := {caller for path in joint for caller in self._callers[path] & joint - {path}}):
+        before = self._left_out
+        if not (nesting := self._nesting(choice.scheme)):
             return choice
         sites = {site_of(path) for path in nesting if not self._callers[path] & nesting - {path}}
         outer = {path for path in self._calls if site_of(path) in sites}
@@ -157,13 +166,15 @@ class NativeSearch(NativeChooser, PlanSearch):
     @property
     def _worth_a_run(self) -> float:
         """The share of the budget that must be left for another scheme to be tried."""
+        if self.is_for_compiler:
+            return inf
         return 0.05 if self.survey.is_compiled else 0.01 if self.survey.is_fake else 0.0
 
     def _fit(self, budget: int, start: Collection[str]) -> Found | None:
         """Each run moves the bound by what the prediction has missed, which is much for a compiled step."""
         best, bound, low, high, runs = None, budget, -inf, inf, 0
         while runs < _MOST_RUNS and low < bound < high:
-            choice = self.choose(bound, start) or (None if best else self.leanest(start))
+            choice = self.choose(bound, start) or (None if best or self.is_for_compiler else self.leanest(start))
             if choice is None or choice.peak >= high or (best and choice.seconds >= best.choice.seconds):
                 break
             try:
@@ -182,6 +193,22 @@ class NativeSearch(NativeChooser, PlanSearch):
                 room *= runs if best is None else 1
             bound = choice.peak + room
         return best
+
+    def once_compiled(self, found: Found, budget: int, block_gradients: int) -> OnceCompiled:
+        """A scheme without nested checkpoints, whose eager step leaves the room that a compiled graph needs.
+
+        A graph's backward pass is given a tensor of zeros for each result that the loss does not use, such as the
+        logits beside it. And it returns all its gradients at once, where eagerly each is added to an older one at once.
+        """
+        survey, search = self.survey, NativeSearch(self.survey, self.counted, self.run, self.accumulating)
+        search.unsafe, search.is_for_compiler = dict(self.unsafe), True
+        accumulates = self.accumulating or survey.gradients is Gradients.KEPT
+        whole = budget - survey.several_outputs - accumulates * survey.footprint.gradients
+        for bound in dict.fromkeys((whole, budget - accumulates * block_gradients)):
+            is_enough = found.peak <= bound and not self._nesting(found.scheme)
+            if lean := found if is_enough else search.fit(bound):
+                return OnceCompiled(modules_of(lean.scheme.joint), True, lean.peak <= whole)
+        return OnceCompiled()
 
     def with_policy(self, found: Found, budget: int) -> Found:
         """For a compiled step: the leanest scheme with a selective policy, if that fits and is timed faster."""

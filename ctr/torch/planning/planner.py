@@ -120,6 +120,9 @@ def plan(
         other = _fit_other_steps(modelled, search, found, survey.usable(limit))
         notes = _notes(search, bool(rehearsal.snapshot.optimizers), found, other, is_least)
         made = _untimed_plan(identity, search, found, other, limit, costs)
+        if isinstance(search, NativeSearch) and not survey.is_compiled:
+            later = search.once_compiled(found, survey.usable(limit), _block_gradients(rehearsal.model))
+            made = replace(made, schedule=replace(made.schedule, once_compiled=later))
         try:
             timing = None if survey.is_fake else timer.against_plain(made.apply)
             notes += () if survey.is_fake else _timing_notes(timing)
@@ -135,6 +138,12 @@ def plan(
         advice=tuple(advice(search, found.choice, found.confirmation.memory, limit)),
         ranks=ranks,
     ).priced_by(Pricing(search, found.choice, limit, is_least))
+
+
+def _block_gradients(model: nn.Module) -> int:
+    """The most that one member of a list of modules has."""
+    blocks = (module for path, module in model.named_modules() if path.rpartition(".")[2].isdigit())
+    return max((sum(p.nbytes for p in block.parameters() if p.requires_grad) for block in blocks), default=0)
 
 
 def _untimed_plan(

@@ -24,10 +24,11 @@ def unwrapped(model: nn.Module) -> nn.Module:
 
 
 def has_compiled_parts(model: nn.Module) -> bool:
-    return any(
-        inside_compile(module) is not None or any(map(is_compiled, (vars(module).get(name) for name in _CALLED)))
-        for module in model.modules()
-    )
+    return any(map(is_compiled_module, model.modules()))
+
+
+def is_compiled_module(module: nn.Module) -> bool:
+    return inside_compile(module) is not None or any(map(is_compiled, map(vars(module).get, _CALLED)))
 
 
 @dataclass(frozen=True)

@@ -112,6 +112,17 @@ class ModuleScheme:
 
 
 @dataclass(frozen=True)
+class OnceCompiled:
+    """What a native plan that was made for the eager step does if the model is compiled afterwards."""
+
+    joint: tuple[str, ...] = ()
+    """The modules that it then recomputes. None lies inside another."""
+    fits_in_blocks: bool = False
+    fits_as_a_whole: bool = False
+    """Whether that leaves the compiler the room that it needs, for each block by itself and for one graph of all."""
+
+
+@dataclass(frozen=True)
 class StepSchedule:
     calls: dict[str, int] = field(default_factory=dict)
     """How often a round calls each module."""
@@ -130,6 +141,7 @@ class StepSchedule:
     """The small modules of loops, each of whose calls becomes one operation of the log."""
     compiled: bool = False
     """Whether a native plan was confirmed on the compiled step."""
+    once_compiled: OnceCompiled | None = None
 
     @property
     def schemes(self) -> tuple[ModuleScheme, ModuleScheme]:

@@ -175,6 +175,13 @@ def test_a_call_whose_attributes_change_after_it_stays_split():
     assert all(path.startswith("model.others") for path in plan.joint)
 
 
+def test_a_call_may_be_recomputed_if_it_never_reads_what_changes_after_it():
+    """The loss of a classifier fills in `problem_type`, in the config that all its modules hold."""
+    meta, real = (plan_of(*make("vit", layers=2), "min", native=True, costs="analytic") for make in (on_meta, build))
+    assert meta.joint == real.joint
+    assert any(path.endswith(("attention", "mlp")) for path in meta.joint)
+
+
 def test_a_whole_step_with_clipping_logging_and_batch_norm():
     model, _ = meta_stack(Normalised)
     optimizer, parameters, losses = torch.optim.AdamW(model.parameters()), list(model.parameters()), []

@@ -14,10 +14,10 @@ from torch._dynamo.utils import counters
 import ctr.torch
 from ctr.torch.measure import confirming
 from ctr.torch.runtime.native import apply as carry_out
-from ctr.torch.runtime.schedule import ModuleScheme, StepSchedule
+from ctr.torch.runtime.schedule import ModuleScheme, OnceCompiled, StepSchedule
 from tests.ctr.torch.blocks import WIDTH, stack
 from tests.ctr.torch.models import build
-from tests.ctr.torch.training import assert_same_state, peak_of
+from tests.ctr.torch.training import assert_same_state, peak_of, step_peak
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::ctr.torch.BudgetWarning")]
 
@@ -66,19 +66,16 @@ def test_a_step_that_calls_the_compiled_model_is_confirmed_with_inductor():
 
 
 @pytest.mark.parametrize("way", ["applied", "printed"])
-def test_equal_blocks_share_their_compiled_code_and_an_eager_plan_says_that_it_is_one(way):
+def test_equal_blocks_share_their_compiled_code(way):
     model, step = build("llama", layers=2)
     plan = native(model, step, "min")
     parts = tuple(f"model.model.layers.{number}.mlp" for number in range(2))
-    plan = replace(plan, schedule=plan.schedule.following(replace(plan.schedule.fresh, joint=parts), None))
+    schedule = replace(plan.schedule, fresh=ModuleScheme(parts), once_compiled=OnceCompiled(parts, True, True))
+    plan = replace(plan, schedule=schedule)
     plan.apply(model) if way == "applied" else exec(plan.code, {"model": model})
     for block in model.model.layers:
         block.compile(backend="eager", fullgraph=True)
-    if way == "applied":
-        with pytest.warns(ctr.torch.BudgetWarning, match="compile the model first"):
-            step()
-    else:
-        step()
+    step()
     assert counters["stats"]["unique_graphs"] == 1
 
 
@@ -104,16 +101,57 @@ def test_a_policy_is_used_only_if_it_is_timed_faster(share, monkeypatch):
         assert_same_state(model, other)
 
 
-def test_the_blocks_of_an_eager_plan_outrank_a_checkpoint_around_them_all():
-    def peak(*joint):
-        torch.compiler.reset()
-        model, step = stack(depth=2)
-        carry_out(model, StepSchedule(fresh=ModuleScheme(joint), compiled=True))
-        model.compile(backend="aot_eager", fullgraph=True)
-        return later_peak(model, step)
+def compile_later(model, way):
+    blocks = model.model.layers
+    if way == "the model, wrapped":
+        compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
+        return lambda tokens: compiled(tokens, labels=tokens).loss.backward()
+    for number, block in enumerate(blocks if way == "each block, wrapped" else ()):
+        blocks[number] = torch.compile(block, backend="aot_eager", fullgraph=True)
+    for module in {"the model": [model], "the decoder": [model.model], "each block": blocks}.get(way, []):
+        module.compile(backend="aot_eager", fullgraph=True)
+    return lambda tokens: model(tokens, labels=tokens).loss.backward()
 
-    blocks = [f"model.{kind}.{number}" for kind in ("blocks", "others") for number in range(2)]
-    assert peak("model", *blocks) == peak(*blocks) < peak()
+
+@pytest.mark.parametrize(
+    ("way", "accumulate"), [("the model", False), ("the model, wrapped", True), ("each block, wrapped", True)]
+)
+def test_an_eager_plan_keeps_its_budget_when_it_is_compiled_later(way, accumulate, tmp_path):
+    """With so many words, the zeros that stand for the gradient of the logits take a fifth of the budget."""
+    (model, step), tokens = build("llama", layers=3, vocabulary=2000), torch.randint(2000, (4, 64))
+    ctr.torch.plan(model, step, "97%", native=True, costs="analytic", accumulate=accumulate).save(tmp_path / "p.json")
+    plan = ctr.torch.Plan.load(tmp_path / "p.json")
+    plan.apply(model)
+    step()
+    expected = [parameter.grad.clone() for parameter in model.parameters()]
+    compiled_step = compile_later(model, way)
+    compiled_step(tokens)
+    if not accumulate:
+        model.zero_grad()
+    assert counters["stats"]["unique_graphs"]
+    assert step_peak(model, lambda: compiled_step(tokens), tokens) <= plan.budget
+    model.zero_grad()
+    step()
+    torch.testing.assert_close([parameter.grad for parameter in model.parameters()], expected)
+
+
+@pytest.mark.parametrize("way", ["the model", "the model, wrapped", "the decoder", "each block", "each block, wrapped"])
+def test_an_eager_plan_that_needs_nested_checkpoints_refuses_to_be_compiled(way):
+    model, step = build("llama", layers=2)
+    plan = native(model, step, "min")
+    assert any(inner.startswith(f"{outer}.") for outer in plan.joint for inner in plan.joint)
+    plan.apply(model)
+    compiled_step = compile_later(model, way)
+    with pytest.raises(ctr.InputError, match="block by block" if "block" in way else "compiled as a whole"):
+        compiled_step(torch.randint(128, (4, 64)))
+
+
+def test_a_checkpoint_around_another_refuses_to_be_compiled():
+    model, step = stack(depth=2)
+    carry_out(model, StepSchedule(fresh=ModuleScheme(("model.blocks.0", "model.blocks.0.up"))))
+    model.compile(backend="eager", fullgraph=True)
+    with pytest.raises(ctr.InputError, match=r"around model\.blocks\.0\."):
+        step()
 
 
 def test_blocks_may_be_checkpointed_in_more_ways_than_the_compiler_would_keep():

@@ -33,6 +33,8 @@ COST_LENGTHS = "cost lengths"
 """Under this name, `by_row` has how many segments each `cost` lists. Such a call's bare cost counts as 0."""
 BATCH = 2000
 """Calls. The objects of this many stay in the processor's cache, and their memory serves the next batch."""
+JOINED = 64 * BATCH
+"""The arrays of this many calls become one. A thousand small ones would leave the heap full of holes."""
 ABSENT = NO_RESULT
 """Stands for the number, the mode or the count of segments of a call that does not give the field."""
 
@@ -66,6 +68,9 @@ class Columns:
         for name in (*SEGMENT_FIELDS, *NUMBER_FIELDS, "fixed"):
             read = self._lengths if name in SEGMENT_FIELDS else special.get(name, self._numbers)
             self._by_row[name].append(read(name, batch[name]) if name in batch else absent)
+        earlier, beyond = divmod(len(self.ids) - JOINED, JOINED)
+        for arrays in () if beyond or earlier < 0 else (*self._by_row.values(), *self._segments.values()):
+            arrays[earlier:] = [np.concatenate(arrays[earlier:])] if arrays[earlier:] else []
 
     def gives(self, name: str) -> bool:
         return any(batch.max() != ABSENT for batch in self._by_row[name])

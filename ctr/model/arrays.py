@@ -161,9 +161,10 @@ def stack_on_entry(shape: Shape, tape: Ticks, checkpoint: Ticks, is_highest: boo
 def sums_before(shape: Shape, values: Ticks, by_segment: Ticks | None = None) -> Ticks:
     """Sum for each call the values of its earlier siblings, and those of its caller's segments before it."""
     steps = np.zeros(shape.first_segment[-1], values.dtype) if by_segment is None else by_segment.astype(values.dtype)
-    steps[shape.segment_after[1:]] += values[1:]
-    running = np.append(0, np.cumsum(steps))  # It may wrap around, which leaves the differences exact.
-    return np.append(0, running[shape.segment_after[1:]] - running[shape.first_segment[shape.parent[1:]]])
+    np.add.at(steps, shape.segment_after[1:], values[1:])
+    running = np.cumsum(steps, out=steps)  # It may wrap around, which leaves the differences exact.
+    earlier = np.append(0, running[shape.first_segment[1:-1] - 1])
+    return np.append(0, running[shape.segment_after[1:] - 1] - earlier[shape.parent[1:]])
 
 
 def copies_of(shape: Shape, repeat: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -143,7 +143,7 @@ class CallTree:
         kind = np.int64 if arrays.subtree_sums(self.shape, own, self.repeats)[0] < arrays.MACHINE_LIMIT else object
         return Sizes(*(column.astype(kind, copy=False) for column in self.sizes)), states.astype(kind, copy=False)
 
-    @cached_property
+    @property
     def cost_by_segment(self) -> Ticks:
         if self.segment_costs is not None:
             return self.segment_costs

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ctr._base.bulk import paused_gc
 from ctr._base.clock import OutOfTimeError
-from ctr.model.arrays import MODES, NO_STATE, SPLIT, Ticks, sizes_of
+from ctr.model.arrays import MODES, NO_STATE, SPLIT, sizes_of
 from ctr.model.problem import Problem
 from ctr.model.tree import CallTree
 
@@ -83,7 +83,7 @@ def routines_of(problem: Problem, longest_loop: float = inf, most_cuts: float = 
     as a `long_row`, and nothing below it is listed.
     """
     tree, twin = problem.tree, problem.twin
-    loops, by_segment = _loops(problem), _segment_columns(tree)
+    loops, by_segment = _loops(problem), (tree.sizes.tape, tree.sizes.overhead, tree.cost_by_segment)
     first_loop = np.searchsorted(tree.shape.parent[loops.call], np.arange(len(tree) + 1))
     long_rows = _long_rows(problem, loops, longest_loop, most_cuts)
 
@@ -130,17 +130,14 @@ def states_of(problem: Problem, calls: Any) -> Any:
 
 
 def segments_of(tree: CallTree, numbers: NDArray[Any]) -> NDArray[Any]:
-    """Give a row for each of `Segment`'s numbers."""
-    return np.array([column[numbers] * (numbers >= 0) for column in _segment_columns(tree)])
-
-
-def _segment_columns(tree: CallTree) -> tuple[Ticks, Ticks, Ticks]:
-    return tree.sizes.tape, tree.sizes.overhead, tree.cost_by_segment
+    """Give a row for each of `Segment`'s numbers. None of these segments is a call's first."""
+    columns = tree.sizes.tape, tree.sizes.overhead, tree.segment_costs
+    return np.array([0 * numbers if column is None else column[numbers] * (numbers >= 0) for column in columns])
 
 
 def _loops(problem: Problem) -> LoopArrays:
     """Equal neighbours make one loop while equal segments part them."""
-    tree, calls = problem.tree, problem.tree.callee_before[problem.tree.callee_before > 0]
+    tree, calls = problem.tree, np.argsort(problem.tree.shape.parent, kind="stable")[1:].astype(np.int32)
     after, times, twin = tree.shape.segment_after[calls], tree.repeat_counts[calls], problem.twin[calls]
     goes_on = np.zeros(len(calls) + 1, bool)
     goes_on[1:-1] = (np.diff(after) == 1) & (twin[1:] == twin[:-1]) & (times[1:] == 1) & (times[:-1] == 1)

@@ -33,12 +33,11 @@ def bound_by_tape(problem: Problem, bound: int, results: bool) -> int:
     # A call's segments are taped together, unless stretches can part them.
     is_parted = np.zeros(len(tree), bool)
     is_parted[shape.parent[1:][states[1:] != NO_STATE]] = True
-    owner = np.repeat(np.arange(len(tree)), np.diff(shape.first_segment))
-    starts = np.flatnonzero(is_parted[owner] | (np.diff(owner, prepend=-1) > 0))
-    copies = copies_of(shape, tree.repeat_counts)[owner[starts]]
-    tape, cost = (
-        np.add.reduceat(each.astype(float), starts) * copies for each in (tree.sizes.tape, tree.cost_by_segment)
-    )
+    segments = np.diff(shape.first_segment)
+    begins = np.repeat(is_parted, segments)
+    begins[shape.first_segment[:-1]] = True
+    piece, copies = np.cumsum(begins) - 1, np.repeat(copies_of(shape, tree.repeat_counts).astype(float), segments)
+    tape, cost = (np.bincount(piece, each.astype(float) * copies) for each in (tree.sizes.tape, tree.cost_by_segment))
     if has_disk := tree.storage.has_disk:
         cost = np.minimum(cost, tape * float(tree.storage.write + tree.storage.read))
     order = np.flatnonzero(tape)[np.argsort(cost[tape > 0] / tape[tape > 0])]

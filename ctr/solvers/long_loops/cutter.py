@@ -152,14 +152,10 @@ class Cutter:
 
     def _written(self, nodes: NDArray[Any]) -> Written:
         start, stop = int(nodes["first"].min()), int(nodes["stop"].max())
-        way, steps = (
-            (~self.steps.may_split[self.steps.loop_at(np.arange(start, stop))]).astype(np.int64),
-            nodes[nodes["move"] >= 0],
-        )
-        count = steps["times"]
-        places = np.repeat(steps["first"] - start - np.cumsum(count) + count, count) + np.arange(count.sum())
-        way[places] = np.repeat(steps["move"], count)
+        way = (~self.steps.may_split[self.steps.loop_at(np.arange(start, stop))]).astype(np.int32)
+        first, count, move = (nodes[name][nodes["move"] >= 0] for name in ("first", "times", "move"))
+        way[np.repeat(first - start - np.cumsum(count) + count, count) + np.arange(count.sum())] = move.repeat(count)
         used = np.flatnonzero(np.bincount(way))
-        cuts = nodes[nodes["move"] == STRETCH]
-        stretches = np.column_stack([cuts["first"] - start, cuts["length"]])
+        is_stretch = nodes["move"] == STRETCH
+        stretches = np.column_stack([nodes["first"][is_stretch] - start, nodes["length"][is_stretch]])
         return Written(tuple(map(self._step, used.tolist())), np.searchsorted(used, way), stretches)

@@ -60,40 +60,46 @@ def ranges_of(steps: Steps, kind: NDArray[Any], ways: Sequence[NDArray[Any]], hi
     with_state = np.where(steps.state < inf, np.arange(len(steps)), len(steps))
     loops["next_state"] = np.minimum.accumulate(with_state[::-1])[::-1]
     is_repeated = steps.times > 1
-    overhead = loops["overhead"] = np.maximum(np.append(0, steps.overhead[:-1]), steps.overhead * is_repeated)
-
-    def joint(reach: Any) -> Any:
-        return np.maximum(steps.checkpoint, checkpoint.beneath(storage, steps.checkpoint) + reach)
-
-    reach = np.maximum(steps.reach, overhead)
-    least = np.array([*(each[:, 1].min(initial=inf) for each in ways), inf])[kind].clip(overhead, reach)
-    loops["least"] = np.where(steps.may_split, least, joint(least))
-    cheapest = np.where(steps.may_split, [steps.kept, reach], [steps.checkpoint, joint(reach)])
-
+    loops["overhead"] = np.maximum(np.append(0, steps.overhead[:-1]), steps.overhead * is_repeated)
     # The leanest way serves for two steps where stretches can take the others, and else for all.
-    count = 1 if (steps.state < inf).any() else int(steps.start[-1])
-    best = [
-        min(each.tolist(), key=lambda way: max(way[1], count * way[0] + each[:, 1].min())) for each in ways if len(each)
-    ]
-    of_kind = np.full((len(ways) + 1, 2), inf)
-    of_kind[[number for number, each in enumerate(ways) if len(each)]] = np.reshape(best, (-1, 3))[:, :2]
-    leanest = cheapest
-    split = np.where(steps.may_split, np.maximum(of_kind[kind].T, [0 * overhead, overhead]), inf)
-    for other in split, np.where(steps.may_join, [steps.checkpoint, joint(least)], inf):
-        needs = (np.maximum(each[1], count * each[0] + least) for each in (other, leanest))
-        leanest = np.where(np.less(*needs), other, leanest)
+    _choose_chains(loops, storage, kind, ways, 1 if (steps.state < inf).any() else int(steps.start[-1]))
 
     # A whole loop that cannot fit counts as just too large, which keeps the sums exact.
-    for which, (kept, reach) in enumerate([cheapest, leanest]):
-        size = loops["size"][:, which] = kept + steps.gap
-        before = with_end["size_before"][:, which] = np.append(0, np.cumsum(np.minimum(size * steps.times, high + 1)))
-        loops["chain_reach"][:, which] = reach
-        _plant(loops, which, before[:-1] + np.minimum(size * (steps.times - 1) + reach, high + 1))
+    for which in CHEAPEST, LEANEST:
+        size, reach = loops["size"][:, which], loops["chain_reach"][:, which]
+        size += steps.gap
+        with_end["size_before"][1:, which] = np.cumsum(np.minimum(size * steps.times, high + 1))
+        _plant(loops, which, loops["size_before"][:, which] + np.minimum(size * (steps.times - 1) + reach, high + 1))
     _plant(loops, ALONE, loops["least"] + np.maximum(np.append(0, steps.gap[:-1]), steps.gap * is_repeated))
-    length = np.minimum(cheapest[0] + steps.gap, high)
+    length = np.minimum(loops["size"][:, CHEAPEST], high)
     length = loops["length"] = length + (np.average(length, weights=steps.times) or 1) / 100
     with_end["length_before"][1:] = np.cumsum(length * steps.times)
     return Ranges(with_end, np.vstack([np.zeros((0, 3)), *ways]).view(WAY).ravel(), storage.without_disk().in_outline())
+
+
+def _choose_chains(loops: Any, storage: Storage, kind: NDArray[Any], ways: Sequence[NDArray[Any]], count: int) -> None:
+    """Find what each step needs at the least, and what it keeps and reaches in each chain."""
+    stored, overhead, may_split = loops["checkpoint"], loops["overhead"], loops["may_split"]
+    kept, reach = loops["size"], loops["chain_reach"]
+
+    def joint(inside: Any) -> Any:
+        return np.maximum(stored, checkpoint.beneath(storage, stored) + inside)
+
+    def try_as_leanest(is_allowed: Any, its_kept: Any, its_reach: Any) -> None:
+        so_far = np.maximum(reach[:, LEANEST], count * kept[:, LEANEST] + least)
+        is_leaner = is_allowed & (np.maximum(its_reach, count * its_kept + least) < so_far)
+        kept[is_leaner, LEANEST], reach[is_leaner, LEANEST] = its_kept[is_leaner], its_reach[is_leaner]
+
+    split = np.maximum(loops["reach"], overhead)
+    least = np.array([*(each[:, 1].min(initial=inf) for each in ways), inf])[kind].clip(overhead, split)
+    loops["least"] = np.where(may_split, least, joint(least))
+    kept.T[:], reach.T[:] = np.where(may_split, loops["kept"], stored), np.where(may_split, split, joint(split))
+    of_kind = np.full((len(ways) + 1, 3), inf)
+    for number, each in enumerate(ways):
+        if len(each):
+            of_kind[number] = each[np.maximum(each[:, 1], count * each[:, 0] + each[:, 1].min()).argmin()]
+    try_as_leanest(may_split, of_kind[kind, 0], np.maximum(of_kind[kind, 1], overhead))
+    try_as_leanest(loops["may_join"], stored, joint(least))
 
 
 def _plant(loops: NDArray[Any], which: int, leaves: NDArray[Any]) -> None:

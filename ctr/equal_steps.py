@@ -17,7 +17,7 @@ _GAP = 0.03
 """The schemes are mostly far closer, but a proof of 1 % can take ten times as long."""
 
 
-class StepPrices(NamedTuple):
+class LoopPrices(NamedTuple):
     """In one unit of time. `copy`, `write` and `read` are for a byte, and there is a disk if `write` is not 0."""
 
     step: float = 1
@@ -28,7 +28,7 @@ class StepPrices(NamedTuple):
     disk_bound: int | None = None
 
 
-_FREE = StepPrices()
+_FREE = LoopPrices()
 
 
 def read_bytes(name: str, size: object) -> int:
@@ -46,7 +46,7 @@ def least_room(steps: int, state: int, tape: int | None) -> int:
 
 
 @lru_cache(64)
-def solve_steps(steps: int, state: int, tape: int | None, room: int, prices: StepPrices = _FREE) -> Solution:
+def solve_steps(steps: int, state: int, tape: int | None, room: int, prices: LoopPrices = _FREE) -> Solution:
     """Find the scheme for a stack of `room` bytes.
 
     A step that is reversed as soon as it has run keeps its tape outside the stack, so the bound is one tape more.

@@ -33,7 +33,7 @@ FAR = 10
 """A size that is this many times the largest finished one is far beyond the measurements."""
 SIZE_LABEL, TIME_LABEL = "size of the tree (calls)", "time to solve (s)"
 
-Row = dict[str, Any]
+ResultRow = dict[str, Any]
 
 _SETTINGS = ("solver", "tightness", "requested_bound")
 _GAVE_UP = "gave up without a proof"
@@ -199,20 +199,20 @@ def study(
     return found
 
 
-def _grouped(rows: Iterable[Row], columns: Sequence[str]) -> dict[tuple[Any, ...], list[Row]]:
+def _grouped(rows: Iterable[ResultRow], columns: Sequence[str]) -> dict[tuple[Any, ...], list[ResultRow]]:
     groups = defaultdict(list)
     for row in rows:
         groups[tuple(row[column] for column in columns)].append(row)
     return groups
 
 
-def _sets_size(axis: str, axes: Iterable[str], rows: list[Row]) -> bool:
+def _sets_size(axis: str, axes: Iterable[str], rows: list[ResultRow]) -> bool:
     """Whether the number of calls changes along this axis while the others stand still."""
     others = ([row[other] for row in rows] for other in axes if other != axis)
     return axis in ("tree", "calls") or sets_size(others, [row["calls"] for row in rows])
 
 
-def _left_out_because(row: Row) -> str | None:
+def _left_out_because(row: ResultRow) -> str | None:
     """Why a run says nothing on how long a solution takes."""
     if row["timed_out"]:
         return None
@@ -223,17 +223,19 @@ def _left_out_because(row: Row) -> str | None:
     return _FAILURES.get(row["status"])
 
 
-def _timed(rows: list[Row]) -> list[Row]:
+def _timed(rows: list[ResultRow]) -> list[ResultRow]:
     """Cells with equal trees share one run, which is no repetition."""
     timed = [row for row in rows if not _left_out_because(row)]
     return [equal[0] for equal in _grouped(timed, ["fingerprint", "bound", "seed"]).values()]
 
 
-def _runs(rows: list[Row]) -> fitting.Series:
+def _runs(rows: list[ResultRow]) -> fitting.Series:
     return fitting.Series.of(*([row[column] for row in rows] for column in ("calls", "seconds", "timed_out")))
 
 
-def _fit(name: str, settings: Row, rows: list[Row], pooled: list[str], budget: float, largest_fitted: float) -> Scaling:
+def _fit(
+    name: str, settings: ResultRow, rows: list[ResultRow], pooled: list[str], budget: float, largest_fitted: float
+) -> Scaling:
     left_out = Counter(filter(None, map(_left_out_because, rows)))
     remarks = [f"Left out: {count} of {len(rows)} runs {cause}." for cause, count in left_out.items()]
     timed = _timed(rows)
@@ -273,7 +275,7 @@ def _fit(name: str, settings: Row, rows: list[Row], pooled: list[str], budget: f
     )
 
 
-def _differences(rows: list[Row], pooled: list[str]) -> list[str]:
+def _differences(rows: list[ResultRow], pooled: list[str]) -> list[str]:
     """What sets the runs of one series apart, beyond their size and seed."""
     found = []
     if varied := [axis for axis in pooled if axis != "calls" and len({row[axis] for row in rows}) > 1]:
@@ -285,13 +287,13 @@ def _differences(rows: list[Row], pooled: list[str]) -> list[str]:
     return found
 
 
-def _switches(row: Row) -> tuple[int, ...]:
+def _switches(row: ResultRow) -> tuple[int, ...]:
     """The solver's own, and that of the replay and the least memory, which are part of every solver's time."""
     own = 0 if row["tie"] else abilities(split_solver(row["solver"])[0]).changes_method_above
     return tuple(sorted({own, MOST_INTERPRETED} - {0}))
 
 
-def _reach(row: Row) -> float:
+def _reach(row: ResultRow) -> float:
     """With ties only distinct calls count, and a sweep does not record how many there are."""
     solver, results = split_solver(row["solver"])
     return math.inf if row["tie"] else abilities(solver).reach(results)

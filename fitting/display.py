@@ -9,7 +9,7 @@ from fitting.curves.notation import number
 from fitting.estimate import Estimate
 from fitting.series import Series
 
-Table = list[list[str]]
+TextTable = list[list[str]]
 
 _METRIC_TITLES = {"rss": "RSS", "nrss": "nRSS", "anrss": "anRSS", "r2": "R^2", "rmse": "RMSE", "mape": "MAPE"}
 _MOST_LISTED = 8
@@ -62,12 +62,12 @@ def _widest_spread(runs: Series) -> float:
     return float((runs.times / shortest[index]).max())
 
 
-def candidate_table(model: Estimate) -> Table:
+def candidate_table(model: Estimate) -> TextTable:
     rows = [[entry.family, f"{100 * entry.probability:.1f} %", entry.curve.text()] for entry in model.candidates]
     return [["family", "probability", "formula"], *rows]
 
 
-def metric_table(model: Estimate, columns: dict[str, dict[str, float]]) -> Table:
+def metric_table(model: Estimate, columns: dict[str, dict[str, float]]) -> TextTable:
     """One row for each of the paper's metrics and the minimised one, and a column for each set of values."""
     titles = {model.settings.metric.name: model.settings.metric.name} | _METRIC_TITLES
     rows = [
@@ -77,7 +77,7 @@ def metric_table(model: Estimate, columns: dict[str, dict[str, float]]) -> Table
     return [["metric", *columns], *rows]
 
 
-def aligned(table: Table) -> list[str]:
+def aligned(table: TextTable) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in table]
 

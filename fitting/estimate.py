@@ -33,7 +33,7 @@ class Settings:
     schedule: Schedule
 
 
-class Candidate(NamedTuple):
+class LikelyCurve(NamedTuple):
     probability: float
     curve: Curve
 
@@ -47,7 +47,7 @@ class Estimate:
     """Users meet it as `Model`, which adds showing and saving."""
 
     curve: Curve
-    candidates: tuple[Candidate, ...]
+    candidates: tuple[LikelyCurve, ...]
     """The chosen family, then the runners-up."""
     runs: Series
     outliers: Flags

@@ -15,7 +15,7 @@ from fitting.curves.family import Family
 from fitting.curves.metrics import Metric, find_metric
 from fitting.curves.objective import Objective, Ranges, check_ranges
 from fitting.curves.search import quick_fit, search
-from fitting.estimate import Candidate, Settings
+from fitting.estimate import LikelyCurve, Settings
 from fitting.model import Model
 from fitting.series import Series
 
@@ -98,14 +98,14 @@ def fit_series(series: Series, settings: Settings) -> Model:
         objective = Objective(family, settings.metric, targets, size, settings.ranges)
         curve, history = search(objective, chosen.hints(family), noise, settings.schedule, settings.seed)
         runners_up = [
-            Candidate(
+            LikelyCurve(
                 share, quick_fit(Objective(other, settings.metric, typical, size, {}), forecast.hints(other)[0].point)
             )
             for share, other in others
         ]
     return Model(
         curve=curve,
-        candidates=(Candidate(probability, curve), *runners_up),
+        candidates=(LikelyCurve(probability, curve), *runners_up),
         runs=series,
         outliers=screening.outliers,
         start_up=screening.start_up,

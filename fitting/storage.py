@@ -19,7 +19,7 @@ from fitting.curves.curve import Curve
 from fitting.curves.families import FAMILIES
 from fitting.curves.family import Family
 from fitting.curves.metrics import METRICS, Metric
-from fitting.estimate import Candidate, Estimate, Settings
+from fitting.estimate import Estimate, LikelyCurve, Settings
 from fitting.series import Series
 
 FORMAT = "fitting-model/1"
@@ -132,7 +132,7 @@ def _estimate(stored: _StoredModel, families: Mapping[str, Family], metric: Metr
             curve(runs.sizes)  # Only a family itself knows which coefficients it takes.
         except (TypeError, KeyError):
             raise InputError(f"the shape of {entry.family!r} does not have that family's coefficients") from None
-        candidates.append(Candidate(entry.probability, curve))
+        candidates.append(LikelyCurve(entry.probability, curve))
     if len(set(map(len, astuple(runs)))) > 1 or len(set(map(len, stored.history))) > 1:
         raise InputError("the lists of 'runs', or those of 'history', differ in length")
     ranges = {name: (_number(low, -1), _number(high, 1)) for name, (low, high) in settings.ranges.items()}

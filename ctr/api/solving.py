@@ -15,7 +15,7 @@ from ctr.api.options import read_clock, read_gap, read_seed, read_threads
 from ctr.api.solution import Solution
 from ctr.api.tree import Tree, as_tree
 from ctr.formats.storage import Disk
-from ctr.model.bounds import Bound, Bounds
+from ctr.model.bounds import Bound, BoundReader
 from ctr.model.problem import Problem
 from ctr.model.tree import CallTree
 from ctr.solvers import Progress, check_options
@@ -119,5 +119,5 @@ def bound_at(tree: Tree | nx.DiGraph, tightness: float, *, stretches: bool = Tru
     return bounds_for(as_tree(tree), stretches).at(tightness)
 
 
-def bounds_for(tree: CallTree, stretches: bool = True) -> Bounds:
+def bounds_for(tree: CallTree, stretches: bool = True) -> BoundReader:
     return bounds_of(Search(Problem(tree, stretches_allowed=stretches), 0, Clock(math.inf)))

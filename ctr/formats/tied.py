@@ -11,10 +11,10 @@ from ctr.model.scheme.binomial import ordered_cuts
 from ctr.model.scheme.choice import Choice
 from ctr.model.scheme.flat import as_parts
 from ctr.model.scheme.fold import labelled
-from ctr.model.scheme.parts import Binomial, Call, Checkpoint, Part, Series, Times, inner_first, placed
+from ctr.model.scheme.parts import Binomial, Call, Checkpoint, InSeries, Part, Times, inner_first, placed
 from ctr.model.scheme.ranges import Ends
 from ctr.model.terms import MAX_UNROLLED
-from ctr.model.tied_loops import Row, TiedLoops
+from ctr.model.tied_loops import TiedLoops, TiedRow
 
 
 @dataclass
@@ -50,14 +50,14 @@ class Decisions:
                     raise self._not_tied(group, f"{loop} has {snapshots:,} snapshot(s), and another has {most:,}")
         return self
 
-    def _by_row(self, call: Call, spans: Mapping[Part, Ends]) -> Iterator[tuple[Row, list[Part]]]:
+    def _by_row(self, call: Call, spans: Mapping[Part, Ends]) -> Iterator[tuple[TiedRow, list[Part]]]:
         """The parts that cover each row of the call's callees."""
         pending = [call.inside] if call.inside else []
         for row in self.loops.rows[call.call]:
             parts, covered = [], 0
             while covered < self.loops.steps(row):
                 part = pending.pop()
-                if isinstance(part, Series) and spans[part][0] != spans[part][1]:
+                if isinstance(part, InSeries) and spans[part][0] != spans[part][1]:
                     pending += reversed(part.parts)
                 elif spans[part][1] > row[-1]:
                     raise self._not_binomial(spans[part][0])
@@ -66,7 +66,7 @@ class Decisions:
                     covered += part.length
             yield row, parts
 
-    def _read_row(self, row: Row, parts: list[Part], counts: Mapping[Part, int]) -> int | None:
+    def _read_row(self, row: TiedRow, parts: list[Part], counts: Mapping[Part, int]) -> int | None:
         """Note the modes of its calls. For a loop, return its snapshots."""
         loops, group, steps = self.loops, self.loops.group[row[0]], self.loops.steps(row)
         has_stretches, is_loop = any(part not in counts for part in parts), loops.is_loop(row)
@@ -81,13 +81,13 @@ class Decisions:
                 self.split.setdefault(group, call)
         return 0 if is_loop else None
 
-    def _count_snapshots(self, row: Row, parts: list[Part]) -> int:
+    def _count_snapshots(self, row: TiedRow, parts: list[Part]) -> int:
         steps = self.loops.steps(row)
         if self.loops.is_loop(row) and isinstance(parts[0], Binomial) and parts[0].times == steps:
             return min(parts[0].snapshots, steps - 1)
         if not self.loops.is_loop(row) or steps > MAX_UNROLLED:
             raise self._not_binomial(row[0])
-        pending: list[tuple[Part, int]] = [(Series(tuple(parts)), 0)]
+        pending: list[tuple[Part, int]] = [(InSeries(tuple(parts)), 0)]
         cuts, snapshots, outermost_end = [], 0, 0
         while pending:
             part, start = pending.pop()
@@ -128,7 +128,7 @@ def _count_joint(spans: Mapping[Part, Ends]) -> dict[Part, int]:
             counts[part] = 0
         elif isinstance(part, Checkpoint) and part.length == 1:
             counts[part] = 1
-        elif isinstance(part, Series | Times) and all(inner in counts for inner in part.made_of):
+        elif isinstance(part, InSeries | Times) and all(inner in counts for inner in part.made_of):
             counts[part] = sum(map(counts.__getitem__, part.made_of)) * (part.times if isinstance(part, Times) else 1)
     return counts
 

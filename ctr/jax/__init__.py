@@ -12,6 +12,6 @@ from ctr._base.extras import require
 require("jax", extra="jax")
 
 from ctr.jax.interface import explain, scan  # noqa: E402
-from ctr.jax.planning import Plan  # noqa: E402
+from ctr.jax.planning import ScanPlan  # noqa: E402
 
-__all__ = ["Plan", "explain", "scan"]
+__all__ = ["ScanPlan", "explain", "scan"]

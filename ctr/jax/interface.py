@@ -13,7 +13,7 @@ from ctr.equal_steps import read_bytes
 from ctr.jax.graph import all_equations
 from ctr.jax.loop import Options, traced_step
 from ctr.jax.operations import Linear, Reversal, scan_traced
-from ctr.jax.planning import Plan
+from ctr.jax.planning import ScanPlan
 from ctr.jax.primitive import primitive
 from ctr.jax.table import ALL
 
@@ -42,7 +42,7 @@ def scan(
     return scan_traced(closed, structure, init, xs, Options(steps, bool(reverse), at_once, room))
 
 
-def explain(gradient: Callable[..., Any], *args: Any, **kwargs: Any) -> list[Plan]:
+def explain(gradient: Callable[..., Any], *args: Any, **kwargs: Any) -> list[ScanPlan]:
     """Return the plan of each loop that a function such as `jax.grad(loss)` reverses. Nothing is compiled or run."""
     plans = list(dict.fromkeys(_plans(jax.make_jaxpr(lambda: gradient(*args, **kwargs))())))
     if not plans:
@@ -50,7 +50,7 @@ def explain(gradient: Callable[..., Any], *args: Any, **kwargs: Any) -> list[Pla
     return plans
 
 
-def _plans(closed: Any) -> Iterator[Plan]:
+def _plans(closed: Any) -> Iterator[ScanPlan]:
     for eqn in all_equations(closed.jaxpr):
         operation = eqn.params["operation"] if eqn.primitive is primitive else None
         if isinstance(operation, Reversal):

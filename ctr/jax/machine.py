@@ -15,9 +15,9 @@ import numpy as np
 from jax import lax
 
 from ctr.jax.lists import Mask, Values, blank, pick, rows_at, with_rows, zeros
-from ctr.jax.planning import Plan
+from ctr.jax.planning import ScanPlan
 from ctr.jax.stack import STATE, TAPE
-from ctr.jax.step import Step
+from ctr.jax.step import ScanStep
 from ctr.jax.table import ALL, TableRow
 
 _MOST_UNROLLED = 8
@@ -40,7 +40,7 @@ class MachineState(NamedTuple):
 
 
 class Machine:
-    def __init__(self, step: Step, plan: Plan, operands: Values) -> None:
+    def __init__(self, step: ScanStep, plan: ScanPlan, operands: Values) -> None:
         self._step, self._plan, self._loop, self._operands = step, plan, step.recording, operands
         self._init, self._xs, self._constants = step.loop.split(operands)
         self._length, self._reverse, unroll, _ = step.loop.options

@@ -22,11 +22,11 @@ from ctr.jax.graph import all_equations
 from ctr.jax.lists import Mask, Values, merge, pick, zeros
 from ctr.jax.loop import Options, Scan, traced_step
 from ctr.jax.machine import Machine
-from ctr.jax.planning import Plan, plan
+from ctr.jax.planning import ScanPlan, plan
 from ctr.jax.primitive import Function, ScanOperation
-from ctr.jax.step import Step
+from ctr.jax.step import ScanStep
 
-Plans = Callable[[int], Plan]
+Plans = Callable[[int], ScanPlan]
 """A loop's plan for each number of copies."""
 
 
@@ -45,7 +45,7 @@ class PlainRun(ScanOperation):
         return PlainRun(self.loop.with_ys(ys)), [*[True] * self.loop.carries, *ys]
 
     def jvp(self, primals: Values, tangents: Values, perturbed: Mask, may_sweep: bool = True) -> tuple[Values, Values]:
-        step, count = Step(self.loop, primals, perturbed), len(primals)
+        step, count = ScanStep(self.loop, primals, perturbed), len(primals)
         if not any(step.moved):
             return self(*primals), [None] * len(step.moved)
         plans, given = cache(partial(plan, step)), pick(perturbed, step.active)
@@ -86,7 +86,7 @@ class PlainRun(ScanOperation):
         return [*carry, *ys], [*outer[0], *(1 if each else None for each in batched[loop.carries :])]
 
 
-def _push_forward(step: Step, operands: Values, given: Mask, tangents: Values) -> list[Any]:
+def _push_forward(step: ScanStep, operands: Values, given: Mask, tangents: Values) -> list[Any]:
     """Run the loop of the step's `jvp`, without its effects. Only some active operands are `given` a tangent."""
     loop = step.loop
     filled = merge([zeros(jax.typeof(each)) for each in pick(operands, step.active)], given, tangents)
@@ -105,7 +105,7 @@ def _push_forward(step: Step, operands: Values, given: Mask, tangents: Values) -
     return [*carry_dot, *ys_dot]
 
 
-def _pull_back(step: Step, plans: Plans, fixed: Values, cotangents: Values) -> list[Any]:
+def _pull_back(step: ScanStep, plans: Plans, fixed: Values, cotangents: Values) -> list[Any]:
     """`fixed` is the loop's operands, and then the state that a sweep has left, if there was one."""
     count, kept, used = len(step.active), len(fixed), [each is not None for each in cotangents]
 
@@ -136,7 +136,7 @@ class ForwardSweep(ScanOperation):
     reversal makes a plan of its own.
     """
 
-    def __init__(self, step: Step, plans: Plans, ys: Mask) -> None:
+    def __init__(self, step: ScanStep, plans: Plans, ys: Mask) -> None:
         super().__init__(step.loop.with_ys(ys), self._forward)
         self._step, self._plans, self._ys = step, plans, ys
 
@@ -180,7 +180,7 @@ class Reversal(ScanOperation):
         self._backward, self._pairing = backward, pairing
 
     @property
-    def plan(self) -> Plan:
+    def plan(self) -> ScanPlan:
         found = self._plans(self._copies).check()
         is_swept = self._copies == 1 and sum(self._stored) > len(self.loop.graph.inputs)
         return found if is_swept else replace(found, steps=found.steps + found.length - 1)

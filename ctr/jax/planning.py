@@ -11,10 +11,10 @@ import jax
 from ctr._base.errors import InputError
 from ctr._base.units import format_bytes
 from ctr.api.solution import Solution
-from ctr.equal_steps import StepPrices, least_room, runs, solve_steps
+from ctr.equal_steps import LoopPrices, least_room, runs, solve_steps
 from ctr.jax.lists import size
 from ctr.jax.stack import Stack
-from ctr.jax.step import Step
+from ctr.jax.step import ScanStep
 from ctr.jax.table import SchemeTable, tabulate
 
 # Prices are in the unit of `graph.cost`, and were measured on a CPU.
@@ -33,7 +33,7 @@ _FRAME = 12
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class ScanPlan:
     """How the gradient of one loop is taken."""
 
     solution: Solution = field(repr=False)
@@ -53,7 +53,7 @@ class Plan:
     stack: Stack = field(repr=False)
     table: SchemeTable = field(repr=False)
 
-    def check(self) -> Plan:
+    def check(self) -> ScanPlan:
         """Refuse a plan that is to be carried out. Until then, a `vmap` may still change the least that works."""
         if self.memory > self.budget:
             raise InputError(
@@ -73,10 +73,10 @@ class Plan:
 
 
 class _Planner:
-    def __init__(self, step: Step, copies: int) -> None:
+    def __init__(self, step: ScanStep, copies: int) -> None:
         self._step, self._copies, self._options = step, copies, step.loop.options
         self.state = self.bytes(step.carry) + _FRAME
-        self._prices = StepPrices(copies * step.loop.cost + _LOOP, _COPY)
+        self._prices = LoopPrices(copies * step.loop.cost + _LOOP, _COPY)
         self._is_unsharded = jax.device_count() == 1 and jax.sharding.get_abstract_mesh().empty
 
     def bytes(self, variables: list[Any]) -> int:
@@ -85,7 +85,7 @@ class _Planner:
     def least(self, kept: list[Any] | None) -> int:
         return least_room(self._options.length, self.state, None if kept is None else self.bytes(kept))
 
-    def _plan(self, kept: list[Any] | None, room: int) -> Plan:
+    def _plan(self, kept: list[Any] | None, room: int) -> ScanPlan:
         length, tape = self._options.length, self.bytes(kept or [])
         solution = solve_steps(length, self.state, None if kept is None else tape, room, self._prices)
         state, taped = ([var.aval for var in variables] for variables in (self._step.carry, kept or []))
@@ -94,9 +94,9 @@ class _Planner:
         memory = _FRAME * table.heights[0] + self._copies * stack.bytes(table.heights[1:])
         steps, from_tape = runs(solution) + 1, length - 1 - table.restores
         sizes = self._options.budget, memory, steps, self.state, tape, from_tape
-        return Plan(solution, length, *sizes, kept or [], stack, table)
+        return ScanPlan(solution, length, *sizes, kept or [], stack, table)
 
-    def _work(self, plan: Plan) -> int:
+    def _work(self, plan: ScanPlan) -> int:
         """Estimate the time that depends on the plan, but for that of providing its buffers."""
         step, graph = self._step, self._step.graph
         direct = graph.cost(graph.inputs, step.residuals)
@@ -107,7 +107,7 @@ class _Planner:
         moved = plan.taped * self._copies * sum(map(graph.weight, plan.kept)) + plan.table.restores * plan.snapshot
         return arithmetic + 2 * _COPY * moved + _TURN * plan.table.restores
 
-    def candidates(self, kept: list[Any] | None, budget: int) -> Iterator[tuple[int, Plan]]:
+    def candidates(self, kept: list[Any] | None, budget: int) -> Iterator[tuple[int, ScanPlan]]:
         """Yield plans with their times, in less and less memory while that saves time."""
         length, least = self._options.length, self.least(kept)
         room, last = min(budget, (length - 1) * (self.state if kept is None else self.bytes(kept))), None
@@ -124,7 +124,7 @@ class _Planner:
             room, last = min(room, plan.memory) // 3, time
 
 
-def plan(step: Step, copies: int) -> Plan:
+def plan(step: ScanStep, copies: int) -> ScanPlan:
     """`copies` is how often `vmap` and `jvp` will hold each buffer. If nothing fits, the plan is the leanest."""
     planner, graph = _Planner(step, copies), step.graph
     prices = (lambda var: 2 * _COPY * graph.weight(var)), (lambda var: _ANY_PRICE * size(var.aval))

@@ -32,7 +32,7 @@ def _moved_results(loop: Scan, operands: Values, perturbed: Mask) -> list[bool]:
     return moved
 
 
-class Step:
+class ScanStep:
     """`active` says which operands have a derivative at some step, and `moved` which results."""
 
     def __init__(self, loop: Scan, operands: Values, perturbed: Mask) -> None:

@@ -17,7 +17,7 @@ Bound = float | Decimal | str
 
 
 @dataclass(frozen=True)
-class Bounds:
+class BoundReader:
     """Reads bounds for one problem."""
 
     problem: Problem

@@ -17,7 +17,7 @@ from ctr.model.scheme.parts import SPLIT_CALL, Call, Part, Written, binomial, ch
 from ctr.model.ties import Groups
 from ctr.model.tree import CallTree
 
-Row = tuple[int, ...]
+TiedRow = tuple[int, ...]
 """Consecutive callees that make one loop, or one callee alone."""
 
 
@@ -36,7 +36,7 @@ class TiedLoops:
 
     @cached_property
     @paused_gc()
-    def rows(self) -> list[list[Row]]:
+    def rows(self) -> list[list[TiedRow]]:
         """Each call's callees."""
         tree = self.tree
 
@@ -56,10 +56,10 @@ class TiedLoops:
     def _is_step(self, call: int) -> bool:
         return self.stretches and self.tree.state[call] is not None and not self.groups.fixed[self.group[call]]
 
-    def steps(self, row: Row) -> int:
+    def steps(self, row: TiedRow) -> int:
         return len(row) * self.tree.repeat[row[0]]
 
-    def is_loop(self, row: Row) -> bool:
+    def is_loop(self, row: TiedRow) -> bool:
         return self.steps(row) > 1 and self._is_step(row[0])
 
     @paused_gc()

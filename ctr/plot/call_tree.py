@@ -13,7 +13,7 @@ from ctr.model.replay.tally import Tally, tally
 from ctr.model.scheme.choice import Choice
 from ctr.model.tree import CallTree
 from ctr.plot import diagram, folding
-from ctr.plot.canvas import Canvas, Key, Symbol, swatch
+from ctr.plot.canvas import Canvas, LegendEntry, Symbol, swatch
 from ctr.plot.outline import Outline, within_height
 from ctr.plot.picture import CHECKPOINT, INK, JOINT_FILL, MUTED, RESULT, SNAPSHOT, SPLIT_FILL, TAPE, Picture, styled
 from ctr.plot.sheet import Sheet
@@ -133,7 +133,7 @@ def _diagram(given: CallTree, choice: Choice, counts: Tally, caption: str, rows:
 
     tags = {(tag.color, tag.is_stored) for box in boxes for tag in box.left + box.right}
     colors = {color for color, _ in tags}
-    legend: list[Key] = [(_sample("10"), "tape, in call order")]
+    legend: list[LegendEntry] = [(_sample("10"), "tape, in call order")]
     if any(map(any, tree.overhead)):
         legend.append((_sample("(+5)"), "overhead"))
     for shown, symbol, meaning in (

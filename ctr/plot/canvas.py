@@ -13,9 +13,9 @@ from ctr._base import lettering
 from ctr.plot.picture import INK, MUTED, Picture
 from ctr.plot.sheet import Sheet
 
-Point = tuple[float, float]
+Position = tuple[float, float]
 Symbol = Callable[["Canvas", float, float], None]
-Key = tuple[Symbol, str]
+LegendEntry = tuple[Symbol, str]
 """An entry of a legend: what draws its symbol around a point, and its meaning."""
 MIN_WIDTH = 440
 
@@ -26,21 +26,21 @@ class Canvas:
         self.figure = Picture()
         self.axes = self.figure.add_axes((0, 0, 1, 1))
         self.axes.set_axis_off()
-        self.lines: list[Sequence[Point]] = []
-        self.shapes: list[tuple[Sequence[Point], str, str]] = []
+        self.lines: list[Sequence[Position]] = []
+        self.shapes: list[tuple[Sequence[Position], str, str]] = []
 
     def text(self, x: float, y: float, text: str, size: float = 9, color: str = INK, **style: Any) -> None:
         """`y` is the middle of the capitals, so that texts in a row share their baseline."""
         self.axes.text(x, y + 0.36 * size, text, size=size, color=color, **style)
 
-    def line(self, *points: Point) -> None:
+    def line(self, *points: Position) -> None:
         self.lines.append(points)
 
     def box(self, left: float, top: float, width: float, height: float, fill: str, edge: str = "none") -> None:
         right, bottom = left + width, top + height
         self.shapes.append(([(left, top), (right, top), (right, bottom), (left, bottom)], fill, edge))
 
-    def arrow(self, tail: Point, tip: Point, color: str, thickness: float) -> None:
+    def arrow(self, tail: Position, tip: Position, color: str, thickness: float) -> None:
         length = math.dist(tail, tip)
         dx, dy = (tip[0] - tail[0]) / length, (tip[1] - tail[1]) / length
         neck, shaft, barb = length - 4.5, thickness / 2, thickness / 2 + 1.7
@@ -51,7 +51,7 @@ class Canvas:
         ]
         self.shapes.append((corners, color, "none"))
 
-    def finish(self, title: str, caption: str, width: float, height: float, legend: Sequence[Key]) -> Picture:
+    def finish(self, title: str, caption: str, width: float, height: float, legend: Sequence[LegendEntry]) -> Picture:
         """Frame what was drawn from (0, 0) to (width, height), with the legend below it. It shrinks to the sheet."""
         sheet, margin = self.sheet, self.sheet.margin
         room = max(width, sheet.width - 2 * margin if sheet.width else MIN_WIDTH)

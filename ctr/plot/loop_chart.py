@@ -23,7 +23,7 @@ from ctr.model.scheme.flat import as_parts
 from ctr.model.scheme.fold import Walk, labelled
 from ctr.model.scheme.parts import Call, inner_first
 from ctr.model.tree import CallTree
-from ctr.plot.loop_path import LoopPath, Point, trace
+from ctr.plot.loop_path import LoopPath, PathPoint, trace
 from ctr.plot.picture import CHECKPOINT, INTERPRET, MUTED, ON_DISK, SNAPSHOT, TAPE, Picture, counting, styled
 from ctr.plot.sheet import Sheet
 from ctr.plot.subject import counted, describe_scheme
@@ -98,12 +98,14 @@ def _label_steps(axes: Axes, tree: CallTree, caller: int, sheet: Sheet) -> int:
 
 
 def _draw_path(axes: Axes, path: LoopPath, first_step: int, pen: float) -> list[Artist]:
-    def placed(shapes: Iterable[Sequence[Point]]) -> list[np.ndarray]:
+    def placed(shapes: Iterable[Sequence[PathPoint]]) -> list[np.ndarray]:
         return [np.array([(time, step - first_step) for time, step in shape], float) for shape in shapes]
 
     keys: list[Artist] = []
 
-    def lines(label: str, color: str, weight: float, ends: Iterable[Sequence[Point]], is_level: bool = False) -> None:
+    def lines(
+        label: str, color: str, weight: float, ends: Iterable[Sequence[PathPoint]], is_level: bool = False
+    ) -> None:
         if drawn := placed(ends):
             width = pen * weight * max(LEAST_WEIGHT, min(1, SPARSE / path.duration))
             style: dict[str, Any] = {"colors": color, "linewidths": width, "zorder": weight, "snap": False}
@@ -113,7 +115,7 @@ def _draw_path(axes: Axes, path: LoopPath, first_step: int, pen: float) -> list[
             axes.add_collection(LineCollection(drawn, label=label, **style))
             keys.append(Line2D([], [], color=color, linewidth=pen * weight, label=label))
 
-    recorded, interpreted, fills = list[Sequence[Point]](), list[Sequence[Point]](), []
+    recorded, interpreted, fills = list[Sequence[PathPoint]](), list[Sequence[PathPoint]](), []
     for label, color, taped in ("on the tape", TAPE, path.taped), ("tape on the disk", ON_DISK, path.spilled):
         rising = [((time, step), (time + length, step + length)) for time, _, step, length in taped]
         falling = [((time, step + length), (time + length, step)) for _, time, step, length in taped]

@@ -19,11 +19,11 @@ MOST_EXACT = 3000
 SAMPLES = 600
 """About one for each point of a picture's width."""
 
-Point = tuple[int, int]
+PathPoint = tuple[int, int]
 """A time and a step."""
 
 
-class ForwardSweep(NamedTuple):
+class ForwardLeg(NamedTuple):
     """Forwards over `length` steps."""
 
     time: int
@@ -50,7 +50,7 @@ class Lifetime(NamedTuple):
 class LoopPath:
     duration: int
     is_exact: bool
-    sweeps: list[ForwardSweep] = field(default_factory=list)
+    sweeps: list[ForwardLeg] = field(default_factory=list)
     """Each is a run without taping, but for the steps in `taped`."""
     taped: list[Taped] = field(default_factory=list)
     snapshots: list[Lifetime] = field(default_factory=list)
@@ -59,7 +59,7 @@ class LoopPath:
     """Checkpoints and snapshots there."""
     spilled: list[Taped] = field(default_factory=list)
     """Steps whose own tape goes there."""
-    progress: list[Point] = field(default_factory=list)
+    progress: list[PathPoint] = field(default_factory=list)
     """How far the interpretation has come."""
 
 
@@ -77,7 +77,7 @@ def trace(loop: Part, hold: bool) -> LoopPath:
     reruns = _Reruns(loop)
     duration = 2 * loop.length + reruns(loop)
     pitch = 1 if duration <= MOST_EXACT else -(-duration // SAMPLES)
-    path = LoopPath(duration, pitch == 1, [ForwardSweep(0, 0, loop.length)])
+    path = LoopPath(duration, pitch == 1, [ForwardLeg(0, 0, loop.length)])
     pending = [_Reversal(loop, 0, 0, loop.length)]
     shown: set[tuple[int, int]] = set()
     while pending:
@@ -98,7 +98,7 @@ def trace(loop: Part, hold: bool) -> LoopPath:
                     path.on_disk.append(Lifetime(recorded, time, step))
                 if part.place != DISK or hold:
                     stored.append(Lifetime(time if part.place == DISK else recorded, end if hold else time, step))
-                path.sweeps.append(ForwardSweep(time, step, part.length))
+                path.sweeps.append(ForwardLeg(time, step, part.length))
             pending.append(_Reversal(part.inside, step, time, time + part.length))
         elif isinstance(part, Restarts) and (rest := _skip_restarts(part, reruns, to_sample)):
             resumed = end - rest.length - reruns(rest)

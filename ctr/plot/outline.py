@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from ctr._base import lettering
 from ctr._base.errors import InputError
 from ctr.model.replay.tally import Tally
-from ctr.plot.canvas import Canvas, Key, swatch
+from ctr.plot.canvas import Canvas, LegendEntry, swatch
 from ctr.plot.folding import FoldedRow, sums
 from ctr.plot.picture import MUTED, PAPER, Picture
 from ctr.plot.sheet import Sheet
@@ -25,7 +25,7 @@ class Outline:
     def __init__(self, rows: Sequence[FoldedRow], sheet: Sheet, pitch: float) -> None:
         self.canvas, self.rows, self.pitch, self.room = Canvas(sheet), rows, pitch, sheet.diagram_room
         self.gap, self.bar = (8, 22) if self.room < 600 else (16, 64)
-        self.bar_legend: list[Key] = []
+        self.bar_legend: list[LegendEntry] = []
         self.stripes: list[float] = []
         self.widest = 0.0
         self._start_panel(0)
@@ -92,7 +92,7 @@ class Outline:
         keys = [(swatch(color), "this row's calls"), (swatch(_pale(color)), "with all that they call")]
         self.bar_legend = self.bar_legend or keys
 
-    def finish(self, title: str, caption: str, legend: Sequence[Key] = ()) -> Picture:
+    def finish(self, title: str, caption: str, legend: Sequence[LegendEntry] = ()) -> Picture:
         width = self.widest + 4
         for y in self.stripes:
             top, bottom = y - self.pitch / 2, y + self.pitch / 2

@@ -16,7 +16,7 @@ from ctr.model.replay.tally import Copies, Tally, tally
 from ctr.model.scheme.choice import Choice
 from ctr.model.tree import CallTree
 from ctr.plot import diagram, folding
-from ctr.plot.canvas import Canvas, Key, Symbol
+from ctr.plot.canvas import Canvas, LegendEntry, Symbol
 from ctr.plot.loop_chart import draw_loop, find_caller, has_loop
 from ctr.plot.outline import Outline, within_height
 from ctr.plot.picture import CHECKPOINT, INK, INTERPRET, MUTED, ON_DISK, RESULT, SPLIT_FILL, TAPE, Picture, styled
@@ -121,7 +121,7 @@ def _draw_box(
             canvas.arrow(start, end, color, thickness)
 
 
-def _legend(modes: Collection[Kind]) -> list[Key]:
+def _legend(modes: Collection[Kind]) -> list[LegendEntry]:
     def symbol(color: str, thickness: float, tail: tuple[int, int], tip: tuple[int, int]) -> Symbol:
         dx, dy = 4 * (tip[0] - tail[0]), 3 * (tip[1] - tail[1])
         return lambda canvas, x, y: canvas.arrow((x - dx, y - dy), (x + dx, y + dy), color, thickness)

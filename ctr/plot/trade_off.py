@@ -63,7 +63,7 @@ STEEP_SHARE, HEADROOM, MOST_CUT_SHARE = 0.1, 1.5, 3000
 """A loop's picture is as high as this many times its cost after that share of a logarithmic memory axis. Its own axis
 is then linear up to the last percentage."""
 
-Limits = tuple[float, float] | None
+AxisLimits = tuple[float, float] | None
 Spread = Callable[[float, float, int], np.ndarray]
 
 
@@ -123,7 +123,7 @@ def frontier(
         return _draw(found, greedy, scheme, bound, sheet, log, *limits)
 
 
-def _read_limits(name: str, given: Sequence[Any] | None, read: Callable[[Any], Any]) -> Limits:
+def _read_limits(name: str, given: Sequence[Any] | None, read: Callable[[Any], Any]) -> AxisLimits:
     if given is None:
         return None
     with located(name):
@@ -143,8 +143,8 @@ def _draw(
     bound: float | None,
     sheet: Sheet,
     log: str | None,
-    xlim: Limits,
-    ylim: Limits,
+    xlim: AxisLimits,
+    ylim: AxisLimits,
 ) -> Picture:
     tree, low, high = found.tree, found.points[0].peak, found.points[-1].peak
     outcome = scheme and replay(tree, scheme)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ctr._base.errors import InputError, located, quoted, unknown
 from ctr.api.tree import Tree
-from ctr.equal_steps import StepPrices, read_bytes
+from ctr.equal_steps import LoopPrices, read_bytes
 from ctr.formats.storage import DISK_FIELDS, storage_fields
 from ctr.revolver.simulation import Simulation
 from ctr.revolver.stacks import FileStack
@@ -54,7 +54,7 @@ def _seconds(action: Callable[[], object]) -> float:
     return perf_counter() - start
 
 
-def measure(disk: DiskOptions, file: FileStack, simulation: Simulation) -> StepPrices:
+def measure(disk: DiskOptions, file: FileStack, simulation: Simulation) -> LoopPrices:
     """Time the first step, and the writing of a snapshot, which then undoes that step.
 
     A read would come from the system's cache, so it is taken to cost as much as a write.
@@ -66,4 +66,4 @@ def measure(disk: DiskOptions, file: FileStack, simulation: Simulation) -> StepP
         file.pop(simulation.restored(0))
     write = disk.write or min(writes) / simulation.saved.size
     step, write, read = (float(f"{each:.3g}") for each in (min(steps), write, disk.read or write))
-    return StepPrices(step, 0, write, read, disk.latency, disk.bound)
+    return LoopPrices(step, 0, write, read, disk.latency, disk.bound)

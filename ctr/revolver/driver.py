@@ -11,7 +11,7 @@ from typing import Any
 
 from ctr._base.errors import InputError, quoted
 from ctr.api.solution import Solution
-from ctr.equal_steps import StepPrices, least_room, read_bytes, runs, solve_steps
+from ctr.equal_steps import LoopPrices, least_room, read_bytes, runs, solve_steps
 from ctr.model.storage import DISK, MEMORY
 from ctr.model.terms import MAX_REPEAT
 from ctr.revolver import devito
@@ -99,9 +99,9 @@ class Revolver:
         self._reversal: Generator[None] | None = None
         self._file: FileStack | None = None
         if not self._disk:
-            self._solve(StepPrices())
+            self._solve(LoopPrices())
 
-    def _solve(self, prices: StepPrices) -> None:
+    def _solve(self, prices: LoopPrices) -> None:
         steps, state, tape, room = self._sizes
         solution = solve_steps(steps, state, tape, room, prices)
         if not solution.fits:

@@ -356,7 +356,8 @@ def _bounded_disk(search: Search) -> None:
     room = tree.disk_bound or 0
 
     def solved(child: Search, share: float, gap: Fraction = ROUGH_GAP) -> Search:
-        child.gap = max(gap, search.gap)
+        # Until some scheme fits, a wide gap would stop the child at one that puts everything on the disk.
+        child.gap = max(gap, search.gap) if search.best else gap
         if not search.over:
             with child.turn(share):
                 run(child, "dp")

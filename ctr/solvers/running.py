@@ -8,7 +8,7 @@ from fractions import Fraction
 from functools import cache
 
 from ctr._base.exact import to_ticks
-from ctr.model.bounds import Bound, Bounds
+from ctr.model.bounds import Bound, BoundReader
 from ctr.model.problem import Problem
 from ctr.model.scheme.choice import Choice
 from ctr.model.tied_loops import TiedLoops
@@ -37,7 +37,7 @@ def _run(search: Search, solver: str, bound: Bound) -> tuple[Fraction, Choice | 
     problem = search.problem
     lean_peak = problem.leanest.peak  # This must not be cut short by a part of the time running out.
     leanest = cache(lambda: find_least_memory(search, BRIEF_TIED_SHARE if search.best else TIED_SHARE))
-    exact_bound = Bounds(problem, lambda: leanest()[0].peak if takes_search(problem) else lean_peak).read(bound)
+    exact_bound = BoundReader(problem, lambda: leanest()[0].peak if takes_search(problem) else lean_peak).read(bound)
     search.bound = to_ticks(exact_bound, problem.tree.memory_places)
     if not problem.tie:
         search.adopt(leanest()[0] if leanest.cache_info().currsize else None)
@@ -60,13 +60,13 @@ def _run(search: Search, solver: str, bound: Bound) -> tuple[Fraction, Choice | 
     return exact_bound, lean.choice, least_memory
 
 
-def bounds_of(search: Search) -> Bounds:
+def bounds_of(search: Search) -> BoundReader:
     """For reading a bound outside a solve."""
 
     def least() -> int:
         return find_least_memory(search, TIED_SHARE, LEAST_MEMORY_SECONDS)[0].peak
 
-    return Bounds(search.problem, least if takes_search(search.problem) else None)
+    return BoundReader(search.problem, least if takes_search(search.problem) else None)
 
 
 def takes_search(problem: Problem) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ctr.solvers import portfolio
 from ctr.solvers.long_loops.frontier import StretchFrontierSearch
+from ctr.solvers.running import find_least_memory, takes_search
 from ctr.solvers.search import Search
 
 SHARE = 0.1
@@ -16,6 +17,10 @@ class SolvingFrontierSearch(StretchFrontierSearch):
     def _refine(self) -> None:
         known, self.low = dict[int, Search](), self.problem.priced(self.problem.tree.prices).least_memory or 0
         self.lower = [(self.low, self.least_extra)]
+        if takes_search(self.problem):
+            lean, least = find_least_memory(Search(self.problem, 0, self.clock, threads=self.threads), 2 * SHARE)
+            self._add([(lean.peak, lean.extra)])
+            self.low = least or self.low
         proven = [self._solve(bound, known) for bound in self._samples(1)[:SAMPLED]]
         if all(proven) and not self.target_gap:
             # Just below each point's peak lies the next point.

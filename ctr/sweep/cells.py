@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from ctr._base.errors import InputError
 from ctr._base.extras import require_own
-from ctr.sweep.jobs import BuildTree, BuiltTree, SolveCell, Source, TreeRecipe
+from ctr.sweep.jobs import BuildTree, BuiltTree, SolveCell, TreeRecipe, TreeSource
 from ctr.sweep.pools import Pool
 from ctr.sweep.settings import Sweep
 from ctr.sweep.worker import JobResult
@@ -78,7 +78,7 @@ def list_cells(sweep: Sweep, pool: Pool, trees: TreeSpool, progress: Callable[[i
     Only the tree itself tells whether an old result still holds, so the trees are built on every run.
     """
     sources = list(_sources(sweep))
-    built: dict[Source, BuiltTree | JobResult] = {}
+    built: dict[TreeSource, BuiltTree | JobResult] = {}
     distinct = dict.fromkeys(sources)
     limits = sweep.tree_time_limit, sweep.memory_limit, sweep.copy, sweep.disk
     jobs = ((source, BuildTree(source, sweep.tightness, sweep.bounds, sweep.tie, *limits)) for source in distinct)
@@ -98,7 +98,7 @@ def list_cells(sweep: Sweep, pool: Pool, trees: TreeSpool, progress: Callable[[i
     return cells
 
 
-def _sources(sweep: Sweep) -> Iterator[Source]:
+def _sources(sweep: Sweep) -> Iterator[TreeSource]:
     """The tree at each place on the axes up to the seed."""
     if not sweep.generator:
         return (path for path in sweep.trees.values() for _ in sweep.seeds)

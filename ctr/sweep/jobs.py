@@ -20,7 +20,7 @@ from ctr._base.exact import read_number, to_ticks
 from ctr._base.kernels import MOST_INTERPRETED
 from ctr.api import warming
 from ctr.formats.storage import Disk
-from ctr.model.bounds import Bounds, as_number
+from ctr.model.bounds import BoundReader, as_number
 from ctr.model.problem import Problem
 from ctr.model.replay.tally import count_choices
 from ctr.model.scheme.stored import STORAGE_FIELDS
@@ -38,7 +38,7 @@ class TreeRecipe(NamedTuple):
     seed: int
 
 
-Source = TreeRecipe | Path
+TreeSource = TreeRecipe | Path
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class BuiltTree:
 class BuildTree:
     """Gives a BuiltTree, or the InputError for which the whole sweep is refused."""
 
-    source: Source
+    source: TreeSource
     tightness: tuple[float, ...]
     bounds: tuple[float | str, ...]
     tie: str | None
@@ -95,7 +95,7 @@ class BuildTree:
                 raise TimeoutError("the least memory was not proven; raise tree_time_limit, or give bounds")
             return to_ticks(read_number(memory), tree.memory_places)
 
-        reader = Bounds(problem, least if self.tie or tree.disk_bound is not None else None)
+        reader = BoundReader(problem, least if self.tie or tree.disk_bound is not None else None)
         bounds = [*map(reader.at, self.tightness), *(as_number(reader.read(bound)) for bound in self.bounds)]
         split_peak = tree.as_memory(problem.all_split_peak)
         return BuiltTree(

@@ -43,9 +43,9 @@ Disk: Any = _number(
 )
 TieField: Any = Literal[TIE_FIELDS]
 Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
-Parameter = Annotated[bool | int | Finite | str, Meta(description="a finite number, text, true or false")]
+MatrixValue = Annotated[bool | int | Finite | str, Meta(description="a finite number, text, true or false")]
 Matrix = Annotated[
-    dict[str, Axis[Parameter]], Meta(description="a table: [matrix], followed by lines such as depth = [4, 8]")
+    dict[str, Axis[MatrixValue]], Meta(description="a table: [matrix], followed by lines such as depth = [4, 8]")
 ]
 
 

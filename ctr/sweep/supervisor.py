@@ -19,7 +19,7 @@ from typing import Any
 import psutil
 
 from ctr._base.units import format_bytes
-from ctr.sweep.worker import FailedStatus, Job, JobResult, Prepared, Received, send
+from ctr.sweep.worker import FailedStatus, Job, JobResult, Received, WarmWorker, send
 
 _POLL_SECONDS = 0.02
 """A job cannot touch much more than 100 MB of new memory between two checks."""
@@ -106,7 +106,7 @@ class _Worker:
                 continue
             if isinstance(message, Received):
                 self.received = True
-            elif isinstance(message, Prepared):
+            elif isinstance(message, WarmWorker):
                 started, allowed, bytes_at_start = time.monotonic(), job.seconds_allowed, message.resident_bytes
             else:
                 if message.failure or (job.memory_limit and self._growth(bytes_at_start) > _LEFTOVER_BYTES):

@@ -1,6 +1,6 @@
 """The process in which a job runs, so that a crash or an overrun takes nothing else with it.
 
-It reads pickled jobs from standard input and answers each with `Received`, `Prepared` and a `JobResult`.
+It reads pickled jobs from standard input and answers each with `Received`, `WarmWorker` and a `JobResult`.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ class Received:
 
 
 @dataclass(frozen=True)
-class Prepared:
+class WarmWorker:
     resident_bytes: int
 
 
@@ -103,7 +103,7 @@ def _answer(job: Job, replies: IO[bytes], process: psutil.Process) -> None:
     send(Received(), replies)
     try:
         job.prepare()
-        send(Prepared(process.memory_info().rss), replies)
+        send(WarmWorker(process.memory_info().rss), replies)
         outcome = JobResult(job.run())
     except BaseException as error:  # a user's generator may even call sys.exit
         failure = FailedStatus.OUT_OF_MEMORY if isinstance(error, MemoryError) else FailedStatus.CRASHED

@@ -33,7 +33,7 @@ class Choices:
                 raise InputError(f"--{name.replace('_', '-')} can be given only in a CSV file, and this is {kind}")
 
 
-class Run(NamedTuple):
+class TimedRun(NamedTuple):
     line: int
     size: float
     time: float
@@ -45,7 +45,7 @@ class Run(NamedTuple):
 class Group:
     """One series of a file, and the lines of runs that have no time, such as those that crashed."""
 
-    runs: list[Run] = field(default_factory=list)
+    runs: list[TimedRun] = field(default_factory=list)
     skipped_lines: list[int] = field(default_factory=list)
     size_name: str = ""
     time_name: str = ""
@@ -71,7 +71,7 @@ class Group:
             place = f"{self.counted} {line}"
             numbers = read_amount(size, "size", place), read_amount(time.removeprefix(">"), "time", place)
             if numbers[0] and (numbers[1] or not timed_out):
-                self.runs.append(Run(line, *numbers, timed_out, held_out))
+                self.runs.append(TimedRun(line, *numbers, timed_out, held_out))
             else:
                 self.skipped_lines.append(line)
 
@@ -86,7 +86,7 @@ class Group:
     def add_untimed_time_outs(self, lines_and_sizes: list[tuple[int, float]]) -> None:
         """A run that was stopped at an unrecorded limit lasted at least as long as the others under that limit."""
         if longest := max((run.time for run in self.runs), default=0):
-            self.runs += [Run(line, size, longest, timed_out=True) for line, size in lines_and_sizes]
+            self.runs += [TimedRun(line, size, longest, timed_out=True) for line, size in lines_and_sizes]
         else:
             self.skipped_lines += [line for line, _ in lines_and_sizes]
 
@@ -100,10 +100,10 @@ class Group:
         several = "lines" if self.counted == "line" else "entries"
         return f"{self.counted} {lines[0]}" if len(set(lines)) == 1 else f"{several} {min(lines)} to {max(lines)}"
 
-    def _series(self, runs: list[Run]) -> Series:
+    def _series(self, runs: list[TimedRun]) -> Series:
         if self.fault:
             raise InputError(self.fault)
-        _, sizes, times, timed_out, _ = np.array(runs, dtype=float).reshape(-1, len(Run._fields)).T
+        _, sizes, times, timed_out, _ = np.array(runs, dtype=float).reshape(-1, len(TimedRun._fields)).T
         return Series(sizes, times, timed_out.astype(bool))
 
 

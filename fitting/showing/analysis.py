@@ -8,7 +8,7 @@ import numpy as np
 
 from ctr._base.text import printable
 from fitting.curves.notation import from_logarithm, number
-from fitting.display import Table, aligned, candidate_table, listed, metric_table, percent, size_text
+from fitting.display import TextTable, aligned, candidate_table, listed, metric_table, percent, size_text
 from fitting.model import Model
 from fitting.series import Series
 from fitting.storage import finite
@@ -142,12 +142,12 @@ class Analysis:
             lines.append(f"Held-out time-outs above {interval}: {validation.contradicted_bounds}.")
         return lines
 
-    def _robustness_table(self, validation: Validation) -> Table:
+    def _robustness_table(self, validation: Validation) -> TextTable:
         before, after = self.model.coefficients, validation.robust.coefficients
         rows = [[name, number(before[name]), number(after[name])] for name in before]
         return [["robustness", "training", "all runs"], *rows]
 
-    def _prediction_table(self) -> Table:
+    def _prediction_table(self) -> TextTable:
         low, high = self.model.interval(self.predict, self.level)
         times, logs = self.model.predict(self.predict), self.model.curve.log10(self.predict) * math.log(10)
         rows = [

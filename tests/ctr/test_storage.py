@@ -19,7 +19,7 @@ from ctr.model.replay.timeline import Timeline
 from ctr.model.scheme import entries
 from ctr.model.scheme.choice import in_parts
 from ctr.model.scheme.flat import as_choice, as_flat
-from ctr.model.scheme.parts import Binomial, Call, Checkpoint, Part, Restarts, Series, Times, Written
+from ctr.model.scheme.parts import Binomial, Call, Checkpoint, InSeries, Part, Restarts, Times, Written
 from ctr.model.storage import DISK, MEMORY
 from tests import storage_oracle as oracle
 from tests import stretch_oracle
@@ -38,8 +38,8 @@ def partly_on_disk(tree, part: Part, rng):
                 return Call(call, inside and moved(inside), False, spilled)
             case Checkpoint(inside):
                 return Checkpoint(moved(inside), rng.choice([MEMORY, DISK]))
-            case Series(parts):
-                return Series(tuple(map(moved, parts)))
+            case InSeries(parts):
+                return InSeries(tuple(map(moved, parts)))
             case Times(unit) | Binomial(unit):
                 return replace(part, unit=moved(unit))
             case Restarts(after, unit, count):

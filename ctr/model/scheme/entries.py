@@ -11,7 +11,18 @@ from ctr._base.errors import InputError, located, quoted, unknown
 from ctr._base.records import read_label
 from ctr.model.scheme.flat import fold_work
 from ctr.model.scheme.fold import labelled
-from ctr.model.scheme.parts import ANY, Binomial, Call, Checkpoint, Part, Restarts, Series, Times, Written, inner_first
+from ctr.model.scheme.parts import (
+    ANY,
+    Binomial,
+    Call,
+    Checkpoint,
+    InSeries,
+    Part,
+    Restarts,
+    Times,
+    Written,
+    inner_first,
+)
 from ctr.model.scheme.ranges import first_crossing, outer_first
 from ctr.model.storage import DISK, MEMORY
 from ctr.model.terms import MAX_REPEAT
@@ -169,7 +180,7 @@ def _part(tree: CallTree, entry: Entry, earlier: list[Part]) -> Part:
         return Checkpoint(call, place) if entry.get("joint") else call
     if "series" in entry:
         parts = tuple(earlier[each] for each in entry["series"])
-        return Series(parts) if len(parts) > 1 else parts[0]
+        return InSeries(parts) if len(parts) > 1 else parts[0]
     if "stretch" in entry:
         if earlier[entry["stretch"]].length == 1:
             raise InputError("a stretch needs two calls or more; make a single call joint")

@@ -21,9 +21,9 @@ from ctr.model.scheme.parts import (
     Binomial,
     Call,
     Checkpoint,
+    InSeries,
     Part,
     Restarts,
-    Series,
     Times,
     Written,
     pieces,
@@ -262,7 +262,7 @@ class _Labelling(Algebra[Part | None]):
 
     def in_turn(self, values: list[Part | None]) -> Part:
         whole = series(filter(None, values))
-        return self._once(Series, whole.parts) if isinstance(whole, Series) else whole
+        return self._once(InSeries, whole.parts) if isinstance(whole, InSeries) else whole
 
     def times(self, unit: Part | None, count: int) -> Part:
         return self._once(Times, unit, count)

@@ -5,7 +5,7 @@ one stands for whichever calls it is laid over. These are six steps with two sna
 are taped in the first run:
 
     step = Call()
-    Call(inside=Series(Checkpoint(Series(Checkpoint(step), Times(step, 3))), Times(step, 2)))
+    Call(inside=InSeries(Checkpoint(InSeries(Checkpoint(step), Times(step, 3))), Times(step, 2)))
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ class Call(Part):
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Series(Part):
+class InSeries(Part):
     parts: tuple[Part, ...]
 
     def __post_init__(self) -> None:
@@ -169,7 +169,7 @@ def series(parts: Iterable[Part]) -> Part:
         times(unit, sum(part.length for part in group) // unit.length)
         for unit, group in groupby(parts, lambda part: part.unit if isinstance(part, Times) else part)
     ]
-    return merged[0] if len(merged) == 1 else Series(tuple(merged))
+    return merged[0] if len(merged) == 1 else InSeries(tuple(merged))
 
 
 def checkpointed(part: Part, place: int = MEMORY) -> Part:

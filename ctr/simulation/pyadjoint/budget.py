@@ -11,10 +11,10 @@ import numpy as np
 
 from ctr._base.errors import InputError
 from ctr._base.units import bytes_in, format_bytes
-from ctr.simulation.pyadjoint.disk import Disk
+from ctr.simulation.pyadjoint.disk import BufferFile
 from ctr.simulation.pyadjoint.fields import communicator, size_of
 
-Run = tuple[int, int, bool, bool]
+StepSpan = tuple[int, int, bool, bool]
 """The first step, the one after the last, whether they are taped, and whether what is kept of them goes to the disk."""
 
 
@@ -29,7 +29,7 @@ class ScheduleLike(Protocol):
 
     def within(self, bound: float) -> ScheduleLike | None: ...
 
-    def runs(self) -> Iterator[Run]: ...
+    def runs(self) -> Iterator[StepSpan]: ...
 
 
 class Budget:
@@ -37,7 +37,7 @@ class Budget:
 
     schedule: ScheduleLike | None = None
     """One to follow for as long as it fits."""
-    disk: Disk | None = None
+    disk: BufferFile | None = None
     disk_price = 0.0
     """Of writing and reading a snapshot, in steps."""
 
@@ -107,7 +107,7 @@ class ScheduleBudget(Budget):
         self.schedule, self.is_blind, self._can_measure = schedule, True, True
         self._has_warned = False
         if schedule.disk_price is not None:
-            self.disk, self.disk_price = Disk(schedule.folder), schedule.disk_price
+            self.disk, self.disk_price = BufferFile(schedule.folder), schedule.disk_price
             self._bound_disk(1 if self._in_bytes else np.inf)
 
     def measure(self, checkpoint: Any, original: Any) -> int:

@@ -35,7 +35,7 @@ class Record(NamedTuple):
     """The objects that the pickle only refers to."""
 
 
-class Disk:
+class BufferFile:
     """A buffer takes the lowest free bytes, so the file is never longer than the most that it held."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:

@@ -10,7 +10,7 @@ from pyadjoint.block_variable import BlockVariable
 
 from ctr._base.units import format_bytes
 from ctr.simulation.online import Room, cheapest_merge, first_stretch, period, stretch_on_disk
-from ctr.simulation.pyadjoint.budget import Budget, Run
+from ctr.simulation.pyadjoint.budget import Budget, StepSpan
 from ctr.simulation.pyadjoint.steps import CONSTANT_FROM, TapeSteps
 from ctr.simulation.pyadjoint.store import INPUT, Store
 
@@ -25,10 +25,10 @@ class Planner:
         self.length = 0
         """The number of steps when the taping ended."""
         self._store, self._steps, self._budget = store, steps, budget
-        self._advice: Iterator[Run] | None = budget.schedule.runs() if budget.schedule else None
+        self._advice: Iterator[StepSpan] | None = budget.schedule.runs() if budget.schedule else None
         """The rest of the schedule, until the run departs from it."""
         self._schedule, self._has_solved_again = budget.schedule, False
-        self._advised: Run = (0, 0, False, False)
+        self._advised: StepSpan = (0, 0, False, False)
         self._cramped_end = -1
         """The latest step on whose way a snapshot had to go. The disk is then left aside, or that could recur."""
         self._gradient = 0
@@ -100,7 +100,7 @@ class Planner:
             if not self._thin():
                 self._fall_short(lack, "for the gradient")
 
-    def next_run(self, end: int) -> Run:
+    def next_run(self, end: int) -> StepSpan:
         """What to run from the last anchor, if the steps from `end` on need nothing more."""
         self._store.fetch(self._store.anchors[-1])
         if self._advice:
@@ -179,11 +179,11 @@ class Planner:
         """The memory that these steps need beside the snapshot of the first."""
         return int(self._need[first + 1 : end].max(initial=self._tape[first]))
 
-    def _fits(self, run: Run, end: int) -> bool:
+    def _fits(self, run: StepSpan, end: int) -> bool:
         first, stop, is_taped, _ = run
         return (self._before[stop] - self._before[first] if is_taped else self._least(first, stop)) <= self._free()
 
-    def _next_stretch(self, first: int, end: int, free: int) -> Run:
+    def _next_stretch(self, first: int, end: int, free: int) -> StepSpan:
         later = slice(first + 1, end)
         rest_fits = self._state[later] + self._before[end] - self._before[later] <= free
         tail = first + 1 + int(rest_fits.argmax())

@@ -16,7 +16,7 @@ from pyadjoint import stop_annotating
 from pyadjoint.block_variable import BlockVariable
 
 from ctr._base.errors import InputError
-from ctr.simulation.pyadjoint.disk import Disk, Record
+from ctr.simulation.pyadjoint.disk import BufferFile, Record
 from ctr.simulation.pyadjoint.fields import watched
 from ctr.simulation.pyadjoint.garbage import Collector
 
@@ -64,7 +64,7 @@ class _Droppable(BlockVariable):
 class Store:
     """An anchor is a step from which the loop can be run. A taped step is an anchor that keeps its own values too."""
 
-    def __init__(self, restore: Callable[[BlockVariable], None], collector: Collector, disk: Disk | None) -> None:
+    def __init__(self, restore: Callable[[BlockVariable], None], collector: Collector, disk: BufferFile | None) -> None:
         self.anchors = [0]
         self.disk = disk
         self.on_disk: list[int] = []

@@ -32,7 +32,7 @@ HEAD_START = 0.2
 SKETCH_BOUNDS = (8, 4, 2, 12, 1, 6, 10)
 """In sixteenths of the range of memory. Cut off anywhere they still cover it, most closely where the curve is steep."""
 
-Points = list[tuple[int, int]]
+TickPoints = list[tuple[int, int]]
 """Peaks and extra costs, in ticks."""
 
 
@@ -48,7 +48,7 @@ class FrontierSearch:
         self.least_extra = self.points[-1][1]
         if not problem.all_split_is_cheapest:
             self.high, self.least_extra = problem.size_sum, 0
-        self.lower: Points = [(self.low, self.least_extra)]
+        self.lower: TickPoints = [(self.low, self.least_extra)]
         self.exact = self.points[0][1] == self.least_extra and problem.leanest.proven
         self.stopped: Stop | None = None
 
@@ -139,5 +139,5 @@ class FrontierSearch:
         finally:
             self._add(found)
 
-    def _add(self, points: Points) -> None:
+    def _add(self, points: TickPoints) -> None:
         self.points = undominated(self.points + points)

@@ -9,7 +9,7 @@ from typing import Any
 from ctr.solvers.ip.linearizer import Linearizer
 from ctr.solvers.ip.scaled import ScaledProblem
 
-Copies = tuple[int, int]
+RepeatedCall = tuple[int, int]
 """A call, and how many copies of it."""
 
 
@@ -20,9 +20,9 @@ class StackedCopies:
         self, name: str, scaled: ScaledProblem, joint: Callable[[int], Any], size: Callable[[int], float]
     ) -> None:
         self.name, self.tree, self.twin, self.joint, self.size = name, scaled.problem.tree, scaled.twin, joint, size
-        self.defined: dict[Copies, Any] = {}
+        self.defined: dict[RepeatedCall, Any] = {}
 
-    def total(self, let: Linearizer, stacked: Counter[Copies]) -> Any:
+    def total(self, let: Linearizer, stacked: Counter[RepeatedCall]) -> Any:
         """The variables that this needs are added on first use."""
         wanted, missing = list(stacked), set()
         while wanted:
@@ -35,8 +35,8 @@ class StackedCopies:
             self.defined[call, copies] = let.either(self.name, (call, copies), self.joint(call), checkpoint, recorded)
         return self._sum(stacked)
 
-    def _inside(self, call: int, copies: int) -> Counter[Copies]:
+    def _inside(self, call: int, copies: int) -> Counter[RepeatedCall]:
         return Counter((self.twin[callee], copies * self.tree.repeat[callee]) for callee in self.tree.callees[call])
 
-    def _sum(self, stacked: Counter[Copies]) -> Any:
+    def _sum(self, stacked: Counter[RepeatedCall]) -> Any:
         return sum(count * self.defined[entry] for entry, count in stacked.items())

@@ -20,7 +20,7 @@ from ctr.solvers.ip.copies import StackedCopies
 from ctr.solvers.ip.linearizer import Linearizer, bounds
 from ctr.solvers.ip.model import BasicModel
 from ctr.solvers.ip.moments import Moment
-from ctr.solvers.ip.stretch_model import Stacks, StretchModel
+from ctr.solvers.ip.stretch_model import StackVariables, StretchModel
 
 SUM_BITS = 17
 """A digit summed over all calls has about this many bits, which HiGHS handles reliably."""
@@ -86,11 +86,13 @@ class Digits:
 
 class StretchDigits(Digits):
     built: StretchModel
-    _stacks: Sequence[Stacks] = ()
+    _stacks: Sequence[StackVariables] = ()
 
     def _on_stack(self, let: Linearizer, moment: Moment) -> tuple[int, list[Any]]:
         if not self._stacks:
-            self._stacks = [Stacks(self.built, let, digit, f"_{place}") for place, digit in enumerate(self.digits)]
+            self._stacks = [
+                StackVariables(self.built, let, digit, f"_{place}") for place, digit in enumerate(self.digits)
+            ]
             for stacks, call in product(self._stacks, self.built.scaled.calls):
                 stacks.add(call)
         path = list(moment.path(self.tree))

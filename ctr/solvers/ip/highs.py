@@ -18,7 +18,7 @@ from ctr._base.clock import Clock
 from ctr._base.errors import InputError, quoted
 from ctr.solvers.ip.watch import WatchedRun
 
-Status = highspy.HighsModelStatus
+ModelStatus = highspy.HighsModelStatus
 # Presolve now and then removes the optimum of a big-M model, and then calls another scheme optimal.
 DEFAULTS = {"output_flag": False, "mip_abs_gap": 0.0, "presolve": "off"}
 _FIRST_SOLUTION_SEARCH = "mip_heuristic_run_feasibility_jump"
@@ -115,16 +115,16 @@ class Highs:
             return HighsResult(False, watch.values, -math.inf)
 
         status, info = highs.getModelStatus(), highs.getInfo()
-        if status in (Status.kUnbounded, Status.kUnboundedOrInfeasible):
+        if status in (ModelStatus.kUnbounded, ModelStatus.kUnboundedOrInfeasible):
             return self._run_without_objective()
-        if status == Status.kMemoryLimit:
+        if status == ModelStatus.kMemoryLimit:
             raise MemoryError
-        if status == Status.kInfeasible:
+        if status == ModelStatus.kInfeasible:
             return HighsResult(True, None, math.inf)
         feasible = info.primal_solution_status == highspy.SolutionStatus.kSolutionStatusFeasible
         lower = info.mip_dual_bound if info.valid and not self.is_linear_program else -math.inf
         return HighsResult(
-            status == Status.kOptimal, np.array(highs.getSolution().col_value) if feasible else None, lower
+            status == ModelStatus.kOptimal, np.array(highs.getSolution().col_value) if feasible else None, lower
         )
 
     def _watched(self, watch: WatchedRun) -> bool:

@@ -19,7 +19,7 @@ from ctr.model.scheme.ranges import Ends
 from ctr.model.storage import DISK, NOWHERE
 from ctr.solvers.ip.model import switched_on
 from ctr.solvers.ip.scaled import LARGEST_BOUND, SLACK, ScaledProblem, unit_for
-from ctr.solvers.ip.stretch_model import Stacks, StretchModel
+from ctr.solvers.ip.stretch_model import StackVariables, StretchModel
 
 
 class StorageModel(StretchModel):
@@ -39,13 +39,13 @@ class StorageModel(StretchModel):
         for ends in sorted(self.chosen, reverse=True):
             self.beginning[ends[0]].append(ends)
 
-        self.disk: Stacks | None = None
+        self.disk: StackVariables | None = None
         if tree.disk_bound is not None:
             bound = min(tree.disk_bound, scaled.problem.size_sum)
             unit = unit_for(scaled.problem.size_step, bound, LARGEST_BOUND)
             self.disk_bound = bound / unit + SLACK
             size = partial(scaled.in_unit, unit=unit, bound=self.disk_bound)
-            self.disk = Stacks(self, self.let, size, "_on_disk", at=DISK)
+            self.disk = StackVariables(self, self.let, size, "_on_disk", at=DISK)
 
     def snapshots(self, call: int, place: int) -> list[Any]:
         return [self.in_place(ends, place) for ends in self.beginning[call][:-1]]

@@ -55,7 +55,7 @@ class StretchModel(BasicModel):
         self.on_disk: Any = defaultdict(int)
         self.tape_on_disk: Any = defaultdict(int)
         """A model with a disk has switches here, by checkpoint and by segment."""
-        self.stacks = Stacks(self, self.let, scaled.size, at_most=scaled.bound)
+        self.stacks = StackVariables(self, self.let, scaled.size, at_most=scaled.bound)
 
     def _add_nesting(self) -> None:
         lasts, firsts = defaultdict(list), defaultdict(list)
@@ -106,7 +106,7 @@ class StretchModel(BasicModel):
         return super().read(value)._replace(stretches=switched_on(self.model.stretch, value))
 
 
-class Stacks:
+class StackVariables:
     """The stack at every segment, with each size counted as `size` says: scaled, or as one of its digits."""
 
     def __init__(

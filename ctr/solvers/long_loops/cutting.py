@@ -20,7 +20,7 @@ from ctr.solvers.long_loops.ladder import Ladder, binomially, capacity, cell_of,
 from ctr.solvers.long_loops.ranges import (
     LEANEST,
     NO_WAY,
-    Ranges,
+    RowArrays,
     cheapest_way,
     fits,
     is_plain,
@@ -50,7 +50,7 @@ FEWEST_UNITS = 64
 
 
 def cut(
-    row: Ranges, ladder: Ladder, nodes: Any, known: Any, distinct: int, done: int, count: int, halt: Any
+    row: RowArrays, ladder: Ladder, nodes: Any, known: Any, distinct: int, done: int, count: int, halt: Any
 ) -> tuple[int, int]:
     """Work through the nodes until they are done or their array is full, and give both numbers again.
 
@@ -209,7 +209,7 @@ def _end_by_ladder(
 
 
 @jitable
-def _end_by_revolve(row: Ranges, ladder: Ladder, node: Any, steps: float, may_share: bool) -> int:
+def _end_by_revolve(row: RowArrays, ladder: Ladder, node: Any, steps: float, may_share: bool) -> int:
     """Within one loop, this makes the move itself."""
     loop, count = loop_at(row.loops, node.first), node.stop - node.first
     _, snapshots, at_once, share = binomially(ladder, steps, node.free)
@@ -229,7 +229,7 @@ def _end_by_revolve(row: Ranges, ladder: Ladder, node: Any, steps: float, may_sh
 
 
 @jitable
-def _is_done(row: Ranges, node: Any, end: int, free: float, plainly: bool) -> bool:
+def _is_done(row: RowArrays, node: Any, end: int, free: float, plainly: bool) -> bool:
     """Say whether the steps from `end` on fit, in any way or `plainly`. The segment before them is still to come."""
     if end == node.stop:
         return 0 < node.room <= free
@@ -240,7 +240,7 @@ def _is_done(row: Ranges, node: Any, end: int, free: float, plainly: bool) -> bo
 
 
 @jitable
-def _first_done(row: Ranges, node: Any, low: int, high: int, free: float, each: float, plainly: bool) -> int:
+def _first_done(row: RowArrays, node: Any, low: int, high: int, free: float, each: float, plainly: bool) -> int:
     """Find the first end after which the rest fits, if each step before it takes so much."""
     while low < high:
         middle = (low + high) // 2
@@ -250,7 +250,7 @@ def _first_done(row: Ranges, node: Any, low: int, high: int, free: float, each: 
 
 
 @jitable
-def _take_steps(row: Ranges, ladder: Ladder, node: Any, most_kept: float) -> bool:
+def _take_steps(row: RowArrays, ladder: Ladder, node: Any, most_kept: float) -> bool:
     """Take the cheapest way that keeps no more, for as many equal steps as fill a cell or the ladder does not mind."""
     loop, first = loop_at(row.loops, node.first), node.first
     step, count = row.loops[loop], float(node.stop - first)
@@ -282,7 +282,7 @@ def _take_steps(row: Ranges, ladder: Ladder, node: Any, most_kept: float) -> boo
 
 
 @jitable
-def _take_stretches(row: Ranges, node: Any, end: int, times: int) -> None:
+def _take_stretches(row: RowArrays, node: Any, end: int, times: int) -> None:
     """Take a stretch that ends as near to `end` as can be, and up to so many `times`."""
     first, loop, last = node.first, loop_at(row.loops, node.first), node.stop if node.room else node.stop - 1
     state = row.loops[loop].state

@@ -10,7 +10,7 @@ import numpy as np
 
 from ctr._base.pareto import undominated
 from ctr.model.scheme.flat import as_choice
-from ctr.solvers.dp.frontier import MOST_REPLAYED, FrontierSearch, Points
+from ctr.solvers.dp.frontier import MOST_REPLAYED, FrontierSearch, TickPoints
 from ctr.solvers.long_loops.rounds import ROUNDS, LongRows, Resolution, bound_at, scheme_at
 from ctr.solvers.routines import Scaled, routines_of
 from ctr.solvers.stretches.reading import read_scheme
@@ -98,9 +98,9 @@ class StretchFrontierSearch(FrontierSearch):
         best = [min(points, key=lambda point: point[::-1]) for points in fitting if points]
         self.points = undominated([*(set(self.points) - {*earlier, *found}), *best, self.points[0], self.points[-1]])
 
-    def _raise_lower(self, proven: Points) -> None:
+    def _raise_lower(self, proven: TickPoints) -> None:
         """Each is a bound on the cost at that memory, and so at any less. `lower` is the staircase that they give."""
-        steps: Points = []
+        steps: TickPoints = []
         for peak, extra in sorted([*self.lower, *proven, (self.high, self.least_extra)], reverse=True):
             if peak >= self.low and (not steps or extra > steps[-1][1]):
                 steps.append((peak, extra))

@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 
 from ctr._base.clock import Clock
 from ctr._base.jit import compiled
-from ctr.solvers.long_loops.ranges import CHEAPEST, Ranges
+from ctr.solvers.long_loops.ranges import CHEAPEST, RowArrays
 
 MOST_RERUNS = 32
 LEVEL = np.dtype([("first", "i8"), ("loop", "i8"), ("free", "f8"), ("paid", "f8")])
 """An open stretch, and the memory that is free before its snapshot."""
 
 
-def greedy_stretches(row: Ranges, free: float, clock: Clock) -> NDArray[np.int64] | None:
+def greedy_stretches(row: RowArrays, free: float, clock: Clock) -> NDArray[np.int64] | None:
     """Give the first place and the length of each, if all steps fit in their cheapest way."""
     steps, tried = int(row.loops["start"][-1]), []
     levels, found = np.zeros(MOST_RERUNS + 2, LEVEL), np.empty((steps, 2), np.int64)

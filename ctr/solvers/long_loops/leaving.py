@@ -13,7 +13,7 @@ from ctr.model.scheme.parts import Part
 from ctr.solvers.long_loops.cutter import Cutter
 from ctr.solvers.long_loops.ladder import Ladder, estimate
 from ctr.solvers.long_loops.ranges import need_keeping
-from ctr.solvers.stretches.graph import NOTHING, Cursor, Curve, Graph, Staircase, falling
+from ctr.solvers.stretches.graph import NOTHING, Cursor, Graph, NodeCurve, Staircase, falling
 
 
 class PhaseReversal(Protocol):
@@ -48,7 +48,7 @@ class InMemory:
 
 
 class Leaving:
-    def __init__(self, graph: Graph, reversal: PhaseReversal, ladder: Ladder, after: Curve) -> None:
+    def __init__(self, graph: Graph, reversal: PhaseReversal, ladder: Ladder, after: NodeCurve) -> None:
         self.graph, self.reversal, self.ladder, self.after = graph, reversal, ladder, after
         self.curve = graph.add_given(max(reversal.least, after.least), [after], self._estimate)
 

@@ -40,7 +40,7 @@ ALL_SPLIT, NO_WAY = 0, -1
 """Any other way of a step is twice one more than its row in `ways`. Adding 1 makes the step joint."""
 
 
-class Ranges(NamedTuple):
+class RowArrays(NamedTuple):
     """It has few arrays, since the time to compile a kernel grows with the number that it hands on."""
 
     loops: Any
@@ -49,7 +49,7 @@ class Ranges(NamedTuple):
     storage: Storage
 
 
-def ranges_of(steps: Steps, kind: NDArray[Any], ways: Sequence[NDArray[Any]], high: int) -> Ranges:
+def ranges_of(steps: Steps, kind: NDArray[Any], ways: Sequence[NDArray[Any]], high: int) -> RowArrays:
     storage, with_end = steps.problem.tree.storage, np.zeros(len(steps) + 1, LOOP)
     loops, with_end["start"] = with_end[:-1], steps.start
     for name in "state", "gap", "checkpoint", "run", "kept", "reach", "may_split", "may_join":
@@ -74,7 +74,9 @@ def ranges_of(steps: Steps, kind: NDArray[Any], ways: Sequence[NDArray[Any]], hi
     length = np.minimum(loops["size"][:, CHEAPEST], high)
     length = loops["length"] = length + (np.average(length, weights=steps.times) or 1) / 100
     with_end["length_before"][1:] = np.cumsum(length * steps.times)
-    return Ranges(with_end, np.vstack([np.zeros((0, 3)), *ways]).view(WAY).ravel(), storage.without_disk().in_outline())
+    return RowArrays(
+        with_end, np.vstack([np.zeros((0, 3)), *ways]).view(WAY).ravel(), storage.without_disk().in_outline()
+    )
 
 
 def _choose_chains(loops: Any, storage: Storage, kind: NDArray[Any], ways: Sequence[NDArray[Any]], count: int) -> None:
@@ -216,7 +218,7 @@ def is_plain(loops: Any, first: int, stop: int, free: float, room: float) -> boo
 
 
 @jitable
-def fits(row: Ranges, first: int, stop: int, free: float, room: float, is_opening: bool) -> bool:
+def fits(row: RowArrays, first: int, stop: int, free: float, room: float, is_opening: bool) -> bool:
     if stop - first == 1:
         return cheapest_way(row, loop_at(row.loops, first), free, free - room, is_opening)[0] != NO_WAY
     if room:
@@ -228,7 +230,7 @@ def fits(row: Ranges, first: int, stop: int, free: float, room: float, is_openin
 
 @jitable
 def cheapest_way(
-    row: Ranges, loop: int, free: float, most_kept: float, is_opening: bool
+    row: RowArrays, loop: int, free: float, most_kept: float, is_opening: bool
 ) -> tuple[int, float, float, float]:
     """Give the way, and what it keeps, reaches and costs. The sizes count a snapshot that is held."""
     step, best = row.loops[loop], (NO_WAY, inf, inf, inf)

@@ -17,7 +17,7 @@ from ctr.model.storage import Storage
 from ctr.solvers.long_loops.grid import MOST_LEVELS, Block, Cells, affordable_cells, likely_levels
 from ctr.solvers.long_loops.prices import ROUNDING, PriceSearch
 from ctr.solvers.long_loops.tables import ITEM
-from ctr.solvers.stretches.graph import IMPOSSIBLE, Curve, Graph, Staircase, falling
+from ctr.solvers.stretches.graph import IMPOSSIBLE, Graph, NodeCurve, Staircase, falling
 
 ROUGH_CELLS, OUTLINE_RATIO, OUTLINE_PRICES = 1024, 4, 12
 """Of the cuts that only outline the curve: their cells, the ratio of their anchors, and the prices that each tries."""
@@ -45,7 +45,7 @@ class RelaxedRow:
     def has_states(self) -> bool:
         return any(block.state < inf for block in self.blocks)
 
-    def through(self, after: Curve) -> Curve:
+    def through(self, after: NodeCurve) -> NodeCurve:
         least = max(block.least for block in self.blocks)
         if max(least, after.least) > self.graph.high:
             return IMPOSSIBLE
@@ -56,7 +56,7 @@ class RelaxedRow:
 
 
 class RowNode:
-    def __init__(self, row: RelaxedRow, after: Curve, least: int) -> None:
+    def __init__(self, row: RelaxedRow, after: NodeCurve, least: int) -> None:
         self.row, self.after, self.least = row, after, least
         self._cuts: dict[int, Staircase] = {}
         """By anchor: the memory at which each step ends, and its cost."""

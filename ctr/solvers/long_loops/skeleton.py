@@ -25,7 +25,7 @@ from ctr.solvers.long_loops.ladder import estimate
 from ctr.solvers.long_loops.leaving import InMemory, Leaving, PhaseReversal
 from ctr.solvers.long_loops.phases import Detail, Phase, places_in
 from ctr.solvers.routines import MOST_WRITTEN
-from ctr.solvers.stretches.graph import NOTHING, Cursor, Curve, Graph, Option, Staircase, falling
+from ctr.solvers.stretches.graph import NOTHING, Cursor, Graph, NodeCurve, NodeOption, Staircase, falling
 
 WHOLE, STRETCH, CHAIN, RESTARTS, LEAVING = range(5)
 SAMPLES = 96
@@ -65,18 +65,18 @@ class Skeleton:
         self._moves: list[tuple[int, int, int]] = [(STRETCH, place, 0) for place in range(len(places))]
         """An option's tag is the number of its move, which has a kind, the place where it ends, and a number."""
         self._restarts_over = cache(lambda *key: list(self._new_restarts(*key)))
-        self._pieces: dict[object, Curve] = {}
-        self._ranges: dict[tuple[int, int, bool], Curve] = {}
+        self._pieces: dict[object, NodeCurve] = {}
+        self._ranges: dict[tuple[int, int, bool], NodeCurve] = {}
         self._chains_over = cache(lambda *key: list(self._new_chains(*key)))
         self._leavings: list[Leaving] = []
-        self._last_segment: dict[int, Curve | None] = {}
+        self._last_segment: dict[int, NodeCurve | None] = {}
         """By node: what follows the row, if it is only a segment. A last chain need not leave more than it takes."""
 
         # A step's graph drops again what `through` adds, so all that is used more than once is added now.
         last = len(self.places) - 1
         for stop in range(1, last + 1):
             self.graph.clock.check()
-            following: dict[int, Curve] = {}
+            following: dict[int, NodeCurve] = {}
             for first in range(stop - 1, -1, -1):
                 for is_opening in {False, self.hold and self._state[first] is not None}:
                     options = self._options(first, stop, following, is_opening)
@@ -86,7 +86,7 @@ class Skeleton:
                 if stop == last and self._phase[first].stop == last:
                     self._chains_over(first, last, False)
 
-    def through(self, after: Curve) -> Curve:
+    def through(self, after: NodeCurve) -> NodeCurve:
         last = len(self.places) - 1
         following, curve = {last: after}, self._ranges[0, last, False]
         for first in range(last - 1, -1, -1) if after != NOTHING else ():
@@ -98,13 +98,13 @@ class Skeleton:
             self._last_segment[curve.node] = None if after.node else after
         return curve
 
-    def _on_disk(self, first: int, following: dict[int, Curve]) -> list[Option]:
+    def _on_disk(self, first: int, following: dict[int, NodeCurve]) -> list[NodeOption]:
         phase = self._phase[first]
         if first != phase.first or not phase.on_disk:
             return []
         return [self._leaving(first, phase.on_disk, following.get(phase.stop, NOTHING))]
 
-    def _leaving(self, first: int, reversal: PhaseReversal, after: Curve) -> Option:
+    def _leaving(self, first: int, reversal: PhaseReversal, after: NodeCurve) -> NodeOption:
         phase, tag = self._phase[first], self._tag(LEAVING, self._phase[first].stop, len(self._leavings))
         self._leavings.append(Leaving(self.graph, reversal, phase.ladder, after))
         return tag, int(self._extra[phase.stop] - self._extra[first]), NOTHING, self._leavings[-1].curve
@@ -113,7 +113,7 @@ class Skeleton:
         self._moves.append((move, place, number))
         return len(self._moves) - 1
 
-    def _options(self, first: int, stop: int, following: dict[int, Curve], is_opening: bool) -> list[Option]:
+    def _options(self, first: int, stop: int, following: dict[int, NodeCurve], is_opening: bool) -> list[NodeOption]:
         """`following` has the curve of what comes after each later place, and after `stop` only at the top level."""
         phase, state, places, paid = self._phase[first], self._state[first], self.places, self._paid
         if stop <= phase.stop and stop not in following:
@@ -140,7 +140,7 @@ class Skeleton:
                     options.append((tag, count * before + within, inside, pieces.above(state)))
         return options
 
-    def _new_restarts(self, first: int, stop: int) -> Iterator[tuple[int, int, float, Curve]]:
+    def _new_restarts(self, first: int, stop: int) -> Iterator[tuple[int, int, float, NodeCurve]]:
         """Yield each option's tag, its number of pieces, what the stretches over those cost, and their curve."""
         phase, steps = self._phase[first], self.places[stop] - self.places[first]
         gap = max(self._gap[first], int(self.cutter.steps.gap[phase.loops.start : phase.loops.stop].max()))
@@ -148,32 +148,34 @@ class Skeleton:
             if (within := (count - 1) * (self._paid[stop] - self._paid[first]) / 2) < self.detail.ceiling:
                 yield self._tag(RESTARTS, first, count), count, within, self._in_pieces(first, stop, count).above(gap)
 
-    def _new_chains(self, first: int, stop: int, is_opening: bool) -> Iterator[tuple[int, float, Curve, int]]:
+    def _new_chains(self, first: int, stop: int, is_opening: bool) -> Iterator[tuple[int, float, NodeCurve, int]]:
         """Yield each chain's tag, fixed cost and curve, and what it leaves on the stack."""
         phase, row, start, end = self._phase[first], self.cutter.row, self.places[first], self.places[stop]
         steps, paid, block = end - start, self._paid[stop] - self._paid[first], phase.typical
         held, fixed_extra = self._state[first] or 0 if is_opening else 0, self._extra[stop] - self._extra[first]
 
-        def chain(cost: float, curve: Curve, kept: float) -> tuple[int, float, Curve, int]:
+        def chain(cost: float, curve: NodeCurve, kept: float) -> tuple[int, float, NodeCurve, int]:
             least = steps > 1 and compiled(ranges.need_keeping)(
                 row.loops, self.hold, start, end, float(kept), is_opening
             )
             return self._tag(CHAIN, stop, int(kept)), cost, curve._replace(least=max(curve.least, least)), int(kept)
 
         reach, kept = compiled(ranges.chain)(row.loops, ranges.CHEAPEST, start, end)
-        yield chain(fixed_extra, Curve(0, 0, held + reach), held + kept - self._gap[stop])
+        yield chain(fixed_extra, NodeCurve(0, 0, held + reach), held + kept - self._gap[stop])
         is_fixed = not self._step[first]["may_split"]
         for kept, reach, runs in phase.ways:
             if runs > 0:
                 before = held + (steps - 1) * (kept + block.gap)
-                yield chain(fixed_extra + max(0.0, runs - is_fixed) * paid, Curve(0, 0, before + reach), before + kept)
+                yield chain(
+                    fixed_extra + max(0.0, runs - is_fixed) * paid, NodeCurve(0, 0, before + reach), before + kept
+                )
         for count in _counts(steps, self.detail.places) if self._state[first] is not None else ():
             before = (count - 1) * (block.state + block.gap)
             if 2 * count <= steps and before < self.graph.high:
                 pieces = self._in_pieces(first, stop, count, self.hold, block.state + block.gap)
                 yield chain(paid + count * self._cost(-self._gap_cost[stop], block.state), pieces, before + block.state)
 
-    def _in_pieces(self, first: int, stop: int, count: int, is_opening: bool = False, stride: float = 0) -> Curve:
+    def _in_pieces(self, first: int, stop: int, count: int, is_opening: bool = False, stride: float = 0) -> NodeCurve:
         """Give the curve of a range within one phase, as so many pieces that each have `stride` less than the last."""
         phase, row, start, end = self._phase[first], self.cutter.row, self.places[first], self.places[stop]
         key = phase.first, end - start, count, is_opening, stride
@@ -244,7 +246,7 @@ class Skeleton:
 
     def _spare(self, first: int, stop: int, after: Cursor) -> int:
         """Give the memory that what follows a range within one phase can do without, if that would tape a step."""
-        pieces = self.graph.pieces(Curve(after[0], 0, 0))
+        pieces = self.graph.pieces(NodeCurve(after[0], 0, 0))
         pieces = pieces[pieces["free"] <= after[1]]
         spare = int(after[1] - pieces["free"][-1]) if after[0] and len(pieces) and not pieces["slope"][-1] else 0
         return spare if stop <= self._phase[first].stop and spare >= self._step[first]["kept"] else 0

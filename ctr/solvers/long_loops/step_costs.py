@@ -14,7 +14,7 @@ from ctr.model.least.spilled import all_on_disk
 from ctr.model.replay.machine import measure
 from ctr.model.scheme.flat import as_parts
 from ctr.model.scheme.parts import Part
-from ctr.solvers.stretches.graph import Curve
+from ctr.solvers.stretches.graph import NodeCurve
 from ctr.solvers.stretches.reading import read_scheme
 from ctr.solvers.stretches.recurrence import Recurrence
 
@@ -88,8 +88,8 @@ class StepCosts:
                 self._parts[way] = read_scheme(recurrence, self._evaluated(free, first, self._pieces), free + kept)
         return self._parts[way]
 
-    def _evaluated(self, free: int, first: int, pieces: int) -> Curve:
-        curve = finish(self._recurrence.through(self._recurrence.root, Curve(0, 0, free)))
+    def _evaluated(self, free: int, first: int, pieces: int) -> NodeCurve:
+        curve = finish(self._recurrence.through(self._recurrence.root, NodeCurve(0, 0, free)))
         self._recurrence.graph.evaluate(pieces, curve, free, free + self._most, first=first)
         return curve
 

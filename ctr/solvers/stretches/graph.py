@@ -40,26 +40,26 @@ def falling(frees: NDArray[Any], costs: NDArray[Any]) -> Staircase:
     return frees[is_step], costs[is_step]
 
 
-class Curve(NamedTuple):
+class NodeCurve(NamedTuple):
     """A node's curve, moved right by `shift`. It is infinite below `least`, and only there."""
 
     node: int
     shift: int
     least: float
 
-    def behind(self, segment: Segment) -> Curve:
+    def behind(self, segment: Segment) -> NodeCurve:
         """As seen from before a tape segment."""
-        return Curve(self.node, self.shift + segment.tape, max(self.least, segment.overhead) + segment.tape)
+        return NodeCurve(self.node, self.shift + segment.tape, max(self.least, segment.overhead) + segment.tape)
 
-    def above(self, size: int) -> Curve:
-        return Curve(self.node, self.shift + size, self.least + size)
+    def above(self, size: int) -> NodeCurve:
+        return NodeCurve(self.node, self.shift + size, self.least + size)
 
     def at(self, free: int) -> Cursor:
         return self.node, free - self.shift
 
 
-NOTHING, IMPOSSIBLE = Curve(0, 0, 0), Curve(0, 0, inf)
-Option = tuple[int, int, Curve, Curve]
+NOTHING, IMPOSSIBLE = NodeCurve(0, 0, 0), NodeCurve(0, 0, inf)
+NodeOption = tuple[int, int, NodeCurve, NodeCurve]
 """What it stands for, its fixed cost, and its two curves."""
 
 
@@ -93,7 +93,7 @@ class Graph:
         """Whether no curve was shortened."""
         return not self._scratch.tolerances["bump"][0]
 
-    def add(self, options: list[Option]) -> Curve:
+    def add(self, options: list[NodeOption]) -> NodeCurve:
         lowest, new, before = inf, self._new, len(self._new)
         for tag, cost, (inside, inside_shift, inside_least), (rest, rest_shift, rest_least) in options:
             least = inside_least if inside_least > rest_least else rest_least
@@ -105,7 +105,7 @@ class Graph:
         self._ends.append(self._ends[-1] + len(new) - before)
         if len(new) > _BATCH:
             self._store()
-        return Curve(len(self._ends) - 2, 0, lowest)
+        return NodeCurve(len(self._ends) - 2, 0, lowest)
 
     def _store(self) -> None:
         stop, start = self._ends[-1], self._ends[-1] - len(self._new)
@@ -113,7 +113,7 @@ class Graph:
         self._options[start:stop].view(float)[:] = np.fromiter(chain.from_iterable(self._new), float)
         self._new.clear()
 
-    def add_given(self, least: float, reads: list[Curve], provide: Callable[[int, int], Staircase]) -> Curve:
+    def add_given(self, least: float, reads: list[NodeCurve], provide: Callable[[int, int], Staircase]) -> NodeCurve:
         """A node whose curve is provided for a span of memory, once those that it reads are known."""
         if least > self.high:
             return IMPOSSIBLE
@@ -134,7 +134,7 @@ class Graph:
         self._given = {node: provide for node, provide in self._given.items() if node < nodes}
 
     def evaluate(
-        self, pieces: int, root: Curve | None, low: int, high: int, ceiling: float = inf, first: int = 1
+        self, pieces: int, root: NodeCurve | None, low: int, high: int, ceiling: float = inf, first: int = 1
     ) -> None:
         """Find the curves from node `first` on, as far as the root's needs them between `low` and `high`.
 
@@ -178,7 +178,7 @@ class Graph:
             raise MemoryError
         self._pool = _with_room(self._pool, used, used + pieces)
 
-    def pieces(self, curve: Curve) -> NDArray[Any]:
+    def pieces(self, curve: NodeCurve) -> NDArray[Any]:
         """Each piece's `free`, `cost` and `slope`, from where the curve is finite."""
         start, stop, _, least = self._curves[curve.node]
         least = max(least + curve.shift, curve.least)
@@ -189,7 +189,7 @@ class Graph:
         pieces["free"][:1] = least
         return pieces
 
-    def sample(self, curve: Curve, frees: NDArray[Any]) -> NDArray[np.float64]:
+    def sample(self, curve: NodeCurve, frees: NDArray[Any]) -> NDArray[np.float64]:
         pieces = self.pieces(curve)
         if not len(pieces):
             return np.full(len(frees), inf)
@@ -197,7 +197,7 @@ class Graph:
         costs = pieces["cost"][index] + pieces["slope"][index] * (frees - pieces["free"][index])
         return np.where(index < 0, inf, np.maximum(costs, 0))
 
-    def value(self, curve: Curve, free: int) -> float:
+    def value(self, curve: NodeCurve, free: int) -> float:
         return float(self.sample(curve, np.array([free]))[0])
 
     def error(self, value: float) -> float:

@@ -10,7 +10,7 @@ from typing import Protocol, cast
 from ctr._base.nested import Nested, finish
 from ctr.model.scheme.parts import SPLIT_CALL, Call, Checkpoint, Part, series
 from ctr.solvers.routines import Routine, Segment
-from ctr.solvers.stretches.graph import Cursor, Curve
+from ctr.solvers.stretches.graph import Cursor, NodeCurve
 from ctr.solvers.stretches.recurrence import ALL_SPLIT, SPILLED, SPLIT, Recurrence
 
 
@@ -24,7 +24,7 @@ class ReadableRow(Protocol):
         """
 
 
-def read_scheme(recurrence: Recurrence, curve: Curve, free: int, is_greedy: bool = False) -> Part:
+def read_scheme(recurrence: Recurrence, curve: NodeCurve, free: int, is_greedy: bool = False) -> Part:
     """The curve is one through the root. It must have been evaluated, and be finite at `free`."""
     return finish(_Reader(recurrence, is_greedy).split(recurrence.root, curve.at(free)))[0]
 

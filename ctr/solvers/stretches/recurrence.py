@@ -20,7 +20,7 @@ from ctr.model.problem import Problem
 from ctr.model.scheme import checkpoint
 from ctr.model.storage import MEMORY, NOWHERE, Storage
 from ctr.solvers.routines import Routine, Segment
-from ctr.solvers.stretches.graph import NOTHING, Curve, Graph, Option
+from ctr.solvers.stretches.graph import NOTHING, Graph, NodeCurve, NodeOption
 from ctr.solvers.stretches.rows import EVERY_CHOICE, Breadth, Siblings, open_storage
 
 SPLIT, SPILLED = range(2)
@@ -33,7 +33,7 @@ ALL_SPLIT = -2
 class LongRow(Protocol):
     """A row that has too many stretches to write them all down."""
 
-    def through(self, after: Curve) -> Curve:
+    def through(self, after: NodeCurve) -> NodeCurve:
         """Add its nodes to the graph, with `after` following."""
 
 
@@ -52,9 +52,9 @@ class Recurrence:
         self._places = cache(partial(_places, storage))
         self.long_rows: dict[Routine, LongRow] = {}
         self.rows: dict[Routine, Siblings] = {}
-        self.own: dict[Routine, Curve] = {}
+        self.own: dict[Routine, NodeCurve] = {}
         """The curve of recording and reversing each routine."""
-        self._insides: dict[Routine, dict[int, dict[tuple[int, int], Curve]]] = {}
+        self._insides: dict[Routine, dict[int, dict[tuple[int, int], NodeCurve]]] = {}
         """The same for each stretch of a routine, by where it finds a snapshot and by `Siblings.key`."""
 
     def add(self, routines: list[Routine]) -> Recurrence:
@@ -75,7 +75,7 @@ class Recurrence:
         value = self.graph.value(self.curve, bound)
         return value if value == inf else max(0, ceil(value - self.graph.error(value)))
 
-    def through(self, routine: Routine, after: Curve) -> Nested[Curve]:
+    def through(self, routine: Routine, after: NodeCurve) -> Nested[NodeCurve]:
         """Give the curve of the routine, split, and then of what follows it."""
         row = self.rows[routine]
         curve, following = self._behind(after, row.segments[-1]), {}
@@ -93,7 +93,7 @@ class Recurrence:
         """Say whether the segment has a node."""
         return self.storage.has_disk and segment.tape > 0
 
-    def _behind(self, curve: Curve, segment: Segment) -> Curve:
+    def _behind(self, curve: NodeCurve, segment: Segment) -> NodeCurve:
         if not self.may_spill(segment):
             return curve.behind(segment)
         passing = NOTHING.behind(segment)._replace(shift=0)
@@ -102,7 +102,7 @@ class Recurrence:
 
     def _add_insides(self, routine: Routine) -> Nested[None]:
         row, ((_, walks), *openings) = self.rows[routine], self._insides[routine].items()
-        behind = cache(self._behind) if self.storage.has_disk else Curve.behind
+        behind = cache(self._behind) if self.storage.has_disk else NodeCurve.behind
         for last, earliest in row.earliest.items():
             self.graph.clock.check()
             following = {last: NOTHING}
@@ -116,18 +116,18 @@ class Recurrence:
                 following[place - 1] = behind(walks[key], row.segments[place])
 
     def _options(
-        self, routine: Routine, first: int, following: dict[int, Curve], limit: int, found: int = NOWHERE
-    ) -> Nested[list[Option]]:
+        self, routine: Routine, first: int, following: dict[int, NodeCurve], limit: int, found: int = NOWHERE
+    ) -> Nested[list[NodeOption]]:
         """Stretches end at `limit` at the latest."""
         row, storage, after = self.rows[routine], self.storage, following[first]
-        step, options = row.steps[first], list[Option]()
+        step, options = row.steps[first], list[NodeOption]()
         if step.fixed == "joint":
             pass
         elif after == NOTHING:
             options.append((SPLIT, 0, NOTHING, self.own[step]))
         elif self.breadth.is_shallow if step.loops else not storage.has_disk:
             kept, reach, extra = (int(column[step.call]) for column in self.problem.split)
-            options.append((ALL_SPLIT, extra, Curve(0, 0, reach), after.above(kept)))
+            options.append((ALL_SPLIT, extra, NodeCurve(0, 0, reach), after.above(kept)))
         else:
             options.append((SPLIT, 0, NOTHING, (yield self.through(step, after))))
         if step.fixed != "split":

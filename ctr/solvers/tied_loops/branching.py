@@ -11,7 +11,7 @@ from heapq import heappop, heappush
 from ctr.solvers import baselines
 from ctr.solvers.progress import DIRECT
 from ctr.solvers.search import Search
-from ctr.solvers.tied_loops.ranges import Range, Ranges, exactly, fewest, halves, open_groups
+from ctr.solvers.tied_loops.ranges import Range, SnapshotRanges, exactly, fewest, halves, open_groups
 from ctr.solvers.tied_loops.stand_in import TiedTree
 
 STAND_IN_SHARE = 0.3
@@ -23,7 +23,7 @@ class _Node:
     lower: float
     shallowness: int
     """Among equal bounds, the narrowest ranges come first."""
-    ranges: Ranges = field(compare=False)
+    ranges: SnapshotRanges = field(compare=False)
     of_modes: int = field(compare=False)
     """The part of `lower` that the joint groups cost."""
     joint: set[int] | None = field(compare=False)
@@ -58,7 +58,7 @@ class Branching:
         """A bound this high closes the gap."""
         return math.ceil(self.search.best.extra * (1 - self.search.gap)) if self.search.best else math.inf
 
-    def _of_snapshots(self, ranges: Ranges) -> int:
+    def _of_snapshots(self, ranges: SnapshotRanges) -> int:
         return sum(self.tied.extra(group, snapshots) for group, snapshots in ranges.items())
 
     def _branch(self, node: _Node) -> None:
@@ -105,7 +105,7 @@ class Branching:
         node.of_modes, node.lower = lower - stand_in.surplus, max(node.lower, lower + elsewhere)
         return was_cut_short
 
-    def _fill(self, joint: set[int], ranges: Ranges) -> None:
+    def _fill(self, joint: set[int], ranges: SnapshotRanges) -> None:
         """Offer these modes: at first with as many snapshots as fit, and later only with settled numbers."""
         is_new, snapshots = joint not in self.filled, fewest(ranges, joint)
         if (is_new or not open_groups(ranges)) and self._fits(joint, snapshots):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ctr.model.replay.fold import Memory, below_unit
 from ctr.model.scheme.binomial import extra_runs, ordered_cuts
-from ctr.model.tied_loops import Row
+from ctr.model.tied_loops import TiedRow
 from ctr.model.tree import CallTree
 from ctr.solvers.tied_loops.ranges import Range
 
@@ -18,7 +18,7 @@ SHORT_RANGE = 4096
 """On unequal steps the bound for a range is weak. So in a narrow one, up to this length, every number is priced."""
 
 
-class Demand(NamedTuple):
+class LoopMemory(NamedTuple):
     """All counts from the stack below the loop."""
 
     last: int
@@ -30,7 +30,7 @@ class Demand(NamedTuple):
 
 
 class LoopDemands:
-    def __init__(self, tree: CallTree, row: Row, first_gap: int, twin: Sequence[int], least_kept: int) -> None:
+    def __init__(self, tree: CallTree, row: TiedRow, first_gap: int, twin: Sequence[int], least_kept: int) -> None:
         """`first_gap` is the caller's segment after the first step. `least_kept` is for all steps but the last."""
         self.tree, self.row, self.twin, self.least_kept = tree, row, twin, least_kept
         caller, copies, gaps = tree.parent[row[0]], tree.repeat[row[0]], slice(first_gap, first_gap + len(row) - 1)
@@ -58,7 +58,7 @@ class LoopDemands:
             return min(map(self._priced, range(low, high + 1)))
         return self._once + self._cheapest * (extra_runs(self.steps, high) - (self.steps - 1))
 
-    def memory(self, snapshots: Range) -> Demand:
+    def memory(self, snapshots: Range) -> LoopMemory:
         low, high = self._useful(snapshots)
         if snapshots.low and low == high and not self.is_even:
             return self._walked(low)
@@ -69,7 +69,7 @@ class LoopDemands:
         last, most = (min(a, b - (high - low) * smaller) for a, b in zip(at_low, at_high, strict=True))
         if not snapshots.low:
             last = most = min(last, self.least_kept)
-        return Demand(last, dict.fromkeys(self.earlier, most if self.is_even else 0))
+        return LoopMemory(last, dict.fromkeys(self.earlier, most if self.is_even else 0))
 
     def _useful(self, snapshots: Range) -> Range:
         return Range(*(min(max(1, count), self.steps - 1) for count in snapshots))
@@ -82,7 +82,7 @@ class LoopDemands:
         stretches, before = ordered_cuts(self.steps, snapshots), self._run_before
         return self._once + sum(before[stop - 1] - before[start] for start, stop in stretches)
 
-    def _walk(self, snapshots: int) -> Demand:
+    def _walk(self, snapshots: int) -> LoopMemory:
         """Each step but the first follows exactly one checkpoint, which lies on what its own first step found."""
         tree, row, hold = self.tree, self.row, self.tree.hold_checkpoints
         follows, outermost = {}, dict[int, int]()
@@ -96,4 +96,4 @@ class LoopDemands:
             earlier[step] = max(earlier[step], stack[place] + hold * outermost.get(place, 0))
             stack.append(stack[start] + size + tape)
         between = max(below + overhead for below, overhead in zip(stack[1:], self.overhead, strict=True))
-        return Demand(stack[-1], earlier, between)
+        return LoopMemory(stack[-1], earlier, between)

@@ -8,7 +8,7 @@ from itertools import count
 
 from ctr.solvers import ip
 from ctr.solvers.search import Incumbent, Search
-from ctr.solvers.tied_loops.ranges import Ranges, exactly, fewest, halves, open_groups
+from ctr.solvers.tied_loops.ranges import SnapshotRanges, exactly, fewest, halves, open_groups
 from ctr.solvers.tied_loops.stand_in import TiedTree
 
 
@@ -39,7 +39,7 @@ def _with_snapshots(search: Search, lean: Incumbent) -> tuple[Incumbent, bool]:
     """Branch and bound, in which a range's bound is the least memory of its stand-in."""
     problem, tied, order = search.problem, TiedTree(search.problem), count()
     least, found, unproven = lean.peak, None, math.inf
-    queue: list[tuple[int, int, Ranges]] = [(problem.least_memory or 0, 0, tied.all_ranges)]
+    queue: list[tuple[int, int, SnapshotRanges]] = [(problem.least_memory or 0, 0, tied.all_ranges)]
 
     def consider(joint: set[int], snapshots: dict[int, int]) -> None:
         nonlocal least, found

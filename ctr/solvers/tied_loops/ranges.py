@@ -19,25 +19,25 @@ class Range(NamedTuple):
         return self.low == 0 < self.high
 
 
-Ranges = Mapping[int, Range]
+SnapshotRanges = Mapping[int, Range]
 """For each group that has loops."""
 
 
-def exactly(snapshots: Mapping[int, int]) -> Ranges:
+def exactly(snapshots: Mapping[int, int]) -> SnapshotRanges:
     return {group: Range(count, count) for group, count in snapshots.items()}
 
 
-def open_groups(ranges: Ranges) -> list[int]:
+def open_groups(ranges: SnapshotRanges) -> list[int]:
     return [group for group, (low, high) in ranges.items() if low < high]
 
 
-def halves(ranges: Ranges, group: int) -> list[Ranges]:
+def halves(ranges: SnapshotRanges, group: int) -> list[SnapshotRanges]:
     """The first cut parts no snapshots from some. Later ones go by ratio, as the cost does."""
     low, high = ranges[group]
     middle = isqrt(low * high)
     return [{**ranges, group: half} for half in (Range(low, middle), Range(middle + 1, high))]
 
 
-def fewest(ranges: Ranges, joint: set[int]) -> dict[int, int]:
+def fewest(ranges: SnapshotRanges, joint: set[int]) -> dict[int, int]:
     """An undecided loop is taken as binomial unless its step is joint."""
     return {group: low or int(high > 0 and group not in joint) for group, (low, high) in ranges.items()}

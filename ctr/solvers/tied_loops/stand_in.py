@@ -21,7 +21,7 @@ from ctr.model.problem import Problem
 from ctr.model.scheme.choice import Choice
 from ctr.model.tied_loops import TiedLoops
 from ctr.solvers.tied_loops.demands import LoopDemands
-from ctr.solvers.tied_loops.ranges import Range, Ranges
+from ctr.solvers.tied_loops.ranges import Range, SnapshotRanges
 
 _Segment = tuple[int, int]
 """Tape and overhead."""
@@ -60,7 +60,7 @@ class TiedTree:
     def __init__(self, problem: Problem) -> None:
         self.problem, tree = problem, problem.tree
         self.loops = loops = TiedLoops(tree, problem.groups, problem.stretches)
-        self.all_ranges: Ranges = {group: Range(0, steps - 1) for group, steps in loops.longest.items()}
+        self.all_ranges: SnapshotRanges = {group: Range(0, steps - 1) for group, steps in loops.longest.items()}
         self.price = Counter[int]()
         """The extra cost of each group's being joint."""
         self._twin, self._least_kept = [0] * len(tree), [0] * len(tree)
@@ -96,7 +96,7 @@ class TiedTree:
         return sum(copies * demands.extra(snapshots) for demands, copies in self._of_group[group])
 
     @paused_gc()
-    def stand_in(self, ranges: Ranges) -> TiedStandIn:
+    def stand_in(self, ranges: SnapshotRanges) -> TiedStandIn:
         """It needs no more memory than any numbers in these ranges do."""
         tree, groups = self.problem.tree, self.problem.groups
         copies: list[_Copy] = []
@@ -125,7 +125,7 @@ class TiedTree:
         surplus = sum(made.copies[call] * made.total_cost[call] for call, its in enumerate(group) if its < 0)
         return TiedStandIn(replace(self.problem, tree=made), group, surplus)
 
-    def _inside(self, copy: _Copy, ranges: Ranges) -> tuple[list[_Copy], list[_Segment]]:
+    def _inside(self, copy: _Copy, ranges: SnapshotRanges) -> tuple[list[_Copy], list[_Segment]]:
         tree, call, weight = self.problem.tree, self._twin[copy.call], copy.weight
         if copy.on_top_of is not None:
             return [_Copy(call, weight)], [(copy.on_top_of, 0), (0, 0)]

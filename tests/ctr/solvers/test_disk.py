@@ -14,6 +14,7 @@ from benchmarks import make_loops
 from benchmarks.make_tree import family
 from ctr.solvers.baselines import hrevolve
 from ctr.solvers.long_loops import rounds
+from generators import FAMILIES
 from tests import storage_oracle as oracle
 from tests import stretch_oracle
 from tests.ctr.solvers.test_long_loops import as_long_rows, uneven_document  # noqa: F401
@@ -239,3 +240,14 @@ def test_a_bounded_disk_is_filled_up_with_tape(steps):
     tree = ctr.Tree.from_dict(stretch_oracle.loop(steps, 36, 8, 40))
     solution = ctr.solve(tree, 80, "dp", gap=0.01, disk={"write": 0.1, "read": 0.1, "bound": 12 * steps})
     assert solution.extra_cost <= 1.01 * steps * (7.2 / 4 + 40.8 * 3 / 4)
+
+
+@pytest.mark.slow
+def test_min_and_the_frontier_reach_what_a_solve_can_fit_beside_a_small_disk():
+    tree = ctr.Tree.from_networkx(FAMILIES["timestepping"](steps=30, equal=True))
+    tree = tree.with_storage(disk={"write": 0.3, "read": 0.3, "bound": 3000})
+    fitted = ctr.solve(tree, 4000)
+    assert fitted.fits
+    assert ctr.solve(tree, 4000, gap=1).fits
+    assert ctr.solve(tree, "min").peak <= fitted.peak
+    assert ctr.frontier(tree, gap=0.9).points[0].peak <= fitted.peak

@@ -29,7 +29,8 @@ def unknown(kind: str, word: object, known: Iterable[str]) -> InputError:
 def is_misspelt(word: object, known: Iterable[str]) -> bool:
     """Say whether a word that is none of these is a slip for one, rather than a word of the user's own."""
     text, known = str(word).lower(), list(known)
-    return bool(get_close_matches(text, known, cutoff=0.76)) or sorted(text) in map(sorted, known)
+    is_cut_short = len(text) > 2 and any(field.startswith(text) for field in known)
+    return is_cut_short or bool(get_close_matches(text, known, cutoff=0.76)) or sorted(text) in map(sorted, known)
 
 
 def quoted(value: object) -> str:

@@ -8,7 +8,7 @@ from ctr.solvers.declaration import Solver, imported_on_use
 
 SOLVER = Solver(
     name="anneal",
-    use="a good scheme for a variant that is too large to prove",
+    use="a good scheme with result checkpoints or ties, where the tree is too large to prove",
     run=imported_on_use("anneal.annealer:anneal"),
     results=True,
     ties=True,

@@ -8,7 +8,7 @@ from ctr.solvers.declaration import Solver, imported_on_use
 
 SOLVER = Solver(
     name="ip",
-    use="the variants, and models of your own; it proves up to some hundreds of decisions",
+    use="result checkpoints, ties and constraints of your own; it proves up to some hundreds of decisions",
     run=imported_on_use("ip.optimise:build_and_solve"),
     proves=True,
     results=True,

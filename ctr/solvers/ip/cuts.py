@@ -61,8 +61,9 @@ class StretchCuts(Cuts):
 
     def overflow(self, choice: Choice, bound: int) -> pyo.Block:
         if not (overflow := first_overflow(self.problem.tree, choice, bound)):
-            # Its results are to blame, and any checkpoint could change how long those wait.
-            return self._one_of(_flipped(self.built.settings(choice)))
+            # Its results are to blame, and any stretch could change how long those wait.
+            stretches = ((switch, ends in choice.stretches) for ends, switch in self.built.model.stretch.items())
+            return self._one_of(self._changes(choice, *to_blame(self.problem, choice, bound)) + _flipped(stretches))
         block = self._one_of(ways_out(self.built, choice, overflow))
         if overflow.place == MEMORY:
             self._state_exactly(block, overflow.moment(self.problem.tree), bound)

@@ -89,6 +89,8 @@ def test_columns_and_attributes_of_ones_own_are_left_out_but_a_misspelt_field_is
         assert read(with_column("lines", 120)).to_dict() == clean.to_dict()
     with pytest.raises(ctr.InputError, match=r"'overhed'.*'overhead'"):
         read(with_column("overhed", 1))
+    with pytest.raises(ctr.InputError, match=r"'fix'.*'fixed'"):
+        read(with_column("fix", "joint"))
 
     graph = clean.to_networkx()
     graph.nodes["h"]["color"], graph.graph["layout"] = "red", "dot"

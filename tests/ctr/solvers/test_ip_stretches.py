@@ -1,22 +1,33 @@
 """The integer program on trees with stretches and loops."""
 
 import random
+from contextlib import suppress
 from functools import partial
 from itertools import product
+from math import inf
 
 import highspy
 import pyomo.environ as pyo
 import pytest
 from click.testing import CliRunner
+from pyomo.common.collections import ComponentMap
 
 import ctr
+from ctr._base.clock import Clock
 from ctr.cli import main
+from ctr.model.problem import Problem
+from ctr.model.replay.machine import measure_all
+from ctr.model.scheme.choice import Choice
+from ctr.model.scheme.rules import check_stretches
 from ctr.model.scheme.unrolling import unrolled
+from ctr.solvers.ip.cuts import cuts_for
 from ctr.solvers.ip.formulation import count_stretches
+from ctr.solvers.ip.session import build
 from ctr.solvers.ip.stretch_model import possible_stretches
 from tests import stretch_oracle as oracle
 from tests.ctr.solvers.test_stretches import TINY
 from tests.oracle import bounds_to_try, exact
+from tests.storage_oracle import random_storage
 from tests.support import as_decimal, in_two_parts
 
 
@@ -150,3 +161,43 @@ def test_the_written_model_has_the_solver_s_optimum(tmp_path, options):
     highs.readModel(str(model))
     highs.run()
     assert highs.getObjectiveValue() == pytest.approx(5 if options else 3)
+
+
+def random_schemes(built, rng, tries):
+    """Yields each with the values of the model's switches, and with its replay."""
+    tree, switches = built.tree, [switch for switch, _ in built.settings(Choice())]
+    for _ in range(tries):
+        share = 0.7 * rng.random()
+        values = ComponentMap((each, max(each.lb, min(each.ub, int(rng.random() < share)))) for each in switches)
+        choice = built.read(values.__getitem__)
+        chosen, written = (
+            {*each.stretches, *zip(each.joint, each.joint, strict=True)} for each in (choice, choice.disk)
+        )
+        is_served = tree.hold_checkpoints and any(a == b and y > z for a, y in chosen for b, z in written)
+        with suppress(ctr.InputError):
+            check_stretches(tree, choice.stretches)
+            if written <= chosen and not is_served:
+                yield choice, values, measure_all(tree, choice)
+
+
+@pytest.mark.parametrize("seeds", in_two_parts(range(30), 10))
+def test_a_cut_rules_out_the_scheme_that_overflowed_and_none_that_fits(seeds):
+    def is_met(cut, values):
+        for switch, value in values.items():
+            switch.set_value(value)
+        return pyo.value(cut.differs.body) >= 1
+
+    checked = 0
+    for seed in seeds:
+        document = oracle.random_document(seed, 5, state_share=1)
+        tree = ctr.Tree.from_dict(random_storage(seed, document, bounded=False) if seed % 3 == 2 else document)
+        built = build(Problem(tree), 10**6, seed % 3 == 1, Clock(inf))
+        built.model.peak[0].set_value(0, skip_validation=True)
+        schemes = list(random_schemes(built, random.Random(seed), 200))
+        for choice, values, replayed in schemes[:15]:
+            cut = cuts_for(built).overflow(choice, replayed.peak - 1)
+            fitting = [its_values for _, its_values, its in schemes if its.peak < replayed.peak]
+            assert not is_met(cut, values), seed
+            assert all(is_met(cut, each) for each in fitting), seed
+            checked += len(fitting)
+    assert checked > 1000

@@ -108,6 +108,8 @@ def count_options(problem: Problem, routines: Iterable[Routine], breadth: Breadt
         # Each end of a stretch takes a walk back to the earliest start, but for those that equal an earlier one.
         share = 1 / 2 if fan == steps else fan * (1 + (steps // int(fan)).bit_length() / 2) / steps
         total += walk[routine] * (1 + (steps - longest + 1) * share * bool(starts))
+        # A walk over half the row tries a quarter of the stretches, so on average it is a third and not half.
+        total -= tried * (steps - longest) / 6 * (fan == steps)
     storage = open_storage(problem.tree)
     found = {NOWHERE, *(checkpoint.found_after(storage._replace(hold=False), place) for place in storage.places)}
     return total * len(storage.places) * len(found)

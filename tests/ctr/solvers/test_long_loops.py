@@ -274,3 +274,8 @@ def test_a_debugger_may_keep_the_solver_s_frames():
         sys.setprofile(None)
     assert frames
     assert solution.status == "optimal"
+
+
+def test_the_manual_s_longest_row_of_unequal_steps_is_solved_exactly():
+    tree = ctr.Tree.from_dict(make_loops.varying_steps(280))
+    assert ctr.solve(tree, ctr.least_memory(tree) + 3 * make_loops.STATE, gap=0).status == "optimal"

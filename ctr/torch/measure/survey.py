@@ -91,7 +91,8 @@ class Survey:
     is_fake: bool
     doubtful: frozenset[str]
     several_outputs: int
-    """As the tracer has them."""
+    largest_draw: int
+    """As the tracer and the watcher have them."""
     batch: int
     split_peaks: dict[int, int]
     """The plain step's estimated peak, by the number of parts that its batch is split into."""
@@ -272,6 +273,7 @@ def _survey(rehearsal: Rehearsal, step: Step, schedule: StepSchedule, wishes: Wi
         is_fake=rehearsal.is_fake,
         doubtful=frozenset(watched.doubtful),
         several_outputs=tracer.several_outputs,
+        largest_draw=watcher.largest_draw,
         batch=tracer.batch,
         split_peaks={parts: lasting + peak for parts, peak in splits.items()},
     )

@@ -22,6 +22,12 @@ _GATHERS = "split_with_sizes_copy"
 """The operator with which FSDP fills in whole weights."""
 
 
+def _draws(operator: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    if (traits := traits_of(operator)) is None or not traits.is_random:
+        return False
+    return traits.probability is None or bool(argument(traits.probability, args, kwargs))
+
+
 class Watcher(compat.Mode):
     """Adds to the snapshot whatever the step is about to change, and counts its FLOPs."""
 
@@ -31,6 +37,8 @@ class Watcher(compat.Mode):
         self.snapshot, self.meter = snapshot, meter
         self.flops = 0
         self.communicates = False
+        self.largest_draw = 0
+        """The most random numbers that one operator in a module's call draws. Only a native plan asks."""
         self.epsilon = 0.0
         """That of the coarsest floating-point type in use. No kernel adds in one of eight bits or fewer."""
         self.sizes: list[int] = []
@@ -62,6 +70,8 @@ class Watcher(compat.Mode):
                 self.epsilon = max(self.epsilon, torch.finfo(tensor.dtype).eps)
         if is_watched:
             self.flops += flops(func, args, kwargs, result, outputs)
+            if self.tracer is not None and self.tracer.is_in_call and outputs and _draws(func, args, kwargs):
+                self.largest_draw = max(self.largest_draw, outputs[0].numel())
         return result
 
     def _note_inputs(self, func: Any, args: Any, kwargs: dict[str, Any]) -> None:

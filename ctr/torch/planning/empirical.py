@@ -112,13 +112,15 @@ class Extrapolation:
                 )
         passes = [self.backward_pass(passes) for passes in zip(*(survey.passes for survey in surveys), strict=True)]
         footprint = Footprint(*self.amounts([astuple(survey.footprint) for survey in surveys]).tolist())
+        outputs, draw = self.amounts([(survey.several_outputs, survey.largest_draw) for survey in surveys]).tolist()
         return replace(
             surveys[-1],
             passes=passes,
             unsafe={call: reason for survey in surveys for call, reason in survey.unsafe.items()},
             footprint=footprint,
             split_peaks={},
-            several_outputs=int(self.amounts([[survey.several_outputs] for survey in surveys])[0]),
+            several_outputs=outputs,
+            largest_draw=draw,
             plain_peak=footprint.resident + max(entry.sizes.plain_peak() for entry in passes),
             plain_peak_accumulating=footprint.resident
             + footprint.gradients

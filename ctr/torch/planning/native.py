@@ -29,6 +29,10 @@ _NOISE = 0.01
 """Of a step's time. Among schemes that differ by less, that of the fewest checkpoints is the safer choice."""
 _MOST_RUNS = 5
 _LEAST_GAIN = 0.03
+_BYTES_A_DRAW = 16
+"""For each number of the largest draw: a block's dropouts, as numbers, masks and results in single precision."""
+_COMPILERS_OWN = 0.05
+"""Of the memory beyond what is resident. Compiled kernels take up to about this much more, as for other layouts."""
 _ATTENTION = tuple(
     f"_scaled_dot_product_{kernel}"
     for kernel in ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention")
@@ -197,13 +201,16 @@ class NativeSearch(NativeChooser, PlanSearch):
     def once_compiled(self, found: Found, budget: int, block_gradients: int) -> OnceCompiled:
         """A scheme without nested checkpoints, whose eager step leaves the room that a compiled graph needs.
 
-        A graph's backward pass is given a tensor of zeros for each result that the loss does not use, such as the
-        logits beside it. And it returns all its gradients at once, where eagerly each is added to an older one at once.
+        A graph returns all its gradients at once, where eagerly each is added to an older one as it comes. A graph of
+        the whole model needs more. Its backward pass is given zeros for each result that the loss does not use, such
+        as the logits. And Inductor fuses the random numbers of neighbouring blocks, and so makes them a block early.
         """
         survey, search = self.survey, NativeSearch(self.survey, self.counted, self.run, self.accumulating)
         search.unsafe, search.is_for_compiler = dict(self.unsafe), True
         accumulates = self.accumulating or survey.gradients is Gradients.KEPT
-        whole = budget - survey.several_outputs - accumulates * survey.footprint.gradients
+        budget -= int(_COMPILERS_OWN * (budget - survey.footprint.resident))
+        whole = budget - accumulates * survey.footprint.gradients
+        whole -= survey.several_outputs + _BYTES_A_DRAW * survey.largest_draw
         for bound in dict.fromkeys((whole, budget - accumulates * block_gradients)):
             is_enough = found.peak <= bound and not self._nesting(found.scheme)
             if lean := found if is_enough else search.fit(bound):

@@ -1,10 +1,11 @@
-"""Measure the first real step of a plan that was made on fake tensors, from its call of the model to its gradients."""
+"""Measure a step that planning could not run, from its call of the model to its gradients."""
 
 import warnings
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, cast
 
 import torch
@@ -29,22 +30,16 @@ class Reading:
 
 
 class FirstStep:
-    """A hook before the first module that the step calls. It takes itself out once it has measured a step."""
+    """For a plan made on fake tensors: a hook before the step's first call, which goes once it has measured a step."""
 
     def __init__(self, model: nn.Module, budget: int, predicted: int, unseen: int, reading: Reading) -> None:
         """`unseen` is what later steps will have beside the model and its batch: the optimizer's state."""
         self.model, self.budget, self.predicted, self.unseen, self.reading = model, budget, predicted, unseen, reading
 
     def __call__(self, module: nn.Module, args: Any, kwargs: Any) -> None:
-        # Compiled code cannot be measured from within, and there is only one profiler.
-        if torch.compiler.is_compiling() or not torch.is_grad_enabled() or compat.is_profiling():
-            return
-        weights = [*self.model.parameters(), *self.model.buffers()]
-        if weights and not weights[0].is_meta and compat.backward_pass() < 0:
-            present = [*weights, *(weight.grad for weight in weights if weight.grad is not None)]
-            given = {tensor: None for tensor in tensors_in((args, kwargs)) if not tensor.is_nested}
-            resident = bytes_of([*map(compat.local_part, present), *given]) + self.unseen
-            _Measurement(module, weights[0].device, lambda growth: self._conclude(resident + growth))
+        # Compiled code cannot be measured from within.
+        if not torch.compiler.is_compiling() and Measurement.can_begin(self.model):
+            Measurement(self.model, (args, kwargs), lambda peak: self._conclude(peak + self.unseen)).follow(module)
 
     def _conclude(self, peak: int) -> None:
         remove(self.model)
@@ -54,20 +49,37 @@ class FirstStep:
             warnings.warn(_OVER.format(*sizes), BudgetWarning, stacklevel=1)
 
 
-class _Measurement:
-    """It ends with the next backward pass, or without a result once none can follow."""
+class Measurement:
+    """Of the weights, the `given` tensors, and all that is allocated from now on.
 
-    def __init__(self, module: nn.Module, device: torch.device, conclude: Callable[[int], None]) -> None:
-        self._conclude, self._events = conclude, list[compat.Allocation]()
+    It ends with the next backward pass, or without a result once none can follow.
+    """
+
+    def __init__(self, model: nn.Module, given: object, conclude: Callable[[int], None]) -> None:
+        weights = [*model.parameters(), *model.buffers()]
+        present = [*weights, *(weight.grad for weight in weights if weight.grad is not None), *tensors_in(given)]
+        self._resident = bytes_of([compat.local_part(each) for each in dict.fromkeys(present) if not each.is_nested])
+        self._conclude, self._events, device = conclude, list[compat.Allocation](), weights[0].device
         self._running = ExitStack()
         compat.start_profiler()
         self._running.callback(lambda: self._events.extend(compat.stop_profiler(device, "")))
         self._running.enter_context(compat.around_backward(self._run_backward))
-        self._running.enter_context(module.register_forward_hook(self._note_result, always_call=True))
         self._witness: Callable[[], _Witness | None] = lambda: None
         self._is_over = False
 
-    def _note_result(self, module: nn.Module, args: Any, result: Any) -> None:
+    @staticmethod
+    def can_begin(model: nn.Module) -> bool:
+        """There is only one profiler."""
+        if not torch.is_grad_enabled() or compat.is_profiling() or compat.backward_pass() >= 0:
+            return False
+        first = next(chain(model.parameters(), model.buffers()), None)
+        return first is not None and not first.is_meta
+
+    def follow(self, module: nn.Module) -> None:
+        hook = module.register_forward_hook(lambda module, args, result: self.note_result(result), always_call=True)
+        self._running.enter_context(hook)
+
+    def note_result(self, result: Any) -> None:
         if (witness := self._witness()) is None:
             self._witness = weakref.ref(witness := _Witness())
             weakref.finalize(witness, self._end).atexit = False
@@ -90,7 +102,7 @@ class _Measurement:
         for _, address, change, _ in self._events:
             in_use += live.setdefault(address, change) if change > 0 else -live.pop(address, 0)
             most = max(most, in_use)
-        self._conclude(most)
+        self._conclude(self._resident + most)
         return result
 
 

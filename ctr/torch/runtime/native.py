@@ -12,30 +12,11 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
-from ctr._base.errors import InputError
-from ctr.torch import compat
-from ctr.torch.runtime.identity import is_compiled_module
+from ctr.torch.runtime.compiled_later import Mode, Transition, no_room, prepare_compiler
 from ctr.torch.runtime.kv_cache import CACHE_ARGUMENTS
-from ctr.torch.runtime.schedule import OnceCompiled, StepSchedule, path_of, site_of
+from ctr.torch.runtime.schedule import Limits, StepSchedule, path_of, site_of
 
 Forward = Callable[..., Any]
-_VERSIONS = 64
-"""Blocks that are compiled one by one take a version for each way in which their parts are checkpointed."""
-_NO_ROOM = (
-    "this plan was made for the eager step, and its budget leaves too little room for a model that is compiled {}. "
-    "Compile the model first, and plan with a step that calls it."
-)
-
-
-class NoRoomToCompileError(InputError, AssertionError):
-    """The compiler hides most kinds of error in one of its own, but lets an AssertionError through."""
-
-
-class _Mode:
-    """The wrappers of one model share it."""
-
-    def __init__(self) -> None:
-        self.is_compiled = False
 
 
 class _Wrapper:
@@ -51,9 +32,9 @@ class _Wrapper:
 class Checkpointed(_Wrapper):
     """In compiled code, the results of the `kept` operators stay. Eagerly, that would cost more time than it saves."""
 
-    def __init__(self, inner: Forward, kept: tuple[str, ...] = (), mode: _Mode | None = None) -> None:
+    def __init__(self, inner: Forward, kept: tuple[str, ...] = (), mode: Mode | None = None) -> None:
         super().__init__(inner)
-        self.kept, self.mode = kept, mode or _Mode()
+        self.kept, self.mode = kept, mode or Mode()
         self.acts_eagerly = self.acts_once_compiled = True
         self.refusal = ""
         """Why it must not be compiled while it follows the eager scheme."""
@@ -65,7 +46,7 @@ class Checkpointed(_Wrapper):
         count, names = len(args), list(kwargs)
         options: dict[str, Any] = {}
         if torch.compiler.is_compiling():
-            _prepare_compiler("" if is_compiled else self.refusal)
+            prepare_compiler("" if is_compiled else self.refusal)
             if self.kept:
                 operators = [getattr(torch.ops.aten, name).default for name in self.kept]
                 options["context_fn"] = partial(create_selective_checkpoint_contexts, operators)
@@ -77,49 +58,15 @@ class Checkpointed(_Wrapper):
         return checkpoint(run, *args, *kwargs.values(), use_reentrant=False, **options)
 
 
-@compat.run_while_tracing
-def _prepare_compiler(refusal: str) -> None:
-    """Planning has seen that no effect outlasts a joint call."""
-    if refusal:
-        raise NoRoomToCompileError(refusal)
-    compat.allow_effects_in_checkpoints()
-    compat.allow_versions(_VERSIONS)
+class Outermost(_Wrapper):
+    """Around the step's first call, to notice that the model has been compiled."""
 
-
-class _Parts:
-    """The blocks that the step calls, and the modules outside them."""
-
-    def __init__(self, modules: dict[str, nn.Module], called: Iterable[str]) -> None:
-        splits = [split for path in called if site_of((split := path.rpartition("."))[0]) == split[0]]
-        self.places = [(modules[parent], name) for parent, _, name in splits if parent]
-        self.compiled_before = [split[2] for split in splits if is_compiled_module(modules["".join(split)])]
-        """The plan's own wrappers may hide these."""
-
-    def compiled(self) -> list[str]:
-        """Each by the last part of its path."""
-        now = [name for parent, name in self.places if is_compiled_module(getattr(parent, name))]
-        return self.compiled_before + now
-
-
-class Switch(_Wrapper):
-    """Around the step's first call. Once the model has been compiled, it turns to the scheme for that, for good."""
-
-    def __init__(self, inner: Forward, mode: _Mode, scheme: OnceCompiled, parts: _Parts) -> None:
+    def __init__(self, inner: Forward, transition: Transition) -> None:
         super().__init__(inner)
-        self.mode, self.parts = mode, parts
-        self.refusal_of_blocks = "" if scheme.fits_in_blocks else _NO_ROOM.format("block by block")
-        self.refusal_of_whole = "" if scheme.fits_as_a_whole else _NO_ROOM.format("as a whole")
+        self.transition = transition
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
-        if torch.is_grad_enabled():
-            if torch.compiler.is_compiling():
-                _prepare_compiler(self.refusal_of_whole)
-                self.mode.is_compiled = True
-            elif not self.mode.is_compiled and (names := self.parts.compiled()):
-                if refusal := self.refusal_of_blocks if all(map(str.isdigit, names)) else self.refusal_of_whole:
-                    raise NoRoomToCompileError(refusal)
-                self.mode.is_compiled = True
-        return self.inner(*args, **kwargs)
+        return self.transition.call(self.inner, args, kwargs)
 
 
 class Uncached(_Wrapper):
@@ -141,21 +88,24 @@ def modules_of(calls: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(path_of, calls)))
 
 
-def apply(model: nn.Module, schedule: StepSchedule) -> None:
-    modules, scheme, mode = dict(model.named_modules(prefix="model")), schedule.fresh, _Mode()
-    eager, later, parts = modules_of(scheme.joint), schedule.once_compiled, _Parts(modules, schedule.calls)
+def apply(model: nn.Module, schedule: StepSchedule, limits: Limits | None = None) -> None:
+    """Without `limits`, the model follows the one scheme whether it is compiled or not."""
+    modules, scheme = dict(model.named_modules(prefix="model")), schedule.fresh
+    eager, later = modules_of(scheme.joint), schedule.once_compiled if limits else None
+    transition = Transition(modules, schedule.calls, later, limits) if later and limits else None
+    mode = transition.mode if transition else Mode()
     for path in dict.fromkeys((*eager, *(later.joint if later else ()))):
         kept = scheme.selections[path].kept if path in scheme.selections else ()
         wrapper = Checkpointed(modules[path].forward, kept, mode)
         wrapper.acts_eagerly, wrapper.acts_once_compiled = path in eager, later is None or path in later.joint
         if any(inner.startswith(f"{path}.") for inner in eager):  # The compiler would ignore those inside it.
-            wrapper.refusal = _NO_ROOM.format(f"around {path}")
+            wrapper.refusal = no_room(f"around {path}")
         _install(wrapper, modules[path], is_in_block=site_of(path) != path)
     for path in schedule.without_cache:
         _install(Uncached(modules[path].forward), modules[path], is_in_block=False)
-    if later is not None and (later.joint != eager or not later.fits_as_a_whole):
+    if transition is not None:
         first = modules[next(iter(schedule.calls))]
-        _install(Switch(first.forward, mode, later, parts), first, is_in_block=False)
+        _install(Outermost(first.forward, transition), first, is_in_block=False)
 
 
 def _install(wrapper: _Wrapper, module: nn.Module, is_in_block: bool) -> None:

@@ -140,7 +140,8 @@ def test_nothing_of_the_log_is_there_at_run_time():
     model.first.register_forward_hook(lambda *_: modes.append(_get_current_dispatch_mode()))
     step()
     assert modes == [None]
-    assert {path for path, module in model.named_modules(prefix="model") if "forward" in vars(module)} == {*plan.joint}
+    wrapped = {path for path, module in model.named_modules(prefix="model") if "forward" in vars(module)}
+    assert wrapped == {*plan.joint, "model", *plan.schedule.once_compiled.joint}  # The others wait for a compiler.
 
 
 NOTED, GENERATOR = [], np.random.default_rng(0)

@@ -1,5 +1,7 @@
 """Native plans under torch.compile."""
 
+import copy
+import re
 from dataclasses import replace
 from itertools import combinations
 
@@ -12,6 +14,7 @@ import torch
 from torch._dynamo.utils import counters
 
 import ctr.torch
+from ctr._base.units import parse_bytes
 from ctr.torch.measure import confirming
 from ctr.torch.runtime.native import apply as carry_out
 from ctr.torch.runtime.schedule import ModuleScheme, OnceCompiled, StepSchedule
@@ -71,7 +74,7 @@ def test_equal_blocks_share_their_compiled_code(way):
     plan = native(model, step, "min")
     parts = tuple(f"model.model.layers.{number}.mlp" for number in range(2))
     schedule = replace(plan.schedule, fresh=ModuleScheme(parts), once_compiled=OnceCompiled(parts, True, True))
-    plan = replace(plan, schedule=schedule)
+    plan = replace(plan, schedule=schedule, budget=plan.plain_peak)
     plan.apply(model) if way == "applied" else exec(plan.code, {"model": model})
     for block in model.model.layers:
         block.compile(backend="eager", fullgraph=True)
@@ -117,14 +120,15 @@ def compile_later(model, way):
     ("way", "accumulate"), [("the model", False), ("the model, wrapped", True), ("each block, wrapped", True)]
 )
 def test_an_eager_plan_keeps_its_budget_when_it_is_compiled_later(way, accumulate, tmp_path):
-    """With so many words, the zeros that stand for the gradient of the logits take a fifth of the budget."""
-    (model, step), tokens = build("llama", layers=3, vocabulary=2000), torch.randint(2000, (4, 64))
+    """With so many words, the zeros that stand for the gradient of the logits take a seventh of the budget."""
+    (model, step), tokens = build("llama", layers=5, vocabulary=2000), torch.randint(2000, (4, 64))
     ctr.torch.plan(model, step, "97%", native=True, costs="analytic", accumulate=accumulate).save(tmp_path / "p.json")
     plan = ctr.torch.Plan.load(tmp_path / "p.json")
     plan.apply(model)
     step()
     expected = [parameter.grad.clone() for parameter in model.parameters()]
     compiled_step = compile_later(model, way)
+    model.zero_grad()
     compiled_step(tokens)
     if not accumulate:
         model.zero_grad()
@@ -144,6 +148,22 @@ def test_an_eager_plan_that_needs_nested_checkpoints_refuses_to_be_compiled(way)
     compiled_step = compile_later(model, way)
     with pytest.raises(ctr.InputError, match="block by block" if "block" in way else "compiled as a whole"):
         compiled_step(torch.randint(128, (4, 64)))
+
+
+@pytest.mark.parametrize("way", ["the model", "each block"])
+def test_a_compiled_step_that_needs_more_than_was_estimated_is_refused_with_its_need(way):
+    (model, step), tokens = build("llama", layers=2), torch.randint(128, (4, 64))
+    plan = native(model, step, "70%")
+    plan = replace(plan, schedule=replace(plan.schedule, once_compiled=OnceCompiled((), True, True)))
+    plan.apply(model)
+    compiled_step = compile_later(model := copy.deepcopy(model), way)
+    peak = step_peak(model, lambda: compiled_step(tokens), tokens)  # Under another profiler, the check waits.
+    for _ in range(2):
+        model.zero_grad()
+        with pytest.raises(ctr.InputError, match="Compile the model first") as caught:
+            compiled_step(tokens)
+        assert parse_bytes(re.search("has needed (.*?),", str(caught.value))[1]) == pytest.approx(peak, rel=0.01)
+    assert not torch.autograd._profiler_enabled()
 
 
 def test_a_checkpoint_around_another_refuses_to_be_compiled():

@@ -92,7 +92,8 @@ class Measurement:
 
     def _run_backward(self, engine: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         creates_graph = args[3]
-        if self._is_over or creates_graph or compat.backward_pass() >= 0 or torch.compiler.is_compiling():
+        is_traced = torch.compiler.is_compiling() or compat.is_faking()  # Older compilers show only the latter.
+        if self._is_over or creates_graph or compat.backward_pass() >= 0 or is_traced:
             return engine(*args, **kwargs)
         try:
             result = engine(*args, **kwargs)

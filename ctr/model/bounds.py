@@ -34,9 +34,8 @@ class BoundReader:
             share = Fraction(read_number(tightness))
             if share > 1:
                 raise InputError(f"{tightness} is not between 0 and 1")
-        return self.problem.tree.as_memory(
-            math.floor((1 - share) * self.problem.all_split_peak + share * self._least())
-        )
+        ticks = math.floor((1 - share) * self.problem.all_split_peak + share * self._least())
+        return self.problem.tree.as_memory(ticks)
 
     def _least(self) -> int:
         return self.find_least() if self.find_least else self.problem.leanest.peak

@@ -18,9 +18,7 @@ _PRIME, _FACTOR = 2**40 - 87, 5_771_807
 def find_twins(shape: Shape, by_call: list[Ticks | None], by_segment: list[Ticks | None]) -> NDArray[np.int64]:
     """Find for each call the last call whose subtree has the same numbers in all of these columns."""
     calls = len(shape.parent)
-    of_calls, of_segments = (
-        [each for each in columns if each is not None and (each != each[0]).any()] for columns in (by_call, by_segment)
-    )
+    of_calls, of_segments = _varying(by_call), _varying(by_segment)
     # A call's record has its own numbers, and then for each segment that one's and the twin of the callee before it.
     width = len(of_segments) + 1
     start = np.arange(calls + 1) * len(of_calls) + shape.first_segment.astype(np.int64) * width
@@ -33,6 +31,10 @@ def find_twins(shape: Shape, by_call: list[Ticks | None], by_segment: list[Ticks
     twin, table = np.zeros(calls, np.int64), np.zeros(2 * calls + 1, np.int64)
     run_kernel(_find, calls, records, start, at[shape.segment_after], table, twin)
     return twin
+
+
+def _varying(columns: list[Ticks | None]) -> list[Ticks]:
+    return [column for column in columns if column is not None and (column != column[0]).any()]
 
 
 def _find(records: Any, start: Any, in_caller: Any, table: Any, twin: Any) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import inf
 from typing import Any, NamedTuple
 
@@ -11,14 +11,12 @@ from numpy.typing import NDArray
 
 from ctr._base.bulk import paused_gc
 from ctr._base.clock import OutOfTimeError
-from ctr.model.arrays import MODES, NO_STATE, SPLIT, sizes_of
+from ctr.model.arrays import MODES, NO_STATE, SPLIT
 from ctr.model.problem import Problem
 from ctr.model.tree import CallTree
 
 LONG_LOOP, MANY_CUTS = 48, 400_000
 """A row is long if it has a loop of more steps, or more ways to be cut than the exact program tries in a second."""
-LARGEST_SIZE = 2**50
-"""Floats hold the sum of a few such sizes exactly."""
 FEW_ROUTINES = 1000
 MOST_WRITTEN = 2**22
 """The steps of the longest range whose scheme is written out one by one."""
@@ -162,29 +160,3 @@ def _long_rows(problem: Problem, loops: LoopArrays, longest_loop: float, most_cu
     longest = np.maximum.reduceat(times, first)
     is_long = (longest > longest_loop) | (starts * steps * (3 + steps - longest) / 6 > most_cuts)
     return dict(zip(first[is_long].tolist(), np.append(first[1:], len(index))[is_long].tolist(), strict=True))
-
-
-class Scaled:
-    """A problem with its sizes in a unit in which memory up to `high` ticks is exact as a float."""
-
-    def __init__(self, problem: Problem, high: int, round_up: bool = False) -> None:
-        self.unit = unit = problem.size_step * max(1, -(-high // (problem.size_step * LARGEST_SIZE)))
-        self.is_exact, self.round_up, self.high = unit == problem.size_step, round_up, high // unit
-
-        def scaled(sizes: Any) -> Any:
-            return np.where(sizes < 0, sizes, -(-sizes // unit) if round_up else sizes // unit)
-
-        tree = problem.tree
-        if unit > 1:
-            states = None if tree.states is None else scaled(tree.states)
-            prices = {name: getattr(tree.prices, name) * unit for name in ("copy", "write", "read")}
-            tree = replace(tree, sizes=sizes_of(*map(scaled, tree.sizes)), states=states)
-            tree = tree.priced(tree.prices._replace(**prices), tree.disk_bound and tree.disk_bound // unit)
-            problem = replace(problem, tree=tree)
-        self.problem = problem
-
-    @staticmethod
-    def both(problem: Problem, high: int) -> tuple[Scaled, Scaled]:
-        """Give the one for bounds and the one for schemes. They are the same unless sizes must be rounded."""
-        below = Scaled(problem, high)
-        return below, below if below.is_exact else Scaled(problem, high, round_up=True)

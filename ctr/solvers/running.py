@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from fractions import Fraction
-from functools import cache
 
 from ctr._base.exact import to_ticks
 from ctr.model.bounds import Bound, BoundReader
@@ -20,44 +19,48 @@ TIED_SHARE, BRIEF_TIED_SHARE = 0.3, 0.05
 """Of the time, for the least memory where that is a search of its own. It is worth little once some scheme fits."""
 LEAST_MEMORY_SECONDS = 60
 """The most for that search, where there is no time limit."""
+_Lean = tuple[Incumbent, int | None]
+"""The leanest scheme that a search found, and its peak if that is proven to be the least."""
 
 
 def run_search(search: Search, solver: str, bound: Bound) -> tuple[Fraction, Choice | None, int | None]:
-    """Returns the bound in the tree's unit, the leanest tied scheme found, and the least memory if that is proven."""
-    problem = search.problem
+    """Return the bound in the tree's unit, the leanest scheme if it took a search, and the least memory if proven."""
+    problem, lean = search.problem, None
     if problem.tie and problem.stretches and not TiedLoops(problem.tree, problem.groups).longest:
         # With ties only loops have stretches, so this tree has none.
         search.problem = replace(problem, stretches_allowed=False)
-    found = _run(search, solver, bound)
-    search.problem = problem
-    return found
+    lean_peak = search.problem.leanest.peak  # This must not be cut short by a part of the time running out.
 
+    def least() -> int:
+        nonlocal lean
+        lean = find_least_memory(search, TIED_SHARE) if takes_search(problem) else None
+        return lean[0].peak if lean else lean_peak
 
-def _run(search: Search, solver: str, bound: Bound) -> tuple[Fraction, Choice | None, int | None]:
-    problem = search.problem
-    lean_peak = problem.leanest.peak  # This must not be cut short by a part of the time running out.
-    leanest = cache(lambda: find_least_memory(search, BRIEF_TIED_SHARE if search.best else TIED_SHARE))
-    exact_bound = BoundReader(problem, lambda: leanest()[0].peak if takes_search(problem) else lean_peak).read(bound)
+    exact_bound = BoundReader(search.problem, least).read(bound)
     search.bound = to_ticks(exact_bound, problem.tree.memory_places)
-    if not problem.tie:
-        search.adopt(leanest()[0] if leanest.cache_info().currsize else None)
-        portfolio.run(search, solver)
-        if takes_search(problem) and (
-            leanest.cache_info().currsize or (search.infeasible and not search.clock.expired)
-        ):
-            return exact_bound, leanest()[0].choice, leanest()[1]
-        return exact_bound, None, problem.least_memory
+    lean = (_with_ties if problem.tie else _without_ties)(search, solver, lean)
+    search.problem = problem
+    return (exact_bound, lean[0].choice, lean[1]) if lean else (exact_bound, None, problem.least_memory)
+
+
+def _without_ties(search: Search, solver: str, lean: _Lean | None) -> _Lean | None:
+    search.adopt(lean[0] if lean else None)
+    portfolio.run(search, solver)
+    if not lean and search.infeasible and takes_search(search.problem) and not search.clock.expired:
+        return find_least_memory(search, TIED_SHARE)
+    return lean
+
+
+def _with_ties(search: Search, solver: str, lean: _Lean | None) -> _Lean:
     search.offer_obvious()
-    had_little_time = search.best and not leanest.cache_info().currsize
-    lean, least_memory = leanest()
+    is_brief = search.best and not lean
+    scheme, least = lean or find_least_memory(search, BRIEF_TIED_SHARE if is_brief else TIED_SHARE)
     if not search.infeasible:
-        search.adopt(lean)
-        if least_memory is not None and least_memory > search.bound:
+        search.adopt(scheme)
+        if least is not None and least > search.bound:
             search.infeasible, search.running = True, "ip"
     portfolio.run(search, solver)
-    if least_memory is None and search.solved and had_little_time:
-        lean, least_memory = least_tied_memory(search, TIED_SHARE)
-    return exact_bound, lean.choice, least_memory
+    return find_least_memory(search, TIED_SHARE) if least is None and search.solved and is_brief else (scheme, least)
 
 
 def bounds_of(search: Search) -> BoundReader:
@@ -74,8 +77,8 @@ def takes_search(problem: Problem) -> bool:
     return bool(problem.tie) or (problem.tree.storage.has_disk and not problem.leanest.proven)
 
 
-def find_least_memory(search: Search, share: float = 1, at_most: float = math.inf) -> tuple[Incumbent, int | None]:
-    """Give the leanest scheme found in this share of the time, and its peak if that is proven to be the least."""
+def find_least_memory(search: Search, share: float = 1, at_most: float = math.inf) -> _Lean:
+    """It takes this share of the time."""
     problem = search.problem
     if problem.tie:
         return least_tied_memory(search, share, at_most)

@@ -65,9 +65,8 @@ class Tally:
         """Sum up some of the groups."""
         if not is_chosen.any():
             return None
-        return Copies(
-            *map(int, (self.number[is_chosen].sum(), self.least[is_chosen].min(), self.most[is_chosen].max()))
-        )
+        number, least, most = (column[is_chosen] for column in (self.number, self.least, self.most))
+        return Copies(int(number.sum()), int(least.min()), int(most.max()))
 
 
 def tally(tree: CallTree, choice: Choice) -> Tally:

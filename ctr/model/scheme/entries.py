@@ -192,9 +192,8 @@ def _part(tree: CallTree, entry: Entry, earlier: list[Part]) -> Part:
             raise InputError("field 'checkpoints': it must list first items and numbers of items that lie within 'way'")
         first, last = outer_first(np.column_stack([first, first + count - 1])).T
         if crossing := first_crossing(first, last + 1):
-            raise InputError(
-                f"field 'checkpoints': those from items {' and '.join(map(str, first[[*crossing]]))} cross"
-            )
+            a, b = first[[*crossing]]
+            raise InputError(f"field 'checkpoints': those from items {a} and {b} cross")
         return Written(tuple(earlier[each] for each in entry["palette"]), way, numbers, entry.get("on_disk", ()))
     if "restarts" in entry:
         return Restarts(earlier[entry["after"]], earlier[entry["restarts"]], entry["times"])

@@ -184,9 +184,8 @@ def _spill(tree: CallTree, copies: NDArray[Any], segments: NDArray[Any], spilled
     """Mark these segments of each of the copies."""
     shape, unrolled = tree.shape, tree.unrolled
     calls = unrolled.origin[copies]
-    rules.check_spilled(
-        tree, calls[(shape.first_segment[calls + 1] - shape.first_segment[calls]).argmin()], int(segments.max())
-    )
+    with_fewest = calls[(shape.first_segment[calls + 1] - shape.first_segment[calls]).argmin()]
+    rules.check_spilled(tree, with_fewest, int(segments.max()))
     spilled[copies] = 0 in segments
     # Any other segment follows the last copy of a callee.
     callees = tree.callee_before[np.add.outer(shape.first_segment[calls], segments[segments > 0])]

@@ -205,9 +205,8 @@ class Walk(Generic[Value]):
         several = self._stored(caller, start, 2 * length) if part.times > part.snapshots + 1 else single
         cost = length * self.tree.total_cost[single.call] * extra_runs(part.times, part.snapshots)
         if storage.copy:
-            for stored, every, reusing, first in zip(
-                (single, several), *census(part.times, part.snapshots), strict=True
-            ):
+            counts = census(part.times, part.snapshots)
+            for stored, every, reusing, first in zip((single, several), *counts, strict=True):
                 cost += every * checkpoint.restoring(storage, stored.size, MEMORY)
                 cost += (every - reusing - first) * checkpoint.storing(storage, stored.size, MEMORY)
                 cost += first * checkpoint.storing(storage, stored.size, MEMORY, found)

@@ -41,9 +41,7 @@ class FrontierSearch:
 
     def __init__(self, problem: Problem, clock: Clock, gap: Fraction, threads: int) -> None:
         self.problem, self.clock, self.target_gap, self.threads = problem, clock, gap, threads
-        self.points = undominated(
-            [problem.measure(problem.leanest.choice), problem.measure(problem.groups.all_split())]
-        )
+        self.points = undominated(list(map(problem.measure, (problem.leanest.choice, problem.groups.all_split()))))
         self.low, self.high = self.points[0][0], self.points[-1][0]
         self.least_extra = self.points[-1][1]
         if not problem.all_split_is_cheapest:

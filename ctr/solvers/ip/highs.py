@@ -123,9 +123,8 @@ class Highs:
             return HighsResult(True, None, math.inf)
         feasible = info.primal_solution_status == highspy.SolutionStatus.kSolutionStatusFeasible
         lower = info.mip_dual_bound if info.valid and not self.is_linear_program else -math.inf
-        return HighsResult(
-            status == ModelStatus.kOptimal, np.array(highs.getSolution().col_value) if feasible else None, lower
-        )
+        values = np.array(highs.getSolution().col_value) if feasible else None
+        return HighsResult(status == ModelStatus.kOptimal, values, lower)
 
     def _watched(self, watch: WatchedRun) -> bool:
         self.highs.setOptionValue("time_limit", float(min(self.own_time_limit, self.clock.remaining)))

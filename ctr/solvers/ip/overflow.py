@@ -69,15 +69,13 @@ def ways_out(built: StretchModel, choice: Choice, overflow: Overflow) -> Iterato
             yield 1 - (built.chosen[item.key] if is_held else built.in_place(item.key, place))
         elif item != now or place == DISK:
             yield 1 - built.tape_on_disk[item.key] if place == DISK else built.tape_on_disk[item.key]
-    spans = sorted((item.span(tree), item) for item in blamed)
+    spans, may_serve = sorted((item.span(tree), item) for item in blamed), tree.hold_checkpoints
     for ends in sorted(built.chosen.keys() - chosen):
         near = range(*(bisect_left(spans, (call,), key=itemgetter(0)) for call in (ends[0], tree.end[ends[1]])))
         inside = (spans[each][1] for each in near if holds(ends, spans[each][0]))
         # A new checkpoint hides what lies in it once its calls are over. A held one also serves for a later one.
         if tree.end[ends[1]] > upto or holds(ends, here):
-            inside = (
-                item for item in inside if tree.hold_checkpoints and not item.is_segment and item.key[0] == ends[0]
-            )
+            inside = (item for item in inside if may_serve and not item.is_segment and item.key[0] == ends[0])
         if any(inside):
             yield built.chosen[ends]
 

@@ -56,9 +56,8 @@ class ScaledProblem:
         self._negligible = NEGLIGIBLE / max(Counter(self.twin).values())
         self._lowest = np.zeros(len(tree), tree.sizes.tape.dtype)
         """The least stack below each call, at that one of its copies where this is most."""
-        np.maximum.at(
-            self._lowest, self.twin, stack_on_entry(tree.shape, tree.sizes.tape, tree.sizes.checkpoint, False)
-        )
+        lowest = stack_on_entry(tree.shape, tree.sizes.tape, tree.sizes.checkpoint, is_highest=False)
+        np.maximum.at(self._lowest, self.twin, lowest)
 
     def size(self, ticks: int) -> float:
         return self.in_unit(ticks, self.memory_unit, self.bound)

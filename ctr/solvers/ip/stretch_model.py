@@ -164,10 +164,8 @@ class StackVariables:
     def _add_modes(self, call: int, recorded: Any) -> None:
         tree, joint, opens = self.built.tree, self.built.joint(call), self.built.opens.get(call)
         size, snapshot = self.size(tree.checkpoint[call]), 0
-        checkpoint, self.held[call] = (
-            size * self._share(self.built.on_disk[call, call]),
-            size * joint if self.holds else 0,
-        )
+        checkpoint = size * self._share(self.built.on_disk[call, call])
+        self.held[call] = size * joint if self.holds else 0
         if self.holds and opens is not None:
             state = self.size(tree.state[call] or 0)
             self.held[call] = self.let.either(f"held{self.suffix}", call, opens, state, self.held[call])

@@ -12,7 +12,8 @@ from ctr._base.pareto import undominated
 from ctr.model.scheme.flat import as_choice
 from ctr.solvers.dp.frontier import MOST_REPLAYED, FrontierSearch, TickPoints
 from ctr.solvers.long_loops.rounds import ROUNDS, LongRows, Resolution, bound_at, scheme_at
-from ctr.solvers.routines import Scaled, routines_of
+from ctr.solvers.routines import routines_of
+from ctr.solvers.scale import Scaled
 from ctr.solvers.stretches.reading import read_scheme
 from ctr.solvers.stretches.recurrence import Recurrence
 from ctr.solvers.stretches.rounds import AT_ONCE, MOST_OPTIONS, exact_options, lengths

@@ -13,7 +13,7 @@ from ctr.model.scheme.parts import Part
 from ctr.solvers.long_loops.cutter import Cutter
 from ctr.solvers.long_loops.ladder import Ladder, estimate
 from ctr.solvers.long_loops.ranges import need_keeping
-from ctr.solvers.stretches.graph import NOTHING, Cursor, Graph, NodeCurve, Staircase, falling
+from ctr.solvers.stretches.graph import NOTHING, Cursor, Graph, NodeCurve, Staircase, falling, some_of
 
 
 class PhaseReversal(Protocol):
@@ -61,9 +61,7 @@ class Leaving:
     def _best(self, frees: Any) -> tuple[Any, Any]:
         """Give the cost and the room for each amount of memory. A phase that ends on the disk can leave it all."""
         starts = self.graph.pieces(self.after)["free"].clip(self.after != NOTHING)
-        tried = np.unique(
-            starts[np.linspace(0, len(starts) - 1, min(len(starts), self.reversal.samples[1]), dtype=int)]
-        )
+        tried = np.unique(some_of(starts, self.reversal.samples[1]))
         rooms = np.minimum.outer(np.append(tried, inf), frees)
         own = self.reversal.costs(self.ladder, np.tile(frees, len(rooms)), rooms.ravel())
         costs = (np.floor(own) + 1 + self.graph.sample(self.after, rooms.ravel())).reshape(rooms.shape)

@@ -17,7 +17,7 @@ from ctr.solvers.long_loops.ladder import Ladder, ladder_of
 from ctr.solvers.long_loops.steps import Steps
 from ctr.solvers.long_loops.tables import ITEM
 from ctr.solvers.long_loops.two_level import TwoLevel
-from ctr.solvers.stretches.graph import Graph, falling
+from ctr.solvers.stretches.graph import Graph, falling, some_of
 
 UNEVEN_CELLS = 512
 """One of many phases of unequal steps needs no more, since its typical step is only an average."""
@@ -104,7 +104,6 @@ class Phase:
         chosen, most = set(), CHAINED_WAYS * (4 if self.typical.steps == 1 else 1)
         for reruns, by in (0, ("kept", "reach")), (0, ("reach", "kept")), (1, ("reach", "kept")):
             some = np.sort(items[items["reruns"] == reruns], order=[by[0], "extra", by[1]])
-            some = falling(some, some["extra"])[0]
-            some = some[np.linspace(0, len(some) - 1, min(most, len(some))).astype(int)]
+            some = some_of(falling(some, some["extra"])[0], most)
             chosen |= {(int(each["kept"]), int(each["reach"]), float(each["extra"] + reruns)) for each in some}
         return sorted(chosen)

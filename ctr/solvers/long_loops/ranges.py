@@ -74,9 +74,8 @@ def ranges_of(steps: Steps, kind: NDArray[Any], ways: Sequence[NDArray[Any]], hi
     length = np.minimum(loops["size"][:, CHEAPEST], high)
     length = loops["length"] = length + (np.average(length, weights=steps.times) or 1) / 100
     with_end["length_before"][1:] = np.cumsum(length * steps.times)
-    return RowArrays(
-        with_end, np.vstack([np.zeros((0, 3)), *ways]).view(WAY).ravel(), storage.without_disk().in_outline()
-    )
+    all_ways = np.vstack([np.zeros((0, 3)), *ways]).view(WAY).ravel()
+    return RowArrays(with_end, all_ways, storage.without_disk().in_outline())
 
 
 def _choose_chains(loops: Any, storage: Storage, kind: NDArray[Any], ways: Sequence[NDArray[Any]], count: int) -> None:

@@ -23,7 +23,8 @@ from ctr.solvers.long_loops.relaxation import ROUGH_CELLS, RelaxedRow
 from ctr.solvers.long_loops.skeleton import Skeleton
 from ctr.solvers.long_loops.step_costs import StepCosts
 from ctr.solvers.long_loops.steps import Steps, envelope
-from ctr.solvers.routines import LONG_LOOP, MANY_CUTS, Routine, Scaled, routines_of
+from ctr.solvers.routines import LONG_LOOP, MANY_CUTS, Routine, routines_of
+from ctr.solvers.scale import Scaled
 from ctr.solvers.search import Search
 from ctr.solvers.stretches.graph import Cursor
 from ctr.solvers.stretches.reading import read_scheme

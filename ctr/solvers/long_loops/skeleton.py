@@ -155,9 +155,8 @@ class Skeleton:
         held, fixed_extra = self._state[first] or 0 if is_opening else 0, self._extra[stop] - self._extra[first]
 
         def chain(cost: float, curve: NodeCurve, kept: float) -> tuple[int, float, NodeCurve, int]:
-            least = steps > 1 and compiled(ranges.need_keeping)(
-                row.loops, self.hold, start, end, float(kept), is_opening
-            )
+            need = compiled(ranges.need_keeping)
+            least = need(row.loops, self.hold, start, end, float(kept), is_opening) if steps > 1 else 0
             return self._tag(CHAIN, stop, int(kept)), cost, curve._replace(least=max(curve.least, least)), int(kept)
 
         reach, kept = compiled(ranges.chain)(row.loops, ranges.CHEAPEST, start, end)
@@ -166,9 +165,8 @@ class Skeleton:
         for kept, reach, runs in phase.ways:
             if runs > 0:
                 before = held + (steps - 1) * (kept + block.gap)
-                yield chain(
-                    fixed_extra + max(0.0, runs - is_fixed) * paid, NodeCurve(0, 0, before + reach), before + kept
-                )
+                cost = fixed_extra + max(0.0, runs - is_fixed) * paid
+                yield chain(cost, NodeCurve(0, 0, before + reach), before + kept)
         for count in _counts(steps, self.detail.places) if self._state[first] is not None else ():
             before = (count - 1) * (block.state + block.gap)
             if 2 * count <= steps and before < self.graph.high:
@@ -238,9 +236,8 @@ class Skeleton:
             else:
                 is_held = self.hold and places[end] - places[first] > 1
                 within, _ = yield self._range(first, end, inside, is_held, spilled, is_greedy)
-                parts.append(
-                    checkpointed(within) if move == STRETCH else self._restarts(within, end, stop, number, cursor)
-                )
+                part = checkpointed(within) if move == STRETCH else self._restarts(within, end, stop, number, cursor[1])
+                parts.append(part)
             first, is_opening = stop if move == RESTARTS else end, False
         return series(parts), cursor
 
@@ -251,14 +248,14 @@ class Skeleton:
         spare = int(after[1] - pieces["free"][-1]) if after[0] and len(pieces) and not pieces["slope"][-1] else 0
         return spare if stop <= self._phase[first].stop and spare >= self._step[first]["kept"] else 0
 
-    def _restarts(self, before: Part, first: int, stop: int, count: int, at: Cursor) -> Part:
+    def _restarts(self, before: Part, first: int, stop: int, count: int, free: int) -> Part:
         phase, start, steps = self._phase[first], self.places[first], self.places[stop] - self.places[first]
         if len(phase.loops) > 1:
-            each: Any = self.cutter.read(phase.ladder, range(start, start + steps + 1), at[1])
+            each: Any = self.cutter.read(phase.ladder, range(start, start + steps + 1), free)
             stretches = np.column_stack([np.zeros(steps, int), np.arange(1, steps + 1)])
             return Written((before, *each.palette), np.append(0, each.way + 1), stretches)
         length, longer = divmod(steps, count)
         for its_length, its_count in (length, count - longer), (length + 1, longer):
             if its_count:
-                before = Restarts(before, self.cutter.read(phase.ladder, [start, start + its_length], at[1]), its_count)
+                before = Restarts(before, self.cutter.read(phase.ladder, [start, start + its_length], free), its_count)
         return before

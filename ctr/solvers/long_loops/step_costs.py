@@ -52,10 +52,8 @@ class StepCosts:
         # Columns on both sides of a step in the curve lose nothing there, be they read from above or from below.
         steps = [kept for kept, _ in self.hull] if len(roomy) > detail else (roomy["free"] - high).astype(int).tolist()
         steps = [kept for kept in steps[:: len(steps) // detail + 1] if kept <= most]
-        spread = _spread(steps[0], most - 1, detail) if steps else []
-        self.kept = np.unique(
-            np.array([*spread, *steps, *(kept - 1 for kept in steps[1:]), *[most] * bool(steps)], int)
-        )
+        columns = [*_spread(steps[0], most - 1, detail), *steps, most] if steps else []
+        self.kept = np.unique(np.array([*columns, *(kept - 1 for kept in steps[1:])], int))
         costs = np.full((len(self.free) + 1, len(self.kept) + 1), inf)
         for band, free in enumerate(self.free.tolist()):
             with graph.for_a_moment() as first:

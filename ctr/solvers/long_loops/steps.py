@@ -54,9 +54,8 @@ class Steps:
     def sums_before(self, by_loop: NDArray[Any], places: NDArray[Any]) -> NDArray[Any]:
         """Sum a value of each step up to each of the places."""
         loop = self.loop_at(places)
-        return np.append(0, np.cumsum(by_loop * self.times))[loop] + (places - self.start[loop]) * by_loop.take(
-            loop, mode="clip"
-        )
+        within = (places - self.start[loop]) * by_loop.take(loop, mode="clip")
+        return np.append(0, np.cumsum(by_loop * self.times))[loop] + within
 
     @property
     def is_one_loop(self) -> bool:

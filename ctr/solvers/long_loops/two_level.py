@@ -107,9 +107,8 @@ class _CutRow:
         is_joint = is_held and stop == start + 1
         free = self.free - is_joint * cutter.steps.checkpoint[cutter.steps.loop_at(start)]
         with suppress(NoSchemeError):
-            return cutter.read(
-                self.ladder, [start, stop], free, 0 if is_inside else self.room, is_held and not is_joint
-            )
+            room = 0 if is_inside else self.room
+            return cutter.read(self.ladder, [start, stop], free, room, is_held and not is_joint)
         return None
 
     def taped(self, start: int) -> Part:

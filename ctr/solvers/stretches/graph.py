@@ -34,6 +34,11 @@ Cursor = tuple[int, int]
 """A node, and the memory that is free there."""
 
 
+def some_of(values: NDArray[Any], most: int) -> NDArray[Any]:
+    """Take up to so many, evenly from the first to the last."""
+    return values[np.linspace(0, len(values) - 1, min(most, len(values)), dtype=int)]
+
+
 def falling(frees: NDArray[Any], costs: NDArray[Any]) -> Staircase:
     """Keep the points that are cheaper than all before them."""
     is_step = costs < np.minimum.accumulate(np.append(inf, costs))[:-1]

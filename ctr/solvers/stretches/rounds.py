@@ -7,7 +7,8 @@ from math import inf
 
 from ctr.model.problem import Problem
 from ctr.model.scheme.flat import as_choice
-from ctr.solvers.routines import Routine, Scaled, has_long_row, routines_of
+from ctr.solvers.routines import Routine, has_long_row, routines_of
+from ctr.solvers.scale import Scaled
 from ctr.solvers.search import Search
 from ctr.solvers.stretches.reading import read_scheme
 from ctr.solvers.stretches.recurrence import Recurrence
@@ -29,9 +30,8 @@ def exact_options(problem: Problem) -> float:
 def widest(problem: Problem, routines: list[Routine]) -> Breadth | None:
     deep = [Breadth(fan) for fan in (inf, 64, 32, 16, 8)]
     shallow = [Breadth(fan, True) for fan in (64, 32, 16, 8, 4, 2)]
-    return next(
-        (breadth for breadth in deep + shallow if count_options(problem, routines, breadth) <= MOST_OPTIONS), None
-    )
+    affordable = (each for each in deep + shallow if count_options(problem, routines, each) <= MOST_OPTIONS)
+    return next(affordable, None)
 
 
 def lengths(problem: Problem, routines: list[Routine], breadth: Breadth = EVERY_CHOICE) -> Iterator[int]:

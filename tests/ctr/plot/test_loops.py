@@ -42,7 +42,7 @@ def random_case(seed):
     def one(call, joint):
         inside = [loop(callee, tree.repeat[callee]) for callee in tree.callees[call]]
         if len(inside) > 1 and rng.random() < 0.5:
-            inside[:2] = [parts.Checkpoint(parts.Series(tuple(inside[:2])))]
+            inside[:2] = [parts.Checkpoint(parts.InSeries(tuple(inside[:2])))]
         split = parts.Call(call, parts.series(inside) if inside else None)
         return parts.Checkpoint(split) if joint else split
 
@@ -53,10 +53,10 @@ def random_case(seed):
         if kind == "binomial":
             return parts.binomial(one(call, False), count, rng.randint(1, 3))
         first = rng.randint(2, count - 1)
-        before = parts.Series((loop(call, first - 1), loop(call, 1)))
+        before = parts.InSeries((loop(call, first - 1), loop(call, 1)))
         if kind == "restarts":
             return parts.Restarts(before, one(call, rng.random() < 0.3), count - first)
-        return parts.Series((parts.Checkpoint(before), loop(call, count - first)))
+        return parts.InSeries((parts.Checkpoint(before), loop(call, count - first)))
 
     return tree, in_parts(one(0, False))
 
@@ -70,7 +70,7 @@ def time_loop(steps, snapshots, **top):
     ]
     tree = ctr.Tree.from_dict({"calls": calls, **top})
     loop = parts.binomial(parts.Call(2, parts.Call(3)), steps, snapshots)
-    return tree, ctr.Scheme.from_choice(tree, in_parts(parts.Call(0, parts.Series((parts.Call(1), loop)))))
+    return tree, ctr.Scheme.from_choice(tree, in_parts(parts.Call(0, parts.InSeries((parts.Call(1), loop)))))
 
 
 def for_the_machine(tree, choice):

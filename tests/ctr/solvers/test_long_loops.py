@@ -17,7 +17,7 @@ from ctr._base.clock import Clock
 from ctr.model.problem import Problem
 from ctr.solvers import long_loops, portfolio, stretches
 from ctr.solvers.long_loops import frontier, rounds, start
-from ctr.solvers.routines import Scaled
+from ctr.solvers.scale import Scaled
 from ctr.solvers.search import Search
 from tests import stretch_oracle as oracle
 from tests.ctr.solvers.test_stretches import revolve_runs

@@ -32,7 +32,6 @@ def read_scheme(recurrence: Recurrence, curve: NodeCurve, free: int, is_greedy: 
 class _Reader:
     def __init__(self, recurrence: Recurrence, is_greedy: bool) -> None:
         self.recurrence, self.graph, self.is_greedy = recurrence, recurrence.graph, is_greedy
-        self._made: dict[object, Part] = {}
         self._read: dict[object, tuple[Part, list[int]]] = {}
 
     def split(self, routine: Routine, cursor: Cursor) -> Nested[tuple[Part, Cursor]]:
@@ -92,4 +91,4 @@ class _Reader:
 
     def _once(self, key: object, part: Part) -> Part:
         """Equal parts must be the same object, so that `series` can count them."""
-        return self._made.setdefault(key, part)
+        return self.recurrence.parts.setdefault(key, part)

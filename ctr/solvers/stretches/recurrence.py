@@ -18,6 +18,7 @@ from ctr._base.clock import Clock
 from ctr._base.nested import Nested, finish
 from ctr.model.problem import Problem
 from ctr.model.scheme import checkpoint
+from ctr.model.scheme.parts import Part
 from ctr.model.storage import MEMORY, NOWHERE, Storage
 from ctr.solvers.routines import Routine, Segment
 from ctr.solvers.stretches.graph import NOTHING, Graph, NodeCurve, NodeOption
@@ -56,6 +57,8 @@ class Recurrence:
         """The curve of recording and reversing each routine."""
         self._insides: dict[Routine, dict[int, dict[tuple[int, int], NodeCurve]]] = {}
         """The same for each stretch of a routine, by where it finds a snapshot and by `Siblings.key`."""
+        self.parts: dict[object, Part] = {}
+        """All schemes that are read from the graph share their equal parts, so that a replay meets each once."""
 
     def add(self, routines: list[Routine]) -> Recurrence:
         """Callees come before their callers, and the long rows must be known."""

@@ -183,3 +183,12 @@ def test_colons_in_texts_neither_hide_nor_feign_a_repeated_field(tmp_path, text,
             ctr.load(tmp_path / "tree.json")
     else:
         assert ctr.load(tmp_path / "tree.json") == ctr.Tree.from_dict(json.loads(content))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_batches_that_are_joined_give_the_same_tree(monkeypatch, seed):
+    document = random_document(seed, 40, "decimal" if seed % 2 else "small")
+    whole = ctr.Tree.from_dict(document)
+    monkeypatch.setattr("ctr.formats.document.BATCH", 3)
+    monkeypatch.setattr("ctr.formats.columns.JOINED", 6)
+    assert ctr.Tree.from_dict(document) == whole

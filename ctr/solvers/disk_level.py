@@ -243,8 +243,8 @@ class PlannedRow(Protocol):
     def taped(self, start: int) -> Part | None:
         """Give a step with all its tape on the disk."""
 
-    def loop_of(self, start: int, stop: int) -> int | None:
-        """Give a number if the steps are equal, and have no tape between them."""
+    def equal_until(self, start: int) -> int:
+        """Give the end of the steps from here on that are equal, and have no tape between them."""
 
     def may_begin(self, start: int) -> bool:
         """Say whether a stretch can."""
@@ -264,15 +264,18 @@ class Builder:
         parts = []
         for item in plan:
             stop, where = start + item.times * item.length, (is_inside, is_inside and len(plan) == 1)
-            count = 1 if (loop := self.row.loop_of(start, stop)) is None else item.times
-            for first in range(start, stop, count * item.length):
-                if (key := (item.kind, item.length, id(item.inside), where, loop)) not in self._made or loop is None:
-                    if not (made := (yield self._item(item, first, *where))):
+            while start < stop:
+                # All items that lie within the same equal steps are one part.
+                end = self.row.equal_until(start)
+                count = (min(end, stop) - start) // item.length
+                if (key := (item.kind, item.length, id(item.inside), where, end)) not in self._made or not count:
+                    if not (made := (yield self._item(item, start, *where))):
                         return None
-                    self._made[key] = made
-                parts.append(times(self._made[key], count))
-                self.borders += [first + count * item.length] * (item.kind != IN_MEMORY)
-            start = stop
+                    if count:
+                        self._made[key] = made
+                parts.append(times(self._made[key], count) if count else made)
+                start += max(1, count) * item.length
+                self.borders += [start] * (item.kind != IN_MEMORY)
         return series(parts)
 
     def _item(self, item: Item, start: int, is_inside: bool, is_whole: bool) -> Nested[Part | None]:

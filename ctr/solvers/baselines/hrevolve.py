@@ -61,9 +61,8 @@ class _RevolvedRow:
     def taped(self, start: int) -> None:
         return None
 
-    def loop_of(self, start: int, stop: int) -> int | None:
-        loop = bisect(self.row.ends, start)
-        return loop if stop <= self.row.ends[loop] else None
+    def equal_until(self, start: int) -> int:
+        return self.row.ends[bisect(self.row.ends, start)]
 
     def may_begin(self, start: int) -> bool:
         return True

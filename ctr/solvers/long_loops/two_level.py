@@ -116,10 +116,9 @@ class _CutRow:
         kind = cutter.kind[cutter.steps.loop_at(start)]
         return SPILLED_LEAF if kind == NO_KIND else cutter.costs[kind].spilled[0]
 
-    def loop_of(self, start: int, stop: int) -> int | None:
+    def equal_until(self, start: int) -> int:
         steps = self.phase.cutter.steps
-        loop = int(steps.loop_at(start))
-        return loop if stop <= steps.start[loop + 1] and not steps.gap[loop] else None
+        return start if steps.gap[loop := steps.loop_at(start)] else int(steps.start[loop + 1])
 
     def may_begin(self, start: int) -> bool:
         steps = self.phase.cutter.steps

@@ -251,3 +251,14 @@ def test_min_and_the_frontier_reach_what_a_solve_can_fit_beside_a_small_disk():
     assert ctr.solve(tree, 4000, gap=1).fits
     assert ctr.solve(tree, "min").peak <= fitted.peak
     assert ctr.frontier(tree, gap=0.9).points[0].peak <= fitted.peak
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("room", [None, 1000 * make_loops.STATE])
+def test_a_billion_steps_between_two_calls_are_not_written_out_for_the_disk(room):
+    tree = ctr.Tree.from_dict(make_loops.with_neighbours(10**9))
+    bound = ctr.least_memory(tree) + 2 * make_loops.STATE
+    solution = ctr.solve(tree, bound, gap=0.5, disk={"write": 2e-6, "read": 2e-6, "bound": room})
+    assert solution.disk_peak > 0
+    assert len(solution.parts) < 100_000
+    assert solution.extra_cost < ctr.solve(tree, bound, gap=0.1).extra_cost

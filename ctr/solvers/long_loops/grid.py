@@ -105,6 +105,7 @@ class Cells:
         tapes = block.options["kept"][(block.options["role"] == ITEM) & (block.options["reruns"] == 0)] + block.gap
         tape = int(tapes[tapes <= self.top].max(initial=0))
         whole = (int(block.state + block.gap) if block.state <= self.top else 0) or tape or 1
+        whole = whole if whole <= 2 * self.span else 1  # A far larger item fits in no cell, however it is rounded.
         if self.span <= count:
             return Fraction(1)
         if whole * count < self.span:

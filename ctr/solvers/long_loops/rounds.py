@@ -107,8 +107,7 @@ class LongRows:
                 settings = recurrence.storage, resolution.cells, resolution.tries, max(1e-5, gap / 10)
                 recurrence.long_rows[routine] = RelaxedRow(recurrence.graph, blocks, weights, *settings)
             else:
-                # A long loop with few other calls is best cut as a whole. One round also tries those apart.
-                is_whole = steps.is_one_loop and not self.is_step and (len(steps) == 1 or resolution != ROUNDS[1])
+                is_whole = len(steps) == 1 and not self.is_step
                 places, cutter = 1 if is_whole else resolution.places, Cutter(steps, kind, costs, high, clock)
                 detail = Detail(places, resolution.cells, resolution.rungs, ceiling, self._disk_for(steps))
                 recurrence.long_rows[routine] = Skeleton(recurrence.graph, cutter, detail)

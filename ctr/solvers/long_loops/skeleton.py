@@ -83,8 +83,8 @@ class Skeleton:
                     options += self._on_disk(first, following) if stop == last and not is_opening else []
                     self._ranges[first, stop, is_opening] = self.graph.add(options)
                 following[first] = self._ranges[first, stop, False].above(self._gap[first])
-                if stop == last and self._phase[first].stop == last:
-                    self._chains_over(first, last, False)
+                for end in {first + 1, self._phase[first].stop} if stop == last else ():
+                    self._chains_over(first, end, False)
 
     def through(self, after: NodeCurve) -> NodeCurve:
         last = len(self.places) - 1

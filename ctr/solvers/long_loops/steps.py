@@ -15,8 +15,6 @@ from ctr.model.twins import find_twins
 from ctr.solvers.routines import LoopArrays, segments_of, states_of
 
 NO_KIND = -1
-ONE_LOOP = 0.99
-"""This share of a row's steps and of its cost makes it a loop with few other calls."""
 
 
 class Steps:
@@ -56,11 +54,6 @@ class Steps:
         loop = self.loop_at(places)
         within = (places - self.start[loop]) * by_loop.take(loop, mode="clip")
         return np.append(0, np.cumsum(by_loop * self.times))[loop] + within
-
-    @property
-    def is_one_loop(self) -> bool:
-        longest = self.times.argmax()
-        return all(each[longest] >= ONE_LOOP * each.sum() for each in (self.times, self.times * self.weight))
 
     def kinds(self, most: int) -> tuple[NDArray[np.int64], list[NDArray[Any]]]:
         """Give each loop's kind, and the distinct calls of each kind. They have one shape, and about one size.

@@ -147,6 +147,9 @@ class Graph:
         """
         self._store()
         options, ends = self._options, np.array(self._ends)
+        new = options[ends[first] : ends[-1]]
+        # The kernels check no index, and a node that was added for a moment may have been remembered.
+        assert max(new["inside"].max(initial=0), new["rest"].max(initial=0)) < len(self)
         needs = np.full(len(self), np.array((inf, -inf, -inf) if root else (low, high, ceiling), NEED))
         if root:
             needs[root.node] = low - root.shift, high - root.shift, ceiling

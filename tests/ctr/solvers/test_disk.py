@@ -12,8 +12,11 @@ import pytest
 import ctr
 from benchmarks import make_loops
 from benchmarks.make_tree import family
+from ctr._base.clock import Clock
+from ctr.model.problem import Problem
 from ctr.solvers.baselines import hrevolve
 from ctr.solvers.long_loops import rounds
+from ctr.solvers.scale import Scaled
 from generators import FAMILIES
 from tests import storage_oracle as oracle
 from tests import stretch_oracle
@@ -262,3 +265,16 @@ def test_a_billion_steps_between_two_calls_are_not_written_out_for_the_disk(room
     assert solution.disk_peak > 0
     assert len(solution.parts) < 100_000
     assert solution.extra_cost < ctr.solve(tree, bound, gap=0.1).extra_cost
+
+
+@pytest.mark.slow
+def test_a_long_row_inside_a_step_keeps_no_node_that_the_step_s_graph_has_dropped():
+    for seed in 116, 145, 194:
+        rng = random.Random(seed)
+        calls, numbers = rng.randint(2, 6), rng.choice(["small", "bytes", "zeros"])
+        document = stretch_oracle.random_document(seed, calls, numbers, repeats=(1, 1, 1, 7, 300, 10**6, 10**9))
+        tree = ctr.Tree.from_dict(oracle.random_storage(seed, document, bounded=seed % 3 == 1))
+        bound = int(ctr.least_memory(tree.with_storage(disk=False)) * rng.choice([0.8, 1, 1.3, 3, 30]))
+        problem = Scaled(Problem(tree), bound)
+        graph = rounds.LongRows(problem.problem).graph(problem.high, rounds.ROUNDS[1], False, Clock(inf))
+        assert graph.long_rows, seed

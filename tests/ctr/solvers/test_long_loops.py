@@ -16,7 +16,8 @@ from benchmarks import make_loops
 from ctr._base.clock import Clock
 from ctr.model.problem import Problem
 from ctr.solvers import long_loops, portfolio, stretches
-from ctr.solvers.long_loops import frontier, rounds, start
+from ctr.solvers.long_loops import frontier, grid, rounds, start
+from ctr.solvers.long_loops.tables import LAST
 from ctr.solvers.scale import Scaled
 from ctr.solvers.search import Search
 from tests import stretch_oracle as oracle
@@ -279,3 +280,10 @@ def test_a_debugger_may_keep_the_solver_s_frames():
 def test_the_manual_s_longest_row_of_unequal_steps_is_solved_exactly():
     tree = ctr.Tree.from_dict(make_loops.varying_steps(280))
     assert ctr.solve(tree, ctr.least_memory(tree) + 3 * make_loops.STATE, gap=0).status == "optimal"
+
+
+def test_a_grid_over_a_few_bytes_takes_no_work_for_the_terabyte_of_a_snapshot():
+    state, last_step = 10**12 + 1, np.zeros(1, grid.OPTION)
+    last_step["role"], last_step["reach"] = LAST, state
+    block = grid.Block(10**6, 10**6, state, 0, 0, 0, last_step, (0, 0), (0, 0))
+    assert 512 <= len(grid.Cells([block], state + 10**4, 1024, is_bound=True).frees) <= 1025

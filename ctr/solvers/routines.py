@@ -110,7 +110,7 @@ def routines_of(problem: Problem, longest_loop: float = inf, most_cuts: float = 
             its_segments.append(segment(loops.after[index - 1]))
         routine.checkpoint, routine.run = int(tree.sizes.checkpoint[call]), int(tree.costs.total[call])
         routine.fixed, routine.loops, routine.segments = MODES[tree.shape.fixed[call]], (*its_loops,), (*its_segments,)
-        routine.state = None if (state := int(states_of(problem, call))) == NO_STATE else state
+        routine.state = None if (state := int(states_of(problem, [call])[0])) == NO_STATE else state
     # A routine is named after its last call, which comes after that of any routine that calls it.
     return rows + sorted(found.values(), key=lambda routine: -routine.call)
 

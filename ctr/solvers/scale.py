@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ctr.model.arrays import Ticks, sizes_of
+from ctr.model.arrays import MACHINE_LIMIT, Ticks, sizes_of
 from ctr.model.problem import Problem
 
 LARGEST = 2**52
@@ -34,7 +34,10 @@ class Scale:
         return self.rounded(ticks).astype(np.int64 if self.largest <= LARGEST else object, copy=False)
 
     def rounded(self, ticks: Ticks) -> Ticks:
-        return ticks if self.unit == 1 else -(-ticks // self.unit) if self.round_up else ticks // self.unit
+        if self.unit == 1:
+            return ticks
+        ticks = ticks.astype(object) if self.unit >= MACHINE_LIMIT else ticks
+        return -(-ticks // self.unit) if self.round_up else ticks // self.unit
 
     def limit(self, bound: int) -> int:
         return min(bound // self.unit, 2 * self.largest - 2)

@@ -99,7 +99,7 @@ class Cells:
         whole, part = divmod(self.size.numerator, self.size.denominator)
         apart = np.arange(floor(self.span / self.size) + 1)
         apart = apart * whole - apart * -part // self.size.denominator
-        self.frees = (top - apart[::-1] if is_bound else top - self.span + apart).astype(float)
+        self.frees = float(top) - apart[::-1] if is_bound else float(top - self.span) + apart
 
     def _size(self, block: Block, count: int) -> Fraction:
         tapes = block.options["kept"][(block.options["role"] == ITEM) & (block.options["reruns"] == 0)] + block.gap

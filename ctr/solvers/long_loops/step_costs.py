@@ -68,7 +68,7 @@ class StepCosts:
         tabled = np.column_stack([kept, kept + self.free[self.bands], self.costs])
         self._alone = self.peaks[falls]
         alone = np.column_stack([self._alone.clip(max=self.tape), self._alone, self.own[falls]])
-        return (np.vstack([tabled, alone]) - [0, 0, self._fixed_extra]).clip(0)
+        return (np.vstack([tabled, alone]) - [0, 0, float(self._fixed_extra)]).clip(0)
 
     @cached_property
     def spilled(self) -> tuple[Part, float]:

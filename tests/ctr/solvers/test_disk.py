@@ -278,3 +278,13 @@ def test_a_long_row_inside_a_step_keeps_no_node_that_the_step_s_graph_has_droppe
         problem = Scaled(Problem(tree), bound)
         graph = rounds.LongRows(problem.problem).graph(problem.high, rounds.ROUNDS[1], False, Clock(inf))
         assert graph.long_rows, seed
+
+
+@pytest.mark.slow
+def test_long_loops_take_sizes_and_costs_of_17_digits():
+    for seed in range(30):
+        document = stretch_oracle.random_document(seed, 5, "float", repeats=(1, 1, 60, 10**6))
+        tree = ctr.Tree.from_dict(oracle.random_storage(seed, document) if seed % 2 else document)
+        solution = ctr.solve(tree, 3 * ctr.least_memory(tree.with_storage(disk=False)), gap=0.5, time_limit=0.5)
+        assert ctr.replay(tree, solution.scheme).cost == solution.cost, seed
+        assert solution.peak <= solution.bound, seed

@@ -9,7 +9,6 @@ from __future__ import annotations
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import chain
 from math import inf
 from typing import Any, NamedTuple
 
@@ -25,8 +24,9 @@ from ctr.solvers.stretches.merging import GIVEN, NEED, OPTION, Scratch
 
 MOST_PIECES = 2**25
 """Of all curves together: 0.8 GB."""
-_BATCH, _MOST_SPARE = 4096, 2**29
-"""The options that are stored at once, and the bytes by which an array may be longer than it must."""
+_FIELDS = len(OPTION.names or ())
+_BATCH, _MOST_SPARE = 2**15, 2**29
+"""The fields that are stored at once, and the bytes by which an array may be longer than it must."""
 
 Staircase = tuple[NDArray[Any], NDArray[np.float64]]
 """The rising memory at which each step starts, and its cost."""
@@ -83,8 +83,8 @@ class Graph:
         self.high, self.clock = high, clock
         self._options, self._ends = np.empty(0, OPTION), array("q", [0, 0])
         """Node n has the options from _ends[n] up to _ends[n + 1]."""
-        self._new: list[tuple[float, ...]] = []
-        """The last options, which are yet to go into that array."""
+        self._new = array("d")
+        """The fields of the last options, which are yet to go into that array."""
         self._given: dict[int, Callable[[int, int], Staircase]] = {}
         self._curves = np.array([(0, 1, 0, 0)], view_type(float))
         self._pool = np.zeros(1, piece_type(float))
@@ -103,20 +103,20 @@ class Graph:
         for tag, cost, (inside, inside_shift, inside_least), (rest, rest_shift, rest_least) in options:
             least = inside_least if inside_least > rest_least else rest_least
             if least <= self.high:
-                new.append((tag, cost, least, inside, inside_shift, rest, rest_shift))
+                new.extend((tag, cost, least, inside, inside_shift, rest, rest_shift))
                 lowest = least if least < lowest else lowest
         if lowest == inf:
             return IMPOSSIBLE
-        self._ends.append(self._ends[-1] + len(new) - before)
+        self._ends.append(self._ends[-1] + (len(new) - before) // _FIELDS)
         if len(new) > _BATCH:
             self._store()
         return NodeCurve(len(self._ends) - 2, 0, lowest)
 
     def _store(self) -> None:
-        stop, start = self._ends[-1], self._ends[-1] - len(self._new)
+        stop, start = self._ends[-1], self._ends[-1] - len(self._new) // _FIELDS
         self._options = _with_room(self._options, start, stop)
-        self._options[start:stop].view(float)[:] = np.fromiter(chain.from_iterable(self._new), float)
-        self._new.clear()
+        self._options[start:stop].view(float)[:] = self._new
+        del self._new[:]
 
     def add_given(self, least: float, reads: list[NodeCurve], provide: Callable[[int, int], Staircase]) -> NodeCurve:
         """A node whose curve is provided for a span of memory, once those that it reads are known."""

@@ -57,6 +57,7 @@ def test_when_nothing_fits_it_says_what_would_and_keeps_the_old_scheme():
     assert "at least 225" in result.stdout
 
 
+@pytest.mark.slow
 def test_sizes_have_units_and_many_calls_are_summarised():
     shutil.copy(DATA / "trees" / "llama-32.json", "llama.json")
     assert re.search(
@@ -71,6 +72,7 @@ def test_info():
     assert "least memory  225" in run("info t.json").stdout
 
 
+@pytest.mark.slow
 def test_compare():
     solutions = json.loads(run("compare t.json -b 250 --json").stdout)["solutions"]
     assert {s["solver"]: s["cost"] for s in solutions} == dict.fromkeys(
@@ -147,6 +149,7 @@ def test_a_first_solve_compiles_nothing():
     assert {"pyomo", "numba"} & imported_by("solve t.json -b 250") == {"pyomo"}
 
 
+@pytest.mark.slow
 def test_progress_shows_and_ctrl_c_prints_the_best_scheme():
     Path("t.json").write_text(json.dumps(family("bytes", 20_000)))
     line = "-m ctr solve t.json -b 50% --gap 0 --time-limit 600 --json"

@@ -51,6 +51,7 @@ def test_a_long_frontier_is_thinned_to_its_own_points():
     assert np.allclose(shares, (51_000 - peaks) / 3)
 
 
+@pytest.mark.slow
 def test_a_loops_frontier_is_not_scaled_by_its_least_memory_and_takes_limits():
     found = ctr.frontier(ctr.Tree.from_dict(loop(300, 4, 1, 1)))
     steepest = 100 * (found.points[0].cost / found.points[-1].cost - 1)

@@ -162,6 +162,7 @@ def test_estimates_of_nesting_stay_below_brute_force_and_above_free_nesting(monk
 
 
 @pytest.mark.parametrize("unit", [1, 2**60 + 1], ids=["float", "wide"])
+@pytest.mark.slow
 def test_long_merges_of_the_frontier_match_a_knapsack(unit):
     """The root's last overhead is the peak, so the frontier is that of the subsets of the others."""
     rng = random.Random(0)

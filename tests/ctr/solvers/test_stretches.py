@@ -108,6 +108,7 @@ def test_where_a_tape_is_as_large_as_a_snapshot_the_optimum_is_the_mixed_schedul
 
 
 @pytest.mark.parametrize("seconds", [0, 0.02, 0.2])
+@pytest.mark.slow
 def test_a_time_limit_leaves_a_scheme_that_fits(seconds):
     document = oracle.random_document(3, 30, "bytes")
     document["calls"][1] |= {"repeat": 10**6, "state": 10**6}
@@ -138,6 +139,7 @@ def test_a_roomy_loop_mixes_two_kinds_of_step_and_uses_its_memory(bound):
     assert ctr.solve(tree, bound, gap=0.002).status == "optimal"
 
 
+@pytest.mark.slow
 def test_equal_calls_of_a_flat_tree_are_solved_as_a_loop():
     tree = ctr.Tree.from_dict(oracle.loop(5000, tape=23, state=8))
     flat, _ = ctr.unroll(tree)

@@ -25,6 +25,7 @@ def run(line):
     return CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
 
 
+@pytest.mark.slow
 def test_an_answer_divides_its_extra_cost_and_check_agrees():
     answer = json.loads(run(f"solve t.json -b 36MiB {DISK} --gap 0 -o s.json --json").stdout)
     # Only one tape fits, so each step but the last is run once more, and is written in 41 ms and read in 21.

@@ -140,6 +140,7 @@ def test_a_tree_is_saved_in_the_format_of_its_extension(name, start):
 @pytest.mark.parametrize(
     ("megabytes", "ending"), [(300, ("feasible", "memory")), (800, ("optimal", None))], ids=["too little", "enough"]
 )
+@pytest.mark.slow
 def test_under_an_address_space_limit(megabytes, ending):
     Path("t.json").write_text(json.dumps(family("random", 1000)))
     ended = python("-m", "ctr", "solve", "t.json", "-b", "50%", "--threads", "4", "--json", megabytes=megabytes)

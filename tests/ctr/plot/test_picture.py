@@ -24,6 +24,7 @@ def test_the_annotated_tree_has_every_number_of_figure_11():
 
 
 @pytest.mark.parametrize("draw", KINDS[:3])
+@pytest.mark.slow
 def test_labels_stay_text_without_warnings(draw, tmp_path, caplog):
     figure = draw(fan(AWKWARD, units={"memory": "$w$"}), ctr.Scheme(AWKWARD[:3]))
     shown = " ".join(texts(figure))

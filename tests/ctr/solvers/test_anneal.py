@@ -37,6 +37,7 @@ def test_the_circuit_follows_the_literal_model_switch_by_switch(tie, seeds):
 
 @pytest.mark.parametrize("results", [False, True])
 @pytest.mark.parametrize("starts", in_two_parts(range(0, len(CASES) - 1, 4), 2))
+@pytest.mark.slow
 def test_finds_the_known_optima_of_tiny_trees(results, starts):
     for case in (CASES[start + results] for start in starts):
         known = case["with_results" if results else "basic"]

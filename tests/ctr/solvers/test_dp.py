@@ -77,6 +77,7 @@ def test_real_trees():
         for row in MADE
     ],
 )
+@pytest.mark.slow
 def test_made_optima(row):
     solution = ctr.solve(ctr.Tree.from_dict(family(row["kind"], row["calls"])), row["bound"], gap=0, time_limit=600)
     assert (solution.status, solution.cost) == ("optimal", row["cost"])

@@ -90,6 +90,7 @@ def kernel(pair):
         ("ADDED, IMPORTED", "# Only a comment\nADDED, IMPORTED", 1112),
     ],
 )
+@pytest.mark.slow
 def test_a_change_in_anything_that_a_kernel_takes_in_is_noticed(tmp_path, monkeypatch, old, new, expected):
     def start(helpers):
         (tmp_path / "far" / "helpers.py").write_text(helpers)

@@ -268,13 +268,13 @@ class Builder:
                 # All items that lie within the same equal steps are one part.
                 end = self.row.equal_until(start)
                 count = (min(end, stop) - start) // item.length
-                if (key := (item.kind, item.length, id(item.inside), where, end)) not in self._made or not count:
-                    if not (made := (yield self._item(item, start, *where))):
-                        return None
-                    if count:
-                        self._made[key] = made
-                parts.append(times(self._made[key], count) if count else made)
-                start += max(1, count) * item.length
+                key = (item.kind, item.length, id(item.inside), where, end) if count else None
+                if not (made := self._made.get(key) or (yield self._item(item, start, *where))):
+                    return None
+                if key:
+                    self._made[key] = made
+                parts.append(times(made, count or 1))
+                start += (count or 1) * item.length
                 self.borders += [start] * (item.kind != IN_MEMORY)
         return series(parts)
 

@@ -29,14 +29,14 @@ def run_search(search: Search, solver: str, bound: Bound) -> tuple[Fraction, Cho
     if problem.tie and problem.stretches and not TiedLoops(problem.tree, problem.groups).longest:
         # With ties only loops have stretches, so this tree has none.
         search.problem = replace(problem, stretches_allowed=False)
-    lean_peak = search.problem.leanest.peak  # This must not be cut short by a part of the time running out.
+    _ = search.problem.leanest  # This must not be cut short by a part of the time running out.
 
     def least() -> int:
         nonlocal lean
-        lean = find_least_memory(search, TIED_SHARE) if takes_search(problem) else None
-        return lean[0].peak if lean else lean_peak
+        lean = find_least_memory(search, TIED_SHARE)
+        return lean[0].peak
 
-    exact_bound = BoundReader(search.problem, least).read(bound)
+    exact_bound = BoundReader(search.problem, least if takes_search(problem) else None).read(bound)
     search.bound = to_ticks(exact_bound, problem.tree.memory_places)
     lean = (_with_ties if problem.tie else _without_ties)(search, solver, lean)
     search.problem = problem

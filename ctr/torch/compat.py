@@ -527,13 +527,6 @@ def run_while_tracing(function: Function) -> Function:
     return function
 
 
-def wrap_compiled_graph(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
-    """While tracing: have `wrap` given what the backend makes of the graph, and run its result in that one's place."""
-    output = _find("torch._dynamo.symbolic_convert.InstructionTranslator").current_tx().output
-    backend = output.compiler_fn
-    output.compiler_fn = wraps(backend, updated=())(lambda *args, **kwargs: wrap(backend(*args, **kwargs)))
-
-
 def allow_effects_in_checkpoints() -> None:
     """The compiler refuses even an effect that a call undoes, as the attention of transformers has."""
     config, name = _find("torch._dynamo.config"), "skip_fwd_side_effects_in_bwd_under_checkpoint"

@@ -31,7 +31,7 @@ class NativeExecutor:
     """Puts PyTorch's own `checkpoint` around modules, whatever a step then needs."""
 
     def apply(self, model: nn.Module, schedule: StepSchedule, limits: Limits) -> None:
-        native.apply(model, schedule, limits)
+        native.apply(model, schedule)
 
     def remove(self, model: nn.Module) -> None:
         native.remove(model)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
+from itertools import filterfalse
 from math import inf
 
 import numpy as np
@@ -19,7 +20,7 @@ from ctr.torch.planning.costs import StepPrices
 from ctr.torch.planning.search import Found, PlanSearch
 from ctr.torch.plans import Proof
 from ctr.torch.runtime.native import modules_of
-from ctr.torch.runtime.schedule import ModuleScheme, OnceCompiled, Selection, path_of, site_of
+from ctr.torch.runtime.schedule import ModuleScheme, OnceCompiled, Selection, block_of, path_of, site_of
 
 _COARSER = 3
 """Each further solve leaves out the modules that free up to this many times as much."""
@@ -204,16 +205,21 @@ class NativeSearch(NativeChooser, PlanSearch):
         A graph returns all its gradients at once, where eagerly each is added to an older one as it comes. A graph of
         the whole model needs more. Its backward pass is given zeros for each result that the loss does not use, such
         as the logits. And Inductor fuses the random numbers of neighbouring blocks, and so makes them a block early.
+
+        What is not compiled follows the eager scheme, so this one begins from that and adds only within blocks.
         """
         survey, search = self.survey, NativeSearch(self.survey, self.counted, self.run, self.accumulating)
         search.unsafe, search.is_for_compiler = dict(self.unsafe), True
+        if any(map(block_of, self._calls)):
+            search._left_out = frozenset(filterfalse(block_of, self._calls)).difference(modules_of(found.scheme.joint))
+        outer = self._nesting(found.scheme)
+        start = [call for call in found.scheme.joint if path_of(call) not in outer]
         accumulates = self.accumulating or survey.gradients is Gradients.KEPT
         budget -= int(_COMPILERS_OWN * (budget - survey.footprint.resident))
         whole = budget - accumulates * survey.footprint.gradients
         whole -= survey.several_outputs + _BYTES_A_DRAW * survey.largest_draw
         for bound in dict.fromkeys((whole, budget - accumulates * block_gradients)):
-            is_enough = found.peak <= bound and not self._nesting(found.scheme)
-            if lean := found if is_enough else search.fit(bound):
+            if lean := found if found.peak <= bound and not outer else search._fit(bound, start) or search.fit(bound):
                 return OnceCompiled(modules_of(lean.scheme.joint), True, lean.peak <= whole)
         return OnceCompiled()
 

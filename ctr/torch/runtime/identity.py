@@ -24,11 +24,10 @@ def unwrapped(model: nn.Module) -> nn.Module:
 
 
 def has_compiled_parts(model: nn.Module) -> bool:
-    return any(map(is_compiled_module, model.modules()))
-
-
-def is_compiled_module(module: nn.Module) -> bool:
-    return inside_compile(module) is not None or any(map(is_compiled, map(vars(module).get, _CALLED)))
+    return any(
+        inside_compile(module) is not None or any(map(is_compiled, map(vars(module).get, _CALLED)))
+        for module in model.modules()
+    )
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Carry a plan out with PyTorch's own `checkpoint` around modules. Nothing is logged or guarded.
 
-What takes the place of a module's `forward` can be copied, pickled and compiled.
+What takes the place of a module's `forward` can be copied, pickled and compiled, and has no state. Whatever differs
+for compiled code is settled while the compiler traces it.
 """
 
 import inspect
@@ -12,11 +13,35 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
-from ctr.torch.runtime.compiled_later import Mode, Transition, no_room, prepare_compiler
+from ctr._base.errors import InputError
+from ctr.torch import compat
 from ctr.torch.runtime.kv_cache import CACHE_ARGUMENTS
-from ctr.torch.runtime.schedule import Limits, StepSchedule, path_of, site_of
+from ctr.torch.runtime.schedule import OnceCompiled, StepSchedule, block_of, path_of
 
 Forward = Callable[..., Any]
+
+_VERSIONS = 64
+"""Blocks that are compiled one by one take a version for each way in which their parts are checkpointed."""
+_NO_ROOM = (
+    "this plan was made for the eager step, and its budget leaves too little room for a model that is compiled {}. "
+    "Compile the model first, and plan with a step that calls it."
+)
+
+
+class NoRoomToCompileError(InputError, AssertionError):
+    """The compiler hides most kinds of error in one of its own, but lets an AssertionError through."""
+
+
+@compat.run_while_tracing
+def _refuse(way: str) -> None:
+    raise NoRoomToCompileError(_NO_ROOM.format(way))
+
+
+@compat.run_while_tracing
+def _prepare_compiler() -> None:
+    """Planning has seen that no effect outlasts a joint call."""
+    compat.allow_effects_in_checkpoints()
+    compat.allow_versions(_VERSIONS)
 
 
 class _Wrapper:
@@ -32,21 +57,20 @@ class _Wrapper:
 class Checkpointed(_Wrapper):
     """In compiled code, the results of the `kept` operators stay. Eagerly, that would cost more time than it saves."""
 
-    def __init__(self, inner: Forward, kept: tuple[str, ...] = (), mode: Mode | None = None) -> None:
+    def __init__(
+        self, inner: Forward, kept: tuple[str, ...] = (), acts_eagerly: bool = True, acts_compiled: bool = True
+    ) -> None:
         super().__init__(inner)
-        self.kept, self.mode = kept, mode or Mode()
-        self.acts_eagerly = self.acts_once_compiled = True
-        self.refusal = ""
-        """Why it must not be compiled while it follows the eager scheme."""
+        self.kept, self.acts_eagerly, self.acts_compiled = kept, acts_eagerly, acts_compiled
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
-        is_compiled = self.mode.is_compiled
-        if not (torch.is_grad_enabled() and (self.acts_once_compiled if is_compiled else self.acts_eagerly)):
+        is_traced = torch.compiler.is_compiling()
+        if not (torch.is_grad_enabled() and (self.acts_compiled if is_traced else self.acts_eagerly)):
             return self.inner(*args, **kwargs)
         count, names = len(args), list(kwargs)
         options: dict[str, Any] = {}
-        if torch.compiler.is_compiling():
-            prepare_compiler("" if is_compiled else self.refusal)
+        if is_traced:
+            _prepare_compiler()
             if self.kept:
                 operators = [getattr(torch.ops.aten, name).default for name in self.kept]
                 options["context_fn"] = partial(create_selective_checkpoint_contexts, operators)
@@ -58,15 +82,17 @@ class Checkpointed(_Wrapper):
         return checkpoint(run, *args, *kwargs.values(), use_reentrant=False, **options)
 
 
-class Outermost(_Wrapper):
-    """Around the step's first call, to notice that the model has been compiled."""
+class EagerOnly(_Wrapper):
+    """Compiled for training, this module would pass the budget. `way` says how the model is compiled then."""
 
-    def __init__(self, inner: Forward, transition: Transition) -> None:
+    def __init__(self, inner: Forward, way: str) -> None:
         super().__init__(inner)
-        self.transition = transition
+        self.way = way
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.transition.call(self.inner, args, kwargs)
+        if torch.compiler.is_compiling() and torch.is_grad_enabled():
+            _refuse(self.way)
+        return self.inner(*args, **kwargs)
 
 
 class Uncached(_Wrapper):
@@ -88,31 +114,41 @@ def modules_of(calls: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(path_of, calls)))
 
 
-def apply(model: nn.Module, schedule: StepSchedule, limits: Limits | None = None) -> None:
-    """Without `limits`, the model follows the one scheme whether it is compiled or not."""
-    modules, scheme = dict(model.named_modules(prefix="model")), schedule.fresh
-    eager, later = modules_of(scheme.joint), schedule.once_compiled if limits else None
-    transition = Transition(modules, schedule.calls, later, limits) if later and limits else None
-    mode = transition.mode if transition else Mode()
-    for path in dict.fromkeys((*eager, *(later.joint if later else ()))):
+def apply(model: nn.Module, schedule: StepSchedule) -> None:
+    modules, scheme, later = dict(model.named_modules(prefix="model")), schedule.fresh, schedule.once_compiled
+    eager, compiled = set(modules_of(scheme.joint)), set(later.joint if later else ())
+    refused = _eager_only(list(schedule.calls), eager, later) if later else {}
+    # A wrapper around a `forward` that has been compiled already is never traced.
+    untraced = {path for path in (*compiled, *refused) if compat.is_compiled(modules[path].forward)}
+    for path in untraced & refused.keys():
+        _refuse(refused[path])
+    # The compiler ignores a checkpoint inside another. The others stay, since only a part of a block may be compiled.
+    yielding, acting = _around(compiled), eager | untraced
+    for path in eager | compiled:
         kept = scheme.selections[path].kept if path in scheme.selections else ()
-        wrapper = Checkpointed(modules[path].forward, kept, mode)
-        wrapper.acts_eagerly, wrapper.acts_once_compiled = path in eager, later is None or path in later.joint
-        if any(inner.startswith(f"{path}.") for inner in eager):  # The compiler would ignore those inside it.
-            wrapper.refusal = no_room(f"around {path}")
-        _install(wrapper, modules[path], is_in_block=site_of(path) != path)
+        _install(Checkpointed(modules[path].forward, kept, path in acting, path not in yielding), modules[path], path)
     for path in schedule.without_cache:
-        _install(Uncached(modules[path].forward), modules[path], is_in_block=False)
-    if transition is not None:
-        first = modules[next(iter(schedule.calls))]
-        _install(Outermost(first.forward, transition), first, is_in_block=False)
+        _install(Uncached(modules[path].forward), modules[path], path)
+    for path, way in refused.items():
+        _install(EagerOnly(modules[path].forward, way), modules[path], path)
 
 
-def _install(wrapper: _Wrapper, module: nn.Module, is_in_block: bool) -> None:
+def _around(paths: Iterable[str]) -> set[str]:
+    return {path.rsplit(".", depth)[0] for path in paths for depth in range(1, path.count(".") + 1)}
+
+
+def _eager_only(called: list[str], joint: set[str], later: OnceCompiled) -> dict[str, str]:
+    blocks = set(filter(None, map(block_of, called)))
+    parts = () if later.fits_in_blocks else blocks | (joint & _around(joint))
+    whole = () if later.fits_as_a_whole else _around(blocks).intersection(called) or called[:1]
+    return dict.fromkeys(parts, "block by block") | dict.fromkeys(whole, "as a whole")
+
+
+def _install(wrapper: _Wrapper, module: nn.Module, path: str) -> None:
     """Blocks share their compiled code only if it is a method. Elsewhere libraries choose what to pass by signature."""
     wrapper.replaces_own = "forward" in vars(module)
     method = wrapper.forward
-    module.forward = method if is_in_block else update_wrapper(partial(method), wrapper.inner, updated=())
+    module.forward = method if block_of(path) else update_wrapper(partial(method), wrapper.inner, updated=())
 
 
 def remove(model: nn.Module) -> None:

@@ -38,6 +38,11 @@ def site_of(call_id: str) -> str:
     return re.sub(r"\.\d+(?=\.|$)", ".*", path_of(call_id))
 
 
+def block_of(path: str) -> str | None:
+    """The outermost member of a list of modules that this module is, or lies in."""
+    return match[0] if (match := re.match(r".*?\.\d+(?=\.|$)", path)) else None
+
+
 @dataclass(frozen=True)
 class Baseline:
     """What the step that confirmed a scheme used, in bytes. A step that uses no more is known to fit."""
@@ -116,7 +121,7 @@ class OnceCompiled:
     """What a native plan that was made for the eager step does if the model is compiled afterwards."""
 
     joint: tuple[str, ...] = ()
-    """The modules that it then recomputes. None lies inside another."""
+    """The modules that compiled code recomputes. None lies inside another."""
     fits_in_blocks: bool = False
     fits_as_a_whole: bool = False
     """Whether that leaves the compiler the room that it needs, for each block by itself and for one graph of all."""

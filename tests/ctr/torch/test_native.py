@@ -5,6 +5,7 @@ import inspect
 import io
 import itertools
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -136,12 +137,13 @@ def test_no_set_of_modules_that_fits_recomputes_less():
 def test_nothing_of_the_log_is_there_at_run_time():
     model, step = stack()
     plan, modes = native(model, step, "60%"), []
+    plan = replace(plan, schedule=replace(plan.schedule, once_compiled=None))  # Its wrappers only wait for a compiler.
     plan.apply(model)
     model.first.register_forward_hook(lambda *_: modes.append(_get_current_dispatch_mode()))
     step()
     assert modes == [None]
     wrapped = {path for path, module in model.named_modules(prefix="model") if "forward" in vars(module)}
-    assert wrapped == {*plan.joint, "model", *plan.schedule.once_compiled.joint}  # The others wait for a compiler.
+    assert wrapped == set(plan.joint)
 
 
 NOTED, GENERATOR = [], np.random.default_rng(0)

@@ -1,7 +1,6 @@
 """Native plans under torch.compile."""
 
-import copy
-import re
+import sys
 from dataclasses import replace
 from itertools import combinations
 
@@ -14,7 +13,6 @@ import torch
 from torch._dynamo.utils import counters
 
 import ctr.torch
-from ctr._base.units import parse_bytes
 from ctr.torch.measure import confirming
 from ctr.torch.runtime.native import apply as carry_out
 from ctr.torch.runtime.schedule import ModuleScheme, OnceCompiled, StepSchedule
@@ -111,13 +109,25 @@ def compile_later(model, way):
         return lambda tokens: compiled(tokens, labels=tokens).loss.backward()
     for number, block in enumerate(blocks if way == "each block, wrapped" else ()):
         blocks[number] = torch.compile(block, backend="aot_eager", fullgraph=True)
-    for module in {"the model": [model], "the decoder": [model.model], "each block": blocks}.get(way, []):
+    for block in blocks if way == "each block's forward" else ():
+        block.forward = torch.compile(block.forward, backend="aot_eager", fullgraph=True)
+    parts = [block.mlp for block in blocks]
+    for module in {"the model": [model], "the decoder": [model.model], "each block": blocks, "parts": parts}.get(
+        way, []
+    ):
         module.compile(backend="aot_eager", fullgraph=True)
     return lambda tokens: model(tokens, labels=tokens).loss.backward()
 
 
 @pytest.mark.parametrize(
-    ("way", "accumulate"), [("the model", False), ("the model, wrapped", True), ("each block, wrapped", True)]
+    ("way", "accumulate"),
+    [
+        ("the model", False),
+        ("the model, wrapped", True),
+        ("each block, wrapped", True),
+        ("each block's forward", False),
+        ("parts", False),
+    ],
 )
 def test_an_eager_plan_keeps_its_budget_when_it_is_compiled_later(way, accumulate, tmp_path):
     """With so many words, the zeros that stand for the gradient of the logits take a seventh of the budget."""
@@ -150,28 +160,30 @@ def test_an_eager_plan_that_needs_nested_checkpoints_refuses_to_be_compiled(way)
         compiled_step(torch.randint(128, (4, 64)))
 
 
-@pytest.mark.parametrize("way", ["the model", "each block"])
-def test_a_compiled_step_that_needs_more_than_was_estimated_is_refused_with_its_need(way):
-    (model, step), tokens = build("llama", layers=2), torch.randint(128, (4, 64))
-    plan = native(model, step, "70%")
-    plan = replace(plan, schedule=replace(plan.schedule, once_compiled=OnceCompiled((), True, True)))
-    plan.apply(model)
-    compiled_step = compile_later(model := copy.deepcopy(model), way)
-    peak = step_peak(model, lambda: compiled_step(tokens), tokens)  # Under another profiler, the check waits.
-    for _ in range(2):
-        model.zero_grad()
-        with pytest.raises(ctr.InputError, match="Compile the model first") as caught:
-            compiled_step(tokens)
-        assert parse_bytes(re.search("has needed (.*?),", str(caught.value))[1]) == pytest.approx(peak, rel=0.01)
-    assert not torch.autograd._profiler_enabled()
+def test_a_block_that_was_compiled_before_the_plan_is_applied_is_refused_at_once():
+    model, step = build("llama", layers=2)
+    plan, block = native(model, step, "min"), model.model.layers[1]
+    block.forward = torch.compile(block.forward, backend="aot_eager")
+    with pytest.raises(ctr.InputError, match="block by block"):
+        plan.apply(model)
+    assert [module for module in model.modules() if "forward" in vars(module)] == [block]
 
 
-def test_a_checkpoint_around_another_refuses_to_be_compiled():
-    model, step = stack(depth=2)
-    carry_out(model, StepSchedule(fresh=ModuleScheme(("model.blocks.0", "model.blocks.0.up"))))
-    model.compile(backend="eager", fullgraph=True)
-    with pytest.raises(ctr.InputError, match=r"around model\.blocks\.0\."):
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_no_step_calls_anything_private_or_is_watched(is_compiled):
+    model, step = build("llama", layers=3)
+    native(model, step, "85%").apply(model)
+    if is_compiled:
+        compile_later(model, "each block")
         step()
+    called = set()
+    sys.setprofile(lambda frame, event, _: called.add((frame.f_globals.get("__name__"), frame.f_code.co_name)))
+    try:
+        step()
+    finally:
+        sys.setprofile(None)
+    ours = {module for module, _ in called if str(module).startswith("ctr.")}
+    assert ours == {"ctr.torch.runtime.native"}
 
 
 def test_blocks_may_be_checkpointed_in_more_ways_than_the_compiler_would_keep():

@@ -1,6 +1,8 @@
 """Native plans beside checkpointing by hand and the compiler's own budget, and planning on the meta device.
 
 OMP_NUM_THREADS=1 pytest benchmarks/test_torch_native.py -s --benchmark-disable
+
+Where there is a CUDA device, the models run on it.
 """
 
 import ctypes
@@ -41,14 +43,31 @@ def steady_heap():
             ctypes.CDLL(None).mallopt(option, value)
 
 
+@pytest.fixture(autouse=True)
+def device(monkeypatch):
+    """The peer stays beside the planned model, so a step is charged only with what it uses, as on CPU."""
+    if torch.cuda.is_available():
+        torch.set_default_device("cuda")
+        monkeypatch.setattr("ctr.torch.runtime.ledger.COUNTING_DEVICES", ())
+    yield
+    torch.set_default_device(None)
+
+
+def now():
+    if not torch.cuda.is_available():
+        return time.process_time()
+    torch.cuda.synchronize()
+    return time.perf_counter()
+
+
 def time_ratio(benchmark, ours, theirs):
     """Of two models with their steps. They take turns, so that a slow spell falls on both."""
 
     def seconds(model, step):
         model.zero_grad()
-        began = time.process_time()
+        began = now()
         with_roomy_stack(step)  # Or the depth of this call would cost either one up to a third, by chance.
-        return time.process_time() - began
+        return now() - began
 
     def turns():
         return [seconds(*ours) / seconds(*theirs) for _ in range(ROUNDS)]

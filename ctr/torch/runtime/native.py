@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_conte
 from ctr._base.errors import InputError
 from ctr.torch import compat
 from ctr.torch.runtime.kv_cache import CACHE_ARGUMENTS
-from ctr.torch.runtime.schedule import OnceCompiled, StepSchedule, block_of, path_of
+from ctr.torch.runtime.schedule import OnceCompiled, StepSchedule, block_of, parents_of, path_of
 
 Forward = Callable[..., Any]
 
@@ -123,7 +123,7 @@ def apply(model: nn.Module, schedule: StepSchedule) -> None:
     for path in untraced & refused.keys():
         _refuse(refused[path])
     # The compiler ignores a checkpoint inside another. The others stay, since only a part of a block may be compiled.
-    yielding, acting = _around(compiled), eager | untraced
+    yielding, acting = parents_of(compiled), eager | untraced
     for path in eager | compiled:
         kept = scheme.selections[path].kept if path in scheme.selections else ()
         _install(Checkpointed(modules[path].forward, kept, path in acting, path not in yielding), modules[path], path)
@@ -133,14 +133,10 @@ def apply(model: nn.Module, schedule: StepSchedule) -> None:
         _install(EagerOnly(modules[path].forward, way), modules[path], path)
 
 
-def _around(paths: Iterable[str]) -> set[str]:
-    return {path.rsplit(".", depth)[0] for path in paths for depth in range(1, path.count(".") + 1)}
-
-
 def _eager_only(called: list[str], joint: set[str], later: OnceCompiled) -> dict[str, str]:
     blocks = set(filter(None, map(block_of, called)))
-    parts = () if later.fits_in_blocks else blocks | (joint & _around(joint))
-    whole = () if later.fits_as_a_whole else _around(blocks).intersection(called) or called[:1]
+    parts = () if later.fits_in_blocks else blocks | (joint & parents_of(joint))
+    whole = () if later.fits_as_a_whole else parents_of(blocks).intersection(called) or called[:1]
     return dict.fromkeys(parts, "block by block") | dict.fromkeys(whole, "as a whole")
 
 

@@ -5,6 +5,8 @@ path as its id, and later ones `path#2`, `path#3`, ... A round is a forward pass
 """
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -36,6 +38,11 @@ def path_of(call_id: str) -> str:
 def site_of(call_id: str) -> str:
     """The same for a module's calls and for its counterparts in other layers."""
     return re.sub(r"\.\d+(?=\.|$)", ".*", path_of(call_id))
+
+
+def parents_of(paths: Iterable[str]) -> set[str]:
+    """All modules that these lie in."""
+    return {path.rsplit(".", depth)[0] for path in set(paths) for depth in range(1, path.count(".") + 1)}
 
 
 def block_of(path: str) -> str | None:
@@ -81,6 +88,14 @@ class Baseline:
             read_outside=data,
             made_outside=_LOSS_SHARE,
         )
+
+    @cached_property
+    def saved_within(self) -> Counter[str]:
+        """By all calls of each module, with their callees."""
+        saved = Counter[str]()
+        for call, usage in self.usage.items():
+            saved.update(dict.fromkeys([path := path_of(call), *parents_of([path])], usage.saved))
+        return saved
 
     @cached_property
     def lasting(self) -> int:

@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 import ctr.torch
 from ctr.torch.runtime.schedule import ModuleScheme, StepSchedule
 from tests.ctr.torch.blocks import WIDTH, Normalised, seed, stack
-from tests.ctr.torch.loops import layers, recurrent
+from tests.ctr.torch.loops import euler, layers, recurrent
 from tests.ctr.torch.training import counting_forwards, counting_replays, step_peak
 
 
@@ -80,17 +80,19 @@ def check_stretches_around_sharded_units():
         if plan:
             plan.apply(model)
         mesh = init_device_mesh("cpu", (2,))
-        for unit in getattr(model, "layers", None) or [model.cell]:
+        for unit in getattr(model, "layers", None) or [getattr(model, "cell", model)]:
             if backend:
                 unit.compile(backend=backend)
             fully_shard(unit, mesh=mesh)
-        fully_shard(model, mesh=mesh)
+        if loop.has_loop:
+            fully_shard(model, mesh=mesh)
         with counting_replays() as replays:
             loop.step()
             loop.step()
         return [parameter.grad.to_local() for parameter in model.parameters()], len(replays)
 
-    for make, backend in (layers, None), (recurrent, None), (layers, "aot_eager"), (shared_layer, "aot_eager"):
+    eager = [(make, None) for make in (layers, recurrent, euler)]
+    for make, backend in *eager, (layers, "aot_eager"), (shared_layer, "aot_eager"):
         loop = make(12, 256, WIDTH)
         plan = ctr.torch.plan(loop.model, loop.step, "min", costs="analytic", progress=False)
         assert plan.stretches

@@ -19,7 +19,6 @@ from ctr.torch.runtime.guard.drift import CLEARLY_LESS
 from ctr.torch.runtime.guard.inventory import Inventory
 from ctr.torch.runtime.guard.monitor import StepMonitor
 from ctr.torch.runtime.intercept import step_code, wrappers
-from ctr.torch.runtime.intercept.units import Units
 from ctr.torch.runtime.intercept.wrappers import ForwardWrapper
 from ctr.torch.runtime.kv_cache import forgetting, leaves_cache_to_default
 from ctr.torch.runtime.ledger import Ledger
@@ -30,7 +29,7 @@ from ctr.torch.runtime.replay.functions import is_logging_here, is_reversing_log
 from ctr.torch.runtime.replay.selective import Selector, numbered
 from ctr.torch.runtime.replay.stretches import Opening, parts_of
 from ctr.torch.runtime.replay.tape import Tape
-from ctr.torch.runtime.schedule import Limits, ModuleScheme, StepSchedule, path_of
+from ctr.torch.runtime.schedule import Limits, ModuleScheme, StepSchedule, parents_of, path_of
 from ctr.torch.runtime.stack import with_roomy_stack
 
 _NOTHING = nullcontext()
@@ -49,10 +48,9 @@ class _Lookup:
         self.lasts: dict[str, list[str]] = defaultdict(list)
         for first, last in scheme.stretches:
             self.lasts[first].append(last)
-
-
-def _with_callers(paths: Iterable[str]) -> set[str]:
-    return {".".join(path.split(".")[:n]) for path in set(paths) for n in range(path.count(".") + 2)}
+        joint = set(map(path_of, self.joint))
+        self.recomputing = joint | parents_of([*joint, *map(path_of, self.lasts)])
+        """The modules in which anything is recomputed."""
 
 
 def _is_recomputation() -> bool:
@@ -71,13 +69,14 @@ class Router:
         self._begin()
 
     def _begin(self) -> None:
-        schemes = self.schedule.schemes
-        ends = {path_of(call) for scheme in schemes for stretch in scheme.stretches for call in stretch}
-        joint = (path_of(call) for scheme in schemes for call in scheme.joint)
-        around_joint = _with_callers([*joint, *(path.rpartition(".")[0] for path in ends)])
-        self.never_compiled = {"model", *around_joint, *ends, *self.schedule.without_cache}
-        self._adapt(Units())
+        self._lookups = [*map(_Lookup, self.schedule.schemes)]
         self._lookup = self._lookups[0]
+        ends = {path_of(call) for scheme in self.schedule.schemes for stretch in scheme.stretches for call in stretch}
+        self.never_compiled = ends.union(
+            ["model"], self.schedule.without_cache, *(x.recomputing for x in self._lookups)
+        )
+        self._continued = frozenset(self.schedule.continued)
+        self._sharded: set[str] = set()
         self.ledger = Ledger(torch.device("cpu"))
         self.guard: Guard | None = None
         self.tape: Tape | None = None
@@ -88,14 +87,6 @@ class Router:
         """The backward passes from whose hooks the latest call and the round's first were made, or -1."""
         self._open: list[ForwardWrapper] = []
         self._routines: Routines = {}
-
-    def _adapt(self, units: Units) -> None:
-        self._units, self._hidden = units, units.hidden_bytes(self.schedule)
-        self._lookups = [*map(_Lookup, units.adapt(self.schedule).schemes)]
-        self._continued = frozenset(() if units.sharded else self.schedule.continued)
-        self._limits = None if units.sharded else self.limits
-        if self._limits is not self.limits:
-            warnings.warn(_SHARDED, BudgetWarning, stacklevel=1)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy is idle until `resume`, so that a copy of one block does not take the whole model along."""
@@ -115,6 +106,8 @@ class Router:
 
     def intercept(self) -> None:
         self._compiled = wrappers.intercept(self.modules, self, self.enters_compiled)
+        self._around_compiled = self._compiled | parents_of(self._compiled)
+        """A selection names the eager operators, so none holds in these."""
 
     def call(self, wrapper: ForwardWrapper, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.tape is None:
@@ -134,9 +127,9 @@ class Router:
 
     def begin_round(self) -> None:
         self.intercept()
-        sharded = frozenset(path for path, module in self.modules.items() if compat.is_sharded(module))
-        if (units := Units(frozenset(self._compiled), sharded)) != self._units:
-            self._adapt(units)
+        was_sharded, self._sharded = self._sharded, {p for p, m in self.modules.items() if compat.is_sharded(m)}
+        if self._sharded and not was_sharded and self.limits is not None:
+            warnings.warn(_SHARDED, BudgetWarning, stacklevel=1)
         if self.round_is_over:
             self.ledger.give_back()
         self.counts, self.round_is_over, self._pass_around_round = {}, False, compat.backward_pass()
@@ -146,12 +139,14 @@ class Router:
         accumulates = self.schedule.accumulating is not None and self.inventory.has_gradients()
         self._lookup = self._lookups[accumulates]
         baseline = (self.schedule.baseline_accumulating if accumulates else None) or self.schedule.baseline
-        if self._limits is None:
+        if self.limits is None or self._sharded:
             self.guard = None
         else:
-            self.guard = self.guard or Guard(self._limits, self.ledger)
+            self.guard = self.guard or Guard(self.limits, self.ledger)
             self.inventory.show(self.ledger)
-            self.guard.hidden = self._hidden
+            self.guard.hidden = {
+                path: baseline.saved_within[path] // self.schedule.calls.get(path, 1) for path in self._compiled
+            }
             self.guard.begin_round(baseline, self.inventory)
 
     def new_tape(self) -> Tape:
@@ -240,19 +235,23 @@ class Router:
         guard, path, log = self.guard, wrapper.path, tape.log
         forgets = path in self.schedule.without_cache and self.forgets_cache(wrapper, args, kwargs)
         call = tape.enter(self._next_id(path), path)
-        call.is_joint = call.id in self._lookup.joint
+        # No call inside a compiled block can be seen, so the block takes over their checkpoints.
+        call.is_joint = call.id in self._lookup.joint or (path in self._compiled and path in self._lookup.recomputing)
         if guard is not None:
             guard.note_entry(call, wrapper.module, bytes_of(tensors_in((args, kwargs) if kwargs else args)))
             self._show_operators(tape, guard)
-        if borrows_weights := path in self._units.sharded:  # They are gathered for this call alone.
-            log.forget(wrapper.module.parameters(), call.start)
         if call.id in self._lookup.lasts:
             self._begin_stretches(tape, call)
+        if borrows_weights := path in self._sharded:
+            # They are gathered for this call alone, so it takes over the checkpoints around it.
+            call.is_joint = bool(tape.openings) or any(outer.is_joint for outer in call.outwards())
+            tape.last_borrower = call
+            log.forget(wrapper.module.parameters(), call.start)
         keeps_inputs = call.is_joint or (guard is not None and guard.is_alert)
         if keeps_inputs:
             log.pins.append((call.start, {}))
         selector = folder = None
-        if call.is_joint and call.id in self._lookup.selections:
+        if call.is_joint and call.id in self._lookup.selections and path not in self._around_compiled:
             log.followers.append(selector := Selector(self._lookup.selections[call.id]))
         elif path in self.schedule.folded and not log.followers:
             tape.folder = folder = Folder(call.start)
@@ -305,6 +304,8 @@ class Router:
         pins.clear()
 
     def _checkpoint(self, tape: Tape, call: ModuleCall, pins: dict[Any, Any], selector: Selector | None = None) -> None:
+        if (borrower := tape.last_borrower) is not None and borrower is not call and borrower.number >= call.number:
+            return
         if self.guard is None or not self.guard.puts_off(tape, call, pins, selector):
             tape.drop(call, selector=selector)
 

@@ -67,6 +67,8 @@ class Tape:
         self.current: ModuleCall | None = None
         self.stacks: list[ModuleCall] = []
         self.openings: list[Opening] = []
+        self.last_borrower: ModuleCall | None = None
+        """The latest call whose weights are there for that call alone. No replay around it would find them."""
         self.folder: Folder | None = None
         self.saving = array("q")
         """The operations that saved a tensor."""

@@ -19,7 +19,7 @@ import ctr.torch
 from tests.ctr.torch.blocks import WIDTH, Normalised, Wide, seed, stack
 from tests.ctr.torch.kinds import inside
 from tests.ctr.torch.loops import layers
-from tests.ctr.torch.models import build
+from tests.ctr.torch.models import build, llama
 from tests.ctr.torch.training import assert_same_state, counting_replays, peak_of, step_peak
 
 pytestmark = pytest.mark.slow
@@ -70,8 +70,8 @@ def test_a_compiled_model_is_planned_as_it_runs_eagerly():
     assert (plan.joint, plan.budget, plan.model) == (expected.joint, expected.budget, expected.model)
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
-def test_compiled_blocks_stay_compiled_and_are_recomputed(backend):
+@pytest.mark.parametrize(("backend", "is_wrapped"), [("aot_eager", False), ("aot_eager", True), ("inductor", False)])
+def test_compiled_blocks_stay_compiled_and_are_recomputed(backend, is_wrapped):
     def train(planned):
         torch.compiler.reset()
         model, step = stack(
@@ -81,8 +81,12 @@ def test_compiled_blocks_stay_compiled_and_are_recomputed(backend):
         if planned:
             plan.apply(model)
         graphs = []
-        for block in model.blocks:
-            block.compile(backend=lambda *args: graphs.append(1) or lookup_backend(backend)(*args), fullgraph=True)
+        options = {"backend": lambda *args: graphs.append(1) or lookup_backend(backend)(*args), "fullgraph": True}
+        for number, block in enumerate(model.blocks):
+            if is_wrapped:
+                model.blocks[number] = torch.compile(block, **options)
+            else:
+                block.compile(**options)
         seed(1)
         for _ in range(3):
             model.zero_grad()
@@ -242,10 +246,22 @@ def test_a_larger_step_recomputes_more_compiled_blocks_and_warns_only_if_that_is
         assert peak(512) > plan.budget
 
 
-def test_a_compiled_block_that_is_too_large_as_a_whole_gives_a_warning_with_its_need():
+@pytest.mark.filterwarnings("error::ctr.torch.BudgetWarning")
+def test_room_is_made_before_a_block_whose_kernels_allocate_unseen():
     torch.compiler.reset()
-    model, step = build("llama", layers=2)
-    plan = ctr.torch.plan(model, step, "min", costs="analytic", progress=False)
+    (model, step), (_, larger) = build("llama"), llama(batch=8)
+    plan = ctr.torch.plan(model, step, "97%", costs="analytic", progress=False)
+    plan.apply(model)
+    for block in model.model.layers:
+        block.compile(backend="inductor")
+    assert step_peak(model, lambda: model(**larger).loss.backward(), larger["labels"]) <= plan.budget
+
+
+@pytest.mark.parametrize("planned_batch", [8, 9], ids=["as planned", "smaller"])
+def test_a_compiled_block_that_is_too_large_as_a_whole_gives_a_warning_with_its_need(planned_batch):
+    torch.compiler.reset()
+    model, step = build("llama", layers=2, batch=8)
+    plan = ctr.torch.plan(*build("llama", layers=2, batch=planned_batch), "min", costs="analytic", progress=False)
     plan.apply(model)
     for block in model.model.layers:
         block.compile(backend="aot_eager")

@@ -72,9 +72,8 @@ class Router:
         self._lookups = [*map(_Lookup, self.schedule.schemes)]
         self._lookup = self._lookups[0]
         ends = {path_of(call) for scheme in self.schedule.schemes for stretch in scheme.stretches for call in stretch}
-        self.never_compiled = ends.union(
-            ["model"], self.schedule.without_cache, *(x.recomputing for x in self._lookups)
-        )
+        recomputing = (lookup.recomputing for lookup in self._lookups)
+        self.never_compiled = {"model", *ends, *self.schedule.without_cache}.union(*recomputing)
         self._continued = frozenset(self.schedule.continued)
         self._sharded: set[str] = set()
         self.ledger = Ledger(torch.device("cpu"))
@@ -127,7 +126,8 @@ class Router:
 
     def begin_round(self) -> None:
         self.intercept()
-        was_sharded, self._sharded = self._sharded, {p for p, m in self.modules.items() if compat.is_sharded(m)}
+        was_sharded = bool(self._sharded)
+        self._sharded = {path for path, module in self.modules.items() if compat.is_sharded(module)}
         if self._sharded and not was_sharded and self.limits is not None:
             warnings.warn(_SHARDED, BudgetWarning, stacklevel=1)
         if self.round_is_over:
@@ -144,9 +144,8 @@ class Router:
         else:
             self.guard = self.guard or Guard(self.limits, self.ledger)
             self.inventory.show(self.ledger)
-            self.guard.hidden = {
-                path: baseline.saved_within[path] // self.schedule.calls.get(path, 1) for path in self._compiled
-            }
+            calls = self.schedule.calls
+            self.guard.hidden = {path: baseline.saved_within[path] // calls.get(path, 1) for path in self._compiled}
             self.guard.begin_round(baseline, self.inventory)
 
     def new_tape(self) -> Tape:

@@ -16,7 +16,7 @@ from torch import nn
 from torch._dynamo import lookup_backend
 
 import ctr.torch
-from tests.ctr.torch.blocks import WIDTH, Normalised, Wide, seed, stack
+from tests.ctr.torch.blocks import WIDTH, Normalised, Wide, follow, seed, stack
 from tests.ctr.torch.kinds import inside
 from tests.ctr.torch.loops import layers
 from tests.ctr.torch.models import build, llama
@@ -199,6 +199,18 @@ def test_the_hooks_in_a_recomputed_compiled_block_fire_once():
     assert fired == [block.up for block in model.blocks]
 
 
+def test_a_compiled_block_is_recomputed_if_anything_in_it_is():
+    """Without a guard, as under FSDP, nothing else would recompute it."""
+    torch.compiler.reset()
+    model, step = stack()
+    for block in model.blocks:
+        block.compile(backend="aot_eager")
+    follow(model, ["model.blocks.0.down", "model.blocks.1.down"])
+    with counting_replays() as replays:
+        step()
+    assert len(replays) == 2
+
+
 def compiled_layers(budget, backend):
     """Each saves little more than it is given, so only stretches of them free much."""
     torch.compiler.reset()
@@ -257,13 +269,26 @@ def test_room_is_made_before_a_block_whose_kernels_allocate_unseen():
     assert step_peak(model, lambda: model(**larger).loss.backward(), larger["labels"]) <= plan.budget
 
 
-@pytest.mark.parametrize("planned_batch", [8, 9], ids=["as planned", "smaller"])
-def test_a_compiled_block_that_is_too_large_as_a_whole_gives_a_warning_with_its_need(planned_batch):
+@pytest.mark.filterwarnings("error::ctr.torch.BudgetWarning")
+def test_a_smaller_step_that_fits_recomputes_no_compiled_block():
     torch.compiler.reset()
-    model, step = build("llama", layers=2, batch=8)
-    plan = ctr.torch.plan(*build("llama", layers=2, batch=planned_batch), "min", costs="analytic", progress=False)
+    model, step = build("llama", batch=2)
+    plan = ctr.torch.plan(*build("llama", batch=4), "70%", costs="analytic", progress=False)
     plan.apply(model)
     for block in model.model.layers:
+        block.compile(backend="aot_eager")
+    with counting_replays() as replays:
+        assert step.batch_bytes + peak_of(model, step) <= plan.budget
+    assert not replays
+
+
+@pytest.mark.parametrize(("name", "batch"), [("llama", 4), ("llama", 3), ("gpt2", 3)])
+def test_a_compiled_block_that_is_too_large_as_a_whole_gives_a_warning_with_its_need(name, batch):
+    torch.compiler.reset()
+    model, step = build(name, batch=batch)
+    plan = ctr.torch.plan(*build(name, batch=4), "min", costs="analytic", progress=False)
+    plan.apply(model)
+    for block in model.model.layers if name == "llama" else model.transformer.h:
         block.compile(backend="aot_eager")
     with pytest.warns(ctr.torch.BudgetWarning, match="needs about") as caught:
         peak = step.batch_bytes + peak_of(model, step)

@@ -103,7 +103,6 @@ class Guard:
         self.baseline, self.inventory, self.returned, limits = baseline, inventory, 0, self.limits
         self.drift, self._accumulates = Drift(baseline, limits.budget, inventory.trainable), inventory.has_gradients()
         self.drift.is_smaller, self.expects_less, self._has_put_off = self.expects_less, False, False
-        self.drift.has_grown |= bool(self.hidden)
         self._buckets = 0 if limits.counts_buckets or compat.running_ddp() is None else inventory.trainable
         self._surplus, self._data_to_place = self._outside_surplus(), baseline.data
         self.outside = OutsideUsage(self.ledger)

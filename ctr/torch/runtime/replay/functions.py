@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from heapq import nlargest
 from typing import Any, NamedTuple
 
 import torch
@@ -191,8 +192,9 @@ class Application:
                 operation.size += 0 if value in made else value.size
                 made.setdefault(value, slot)
         inner = (value.size for value, slot in made.items() if slot >= len(operation.written) + len(returned))
-        # One gradient comes to such a tensor and another leaves it. A fused kernel has both in one buffer.
-        operation.inner_gradients = max(inner, default=0) * (1 if self.is_foreign else 2)
+        # One gradient comes to such a tensor and one leaves it, beside a neighbour's. A fused kernel has one buffer.
+        first, second, *_ = *nlargest(2, inner), 0, 0
+        operation.inner_gradients = first if self.is_foreign else 2 * first + second
         operation.largest_result = max((value.size for value in made), default=0)
         _habits.setdefault(operation.form.function, self.habits).is_foreign = self.is_foreign
         operation.is_repeatable &= self.is_foreign

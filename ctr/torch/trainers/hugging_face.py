@@ -65,14 +65,14 @@ class Attachment:
         while isinstance(optimizer, AcceleratedOptimizer):
             optimizer = optimizer.optimizer
         model = unwrapped(trainer.model)
-        # A sharded model keeps whole gradients until the last batch of an update, which only two batches show.
-        defers = count > 1 and is_sharded(model)
+        # A sharded model keeps whole gradients until an update's last batch, so a first, middle and last one differ.
+        deferred = min(count - 1, 2) if is_sharded(model) else 0
         # Its data loader is one batch ahead.
-        training = Training(model, [optimizer], count > 1 and not defers, batches, count + 1, self._runner())
+        training = Training(model, [optimizer], count > 1 and not deferred, batches, count + 1, self._runner())
         if batches and self._keeper.is_due(training):
             try:
                 with _rehearsing(trainer, len(batches)) as attributes:
-                    self._keeper.replan(training, partial(_step, trainer, training.runner, attributes, items, defers))
+                    self._keeper.replan(training, partial(_step, trainer, training.runner, attributes, items, deferred))
             except BudgetError as error:
                 can_shrink = trainer.args.auto_find_batch_size and trainer._train_batch_size > 1
                 if can_shrink and self._keeper.may_fit_a_smaller_batch(error, training.model):
@@ -136,9 +136,9 @@ def _without_sync(trainer: Any, model: nn.Module) -> AbstractContextManager[obje
     return trainer.accelerator.no_sync(model)
 
 
-def _step(trainer: Any, model: nn.Module, attributes: Snapshot, items: Any, defers: bool, batch: Any) -> None:
+def _step(trainer: Any, model: nn.Module, attributes: Snapshot, items: Any, deferred: int, batch: Any) -> None:
     attributes.restore()
-    if defers:
+    for _ in range(deferred):
         with _without_sync(trainer, model):
             trainer.training_step(model, copy(batch), items)
     trainer.training_step(model, batch, items)

@@ -25,11 +25,12 @@ from tests.ctr.torch.gauge import most_allocated, start_profiler
 from tests.ctr.torch.models import llama
 
 
-def then_waiting(collective, *args, **kwargs):
-    """The profiler would miss a buffer that gloo's thread is the last to let go of."""
-    result = collective(*args, **kwargs)
+def then_waiting(collective, *args, async_op=False, **kwargs):
+    """The profiler would miss a buffer that gloo's thread is the last to let go of. The work holds some too."""
+    work = collective(*args, async_op=True, **kwargs)
+    work.wait()
     time.sleep(0.005)
-    return result
+    return work if async_op else None
 
 
 class Gauge:
@@ -61,7 +62,8 @@ def compare(name, run):
     weights, gauge, plan = run(int(0.8 * plain.peak))
     torch.testing.assert_close(weights, expected, rtol=0, atol=0)
     print(f"{name}: {gauge.peak / plan.budget:.3f} of the budget, and {plain.peak / plan.budget:.3f} without the plan")
-    assert 0.97 * plan.measured_peak < gauge.peak <= plan.budget, plan
+    assert 0.97 * plan.measured_peak < gauge.peak <= (plan.measured_peak if plan.confirmed else plan.budget), plan
+    assert plan.measured_peak <= plan.budget
 
 
 def bare(way, budget):
@@ -116,7 +118,7 @@ def in_hugging_face(folder, accumulation, budget):
     options = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": accumulation, "max_steps": 3}
     args = hf.TrainingArguments(folder, use_cpu=True, disable_tqdm=True, save_strategy="no", **options)
     trainer = hf.Trainer(model, args, train_dataset=rows, callbacks=[Watching()])
-    attached = budget and ctr.torch.attach(trainer, budget)
+    attached = budget and ctr.torch.attach(trainer, budget, costs="analytic")
     with pytest.warns(UserWarning, match="shards the model") if budget else warnings.catch_warnings():
         trainer.train()
     return weights_of(model), gauge, attached and attached.plan

@@ -145,8 +145,7 @@ class Plan:
         """The lines of plain PyTorch that apply a native plan to `model`, for a job that does without `ctr`."""
         if self.executor != NATIVE:
             raise InputError("only a native plan can be written in plain PyTorch; plan with native=True")
-        kept = {path: selection.kept for path, selection in self.schedule.fresh.selections.items()}
-        return plain_pytorch(self.joint, kept, self.schedule.without_cache, self.schedule.compiled)
+        return plain_pytorch(self.schedule)
 
     @property
     def first_step_peak(self) -> int | None:

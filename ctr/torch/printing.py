@@ -2,8 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, takewhile
+from textwrap import indent
+
+from ctr.torch.runtime.schedule import StepSchedule
 
 MOST_LINES = 12
 _LONG_PREFIX = 24
@@ -22,6 +25,17 @@ class Checkpointed:
 _FOR_COMPILING = """\
 torch._dynamo.config.skip_fwd_side_effects_in_bwd_under_checkpoint = True
 torch._dynamo.config.recompile_limit = 64"""
+_UNLESS_WRAPPED = '    if not isinstance(getattr(module.forward, "__self__", None), Checkpointed):'
+_AFTER_EACH_TRAIN = """\
+def wrap(model):
+{}
+    return model
+
+def train(model, mode=True):  # Transformers may replace a forward whenever the mode changes.
+    type(model).train(model, mode)
+    return wrap(model)
+
+model.train = partial(train, wrap(model))"""
 _SELECTIVE = "partial(torch.utils.checkpoint.create_selective_checkpoint_contexts, kept)"
 
 
@@ -74,24 +88,26 @@ def _one_of(names: list[str]) -> str:
     return names[0] if len(names) == 1 else f"{{{','.join(names)}}}"
 
 
-def plain_pytorch(
-    joint: Sequence[str], kept: Mapping[str, Sequence[str]], without_cache: Sequence[str], is_compiled: bool
-) -> str:
-    """`kept` has the operators whose results stay in each of the joint modules that are selective."""
-    caches = [f"{_expression(path)}.config.use_cache = False" for path in without_cache]
+def plain_pytorch(schedule: StepSchedule) -> str:
+    joint, is_compiled, is_repeated = schedule.fresh.joint, schedule.compiled, schedule.has_own_train
+    kept = {path: selection.kept for path, selection in schedule.fresh.selections.items()}
+    caches = [f"{_expression(path)}.config.use_cache = False" for path in schedule.without_cache]
     if not joint:
         return "\n".join(["# Nothing is recomputed.", *caches])
-    lines = ["from functools import partial"] * bool(kept) + ["import torch"] * is_compiled
-    lines += [_CHECKPOINTED, *[_FOR_COMPILING] * is_compiled, *caches]
+    loops = []
     for operators in dict.fromkeys(kept.get(path, ()) for path in joint):
         paths, options = [path for path in joint if kept.get(path, ()) == operators], ""
         if operators:
-            lines.append(f"kept = [getattr(torch.ops.aten, name).default for name in {list(operators)}]")
+            loops.append(f"kept = [getattr(torch.ops.aten, name).default for name in {list(operators)}]")
             options = f", context_fn={_SELECTIVE}"
-        lines += ["for name in [", *(f"    {names}," for names in _names(paths)), "]:"]
-        lines.append("    module = model.get_submodule(name)")
-        lines.append(f"    module.forward = Checkpointed(module.forward{options}).forward")
-    return "\n".join(lines)
+        loops += ["for name in [", *(f"    {names}," for names in _names(paths)), "]:"]
+        loops += ["    module = model.get_submodule(name)", *[_UNLESS_WRAPPED] * is_repeated]
+        loops.append("    " * (1 + is_repeated) + f"module.forward = Checkpointed(module.forward{options}).forward")
+    lines = ["from functools import partial"] * (bool(kept) or is_repeated) + ["import torch"] * is_compiled
+    settings = [_FOR_COMPILING] * is_compiled + caches
+    lines += [_CHECKPOINTED, *settings, *[""] * bool(settings)]
+    wrapping = "\n".join(loops)
+    return "\n".join([*lines, _AFTER_EACH_TRAIN.format(indent(wrapping, "    ")) if is_repeated else wrapping])
 
 
 def _within_model(path: str) -> str:

@@ -41,6 +41,7 @@ class NativeRecorder(Router):
         """A copy of the model that the step makes is not recorded."""
 
     def intercept(self) -> None:
+        native.remove(self.modules["model"])  # A step that calls `train` comes here again.
         super().intercept()
         native.apply(self.modules["model"], self.schedule)
 

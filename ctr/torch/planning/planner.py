@@ -123,6 +123,8 @@ def plan(
         if isinstance(search, NativeSearch) and not survey.is_compiled:
             later = search.once_compiled(found, survey.usable(limit), _block_gradients(rehearsal.model))
             made = replace(made, schedule=replace(made.schedule, once_compiled=later))
+        if native and any(type(module).train is not nn.Module.train for module in rehearsal.model.modules()):
+            made = replace(made, schedule=replace(made.schedule, has_own_train=True))
         try:
             timing = None if survey.is_fake else timer.against_plain(made.apply)
             notes += () if survey.is_fake else _timing_notes(timing)

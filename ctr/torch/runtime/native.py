@@ -5,9 +5,11 @@ for compiled code is settled while the compiler traces it.
 """
 
 import inspect
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial, update_wrapper
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -110,6 +112,39 @@ class Uncached(_Wrapper):
         return self.inner(*args, **kwargs)
 
 
+class _Rewrapping(_Wrapper):
+    """Around `train`. Transformers chooses its modules' `forward` anew whenever the mode changes."""
+
+    def __init__(self, inner: Forward, places: list["_Place"]) -> None:
+        super().__init__(inner)
+        self.places = places
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        before = [vars(place.module).get("forward") for place in self.places]
+        result = self.inner(*args, **kwargs)
+        for place, earlier in zip(self.places, before, strict=True):
+            present = vars(place.module).get("forward")
+            if present is not earlier and _wrapper_of(present) is None:
+                place.wrap()
+        return result
+
+
+class _Place(NamedTuple):
+    module: nn.Module
+    is_in_block: bool
+    wrappers: list[Callable[[Forward], _Wrapper]]
+    """What makes them, from the inside out."""
+
+    def wrap(self) -> None:
+        """Blocks share compiled code only if it is a method. Elsewhere libraries choose what to pass by signature."""
+        for make in self.wrappers:
+            wrapper = make(self.module.forward)
+            wrapper.replaces_own, method = "forward" in vars(self.module), wrapper.forward
+            self.module.forward = (
+                method if self.is_in_block else update_wrapper(partial(method), wrapper.inner, updated=())
+            )
+
+
 def modules_of(calls: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(path_of, calls)))
 
@@ -124,13 +159,21 @@ def apply(model: nn.Module, schedule: StepSchedule) -> None:
         _refuse(refused[path])
     # The compiler ignores a checkpoint inside another. The others stay, since only a part of a block may be compiled.
     yielding, acting = parents_of(compiled), eager | untraced
+    wrappers: dict[str, list[Callable[[Forward], _Wrapper]]] = defaultdict(list)
     for path in eager | compiled:
         kept = scheme.selections[path].kept if path in scheme.selections else ()
-        _install(Checkpointed(modules[path].forward, kept, path in acting, path not in yielding), modules[path], path)
+        wrappers[path].append(
+            partial(Checkpointed, kept=kept, acts_eagerly=path in acting, acts_compiled=path not in yielding)
+        )
     for path in schedule.without_cache:
-        _install(Uncached(modules[path].forward), modules[path], path)
+        wrappers[path].append(Uncached)
     for path, way in refused.items():
-        _install(EagerOnly(modules[path].forward, way), modules[path], path)
+        wrappers[path].append(partial(EagerOnly, way=way))
+    places = [_Place(modules[path], block_of(path) is not None, makers) for path, makers in wrappers.items()]
+    for place in places:
+        place.wrap()
+    rewrapping = _Rewrapping(model.train, places)
+    rewrapping.replaces_own, vars(model)["train"] = "train" in vars(model), rewrapping.forward
 
 
 def _eager_only(called: list[str], joint: set[str], later: OnceCompiled) -> dict[str, str]:
@@ -140,20 +183,14 @@ def _eager_only(called: list[str], joint: set[str], later: OnceCompiled) -> dict
     return dict.fromkeys(parts, "block by block") | dict.fromkeys(whole, "as a whole")
 
 
-def _install(wrapper: _Wrapper, module: nn.Module, path: str) -> None:
-    """Blocks share their compiled code only if it is a method. Elsewhere libraries choose what to pass by signature."""
-    wrapper.replaces_own = "forward" in vars(module)
-    method = wrapper.forward
-    module.forward = method if block_of(path) else update_wrapper(partial(method), wrapper.inner, updated=())
-
-
 def remove(model: nn.Module) -> None:
-    for attributes in map(vars, model.modules()):
-        while isinstance(wrapper := _wrapper_of(attributes.get("forward")), _Wrapper):
-            del attributes["forward"]
+    for attributes, name in product(map(vars, model.modules()), ("forward", "train")):
+        while (wrapper := _wrapper_of(attributes.get(name))) is not None:
+            del attributes[name]
             if wrapper.replaces_own:
-                attributes["forward"] = wrapper.inner
+                attributes[name] = wrapper.inner
 
 
-def _wrapper_of(forward: object) -> object:
-    return getattr(forward.func if isinstance(forward, partial) else forward, "__self__", None)
+def _wrapper_of(method: object) -> _Wrapper | None:
+    owner = getattr(method.func if isinstance(method, partial) else method, "__self__", None)
+    return owner if isinstance(owner, _Wrapper) else None

@@ -162,6 +162,8 @@ class StepSchedule:
     compiled: bool = False
     """Whether a native plan was confirmed on the compiled step."""
     once_compiled: OnceCompiled | None = None
+    has_own_train: bool = False
+    """Whether a module of a native plan's model overrides `train`, in which it may replace any `forward`."""
 
     @property
     def schemes(self) -> tuple[ModuleScheme, ModuleScheme]:

@@ -6,6 +6,7 @@ import io
 import itertools
 import random
 from dataclasses import replace
+from types import MethodType
 
 import pytest
 
@@ -278,6 +279,34 @@ def test_a_cache_that_the_step_hands_on_stays_on():
     step()
     reference_step()
     assert_same_state(model, reference)
+
+
+class Resetting(nn.Sequential):
+    """As a pretrained model of transformers does where the package `kernels` is installed."""
+
+    def train(self, mode=True):
+        for number, block in enumerate(self if mode != self.training else ()):
+            vars(block).pop("forward", None)
+            if number % 2:
+                block.forward = MethodType(Wide.forward, block)
+        return super().train(mode)
+
+
+@pytest.mark.parametrize("way", ["applied", "printed", "copied"])
+def test_the_checkpoints_outlast_a_change_of_mode(way):
+    model, x = Resetting(*(Wide() for _ in range(6))), torch.randn(256, WIDTH)
+
+    def step():
+        model.train()(x).square().mean().backward()
+
+    plain, plan = flops_of(step), native(model, step, "min")
+    exec(plan.code, {"model": model}) if way == "printed" else plan.apply(model)
+    model = copy.deepcopy(model) if way == "copied" else model
+    work = flops_of(step)
+    for _ in range(2):
+        model.eval().zero_grad()
+        assert step_peak(model, step, x) == plan.measured_peak
+        assert flops_of(step) == work > plain
 
 
 def with_lora():

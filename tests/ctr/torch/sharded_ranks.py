@@ -103,7 +103,8 @@ def bare(way, budget):
     return weights_of(model), gauge, plan
 
 
-def in_hugging_face(folder, accumulation, budget):
+def in_hugging_face(folder, accumulation, budget, workspace=0):
+    """With a large `workspace` halfway through the layers, the middle batch of an update needs the most."""
     gauge = Gauge()
 
     class Watching(hf.TrainerCallback):
@@ -114,7 +115,9 @@ def in_hugging_face(folder, accumulation, budget):
             gauge.stop()
 
     model = hf.LlamaForCausalLM.from_pretrained(folder, distributed_config=DistributedConfig(fsdp_size=2))
-    rows = [{"input_ids": (tokens := [(7 * n + i) % 128 for i in range(64)]), "labels": tokens} for n in range(64)]
+    if workspace:
+        model.model.layers[3].mlp.register_full_backward_pre_hook(lambda *_: [torch.empty(workspace // 4)].clear())
+    rows = [{"input_ids": (tokens := [(7 * n + i) % 128 for i in range(64)]), "labels": tokens} for n in range(72)]
     options = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": accumulation, "max_steps": 3}
     args = hf.TrainingArguments(folder, use_cpu=True, disable_tqdm=True, save_strategy="no", **options)
     trainer = hf.Trainer(model, args, train_dataset=rows, callbacks=[Watching()])
@@ -177,9 +180,12 @@ def main(rank, store):
     folder = Path(store).with_name(f"{Path(store).name}-model")
     if rank == "0":
         llama(layers=3)[0].save_pretrained(folder)
+        llama(layers=8)[0].save_pretrained(folder / "deep")
     dist.barrier()
     for accumulation in (1, 3):
         compare(f"Trainer with {accumulation} batches", partial(in_hugging_face, str(folder), accumulation))
+    _, gauge, plan = in_hugging_face(str(folder / "deep"), 3, "100%", workspace=2**24)
+    assert gauge.peak <= plan.measured_peak, (gauge.peak, plan)
     compare("Lightning", in_lightning)
     dist.destroy_process_group()
 

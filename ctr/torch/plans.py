@@ -145,7 +145,9 @@ class Plan:
         """The lines of plain PyTorch that apply a native plan to `model`, for a job that does without `ctr`."""
         if self.executor != NATIVE:
             raise InputError("only a native plan can be written in plain PyTorch; plan with native=True")
-        return plain_pytorch(self.schedule)
+        schedule = self.schedule
+        kept = {path: selection.kept for path, selection in schedule.fresh.selections.items()}
+        return plain_pytorch(self.joint, kept, schedule.without_cache, schedule.compiled, schedule.has_own_train)
 
     @property
     def first_step_peak(self) -> int | None:

@@ -2,11 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, takewhile
 from textwrap import indent
-
-from ctr.torch.runtime.schedule import StepSchedule
 
 MOST_LINES = 12
 _LONG_PREFIX = 24
@@ -88,10 +86,15 @@ def _one_of(names: list[str]) -> str:
     return names[0] if len(names) == 1 else f"{{{','.join(names)}}}"
 
 
-def plain_pytorch(schedule: StepSchedule) -> str:
-    joint, is_compiled, is_repeated = schedule.fresh.joint, schedule.compiled, schedule.has_own_train
-    kept = {path: selection.kept for path, selection in schedule.fresh.selections.items()}
-    caches = [f"{_expression(path)}.config.use_cache = False" for path in schedule.without_cache]
+def plain_pytorch(
+    joint: Sequence[str],
+    kept: Mapping[str, Sequence[str]],
+    without_cache: Sequence[str],
+    is_compiled: bool,
+    rewraps: bool,
+) -> str:
+    """`kept` has the operators whose results stay in each selective module. It `rewraps` after each call of `train`."""
+    caches = [f"{_expression(path)}.config.use_cache = False" for path in without_cache]
     if not joint:
         return "\n".join(["# Nothing is recomputed.", *caches])
     loops = []
@@ -101,13 +104,13 @@ def plain_pytorch(schedule: StepSchedule) -> str:
             loops.append(f"kept = [getattr(torch.ops.aten, name).default for name in {list(operators)}]")
             options = f", context_fn={_SELECTIVE}"
         loops += ["for name in [", *(f"    {names}," for names in _names(paths)), "]:"]
-        loops += ["    module = model.get_submodule(name)", *[_UNLESS_WRAPPED] * is_repeated]
-        loops.append("    " * (1 + is_repeated) + f"module.forward = Checkpointed(module.forward{options}).forward")
-    lines = ["from functools import partial"] * (bool(kept) or is_repeated) + ["import torch"] * is_compiled
+        loops += ["    module = model.get_submodule(name)", *[_UNLESS_WRAPPED] * rewraps]
+        loops.append("    " * (1 + rewraps) + f"module.forward = Checkpointed(module.forward{options}).forward")
+    lines = ["from functools import partial"] * (bool(kept) or rewraps) + ["import torch"] * is_compiled
     settings = [_FOR_COMPILING] * is_compiled + caches
     lines += [_CHECKPOINTED, *settings, *[""] * bool(settings)]
     wrapping = "\n".join(loops)
-    return "\n".join([*lines, _AFTER_EACH_TRAIN.format(indent(wrapping, "    ")) if is_repeated else wrapping])
+    return "\n".join([*lines, _AFTER_EACH_TRAIN.format(indent(wrapping, "    ")) if rewraps else wrapping])
 
 
 def _within_model(path: str) -> str:

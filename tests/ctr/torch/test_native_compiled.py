@@ -104,6 +104,10 @@ def test_a_policy_is_used_only_if_it_is_timed_faster(share, monkeypatch):
 
 def compile_later(model, way):
     blocks = model.model.layers
+    if way == "the model, with graph breaks":
+        for block in blocks:
+            block.mlp.act_fn.forward = torch.compiler.disable(block.mlp.act_fn.forward)
+        model.compile(backend="aot_eager")
     if way == "the model, wrapped":
         compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
         return lambda tokens: compiled(tokens, labels=tokens).loss.backward()
@@ -127,6 +131,7 @@ def compile_later(model, way):
         ("each block, wrapped", True),
         ("each block's forward", False),
         ("parts", False),
+        ("the model, with graph breaks", False),
     ],
 )
 def test_an_eager_plan_keeps_its_budget_when_it_is_compiled_later(way, accumulate, tmp_path):

@@ -25,15 +25,15 @@ torch._dynamo.config.skip_fwd_side_effects_in_bwd_under_checkpoint = True
 torch._dynamo.config.recompile_limit = 64"""
 _UNLESS_WRAPPED = '    if not isinstance(getattr(module.forward, "__self__", None), Checkpointed):'
 _AFTER_EACH_TRAIN = """\
-def wrap(model):
+def add_checkpoints(model):
 {}
     return model
 
-def train(model, mode=True):  # Transformers may replace a forward whenever the mode changes.
+def set_training_mode(model, mode=True):  # Transformers may replace a forward whenever the mode changes.
     type(model).train(model, mode)
-    return wrap(model)
+    return add_checkpoints(model)
 
-model.train = partial(train, wrap(model))"""
+model.train = partial(set_training_mode, add_checkpoints(model))"""
 _SELECTIVE = "partial(torch.utils.checkpoint.create_selective_checkpoint_contexts, kept)"
 
 

@@ -7,7 +7,7 @@ what only planning needs.
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache, partial, reduce, wraps
 from importlib import import_module
@@ -555,6 +555,10 @@ Allocation = tuple[int, int, int, bool]
 """The time, the address, the change in bytes, and whether it was within a range. A range's start has address 0."""
 
 
+_profiling = ExitStack()
+"""What `start_profiler` has set up for as long as the profiler runs."""
+
+
 def is_profiling() -> bool:
     return _find("torch.autograd._profiler_enabled")()
 
@@ -566,6 +570,9 @@ def start_profiler() -> None:
     activities = {torch.profiler.ProfilerActivity.CPU}
     _find("torch.autograd._prepare_profiler")(config, activities)
     _find("torch.autograd._enable_profiler")(config, activities, {_find("torch._C._profiler.RecordScope.USER_SCOPE")})
+    # The profiler shows a GPU's allocations only within a range, and a range covers only its own thread.
+    _profiling.enter_context(torch.autograd.set_multithreading_enabled(False))
+    _profiling.callback(close_range, open_range("ctr.step"))
 
 
 # The public `record_function` is an operator, which the step's own dispatch modes would see.
@@ -575,6 +582,7 @@ close_range = _function("torch.autograd._record_function_with_args_exit")
 
 def stop_profiler(device: torch.device, range_name: str) -> list[Allocation]:
     """The device's allocations and the starts of the named ranges, in order."""
+    _profiling.close()
     result, allocation = _find("torch.autograd._disable_profiler")(), _find("torch._C._profiler._EventType.Allocation")
     events = []
     pending = [(event, False) for event in reversed(result.experimental_event_tree())]

@@ -14,6 +14,7 @@ from ctr.torch.measure.allocator import Heap
 from ctr.torch.measure.parts import storages_of
 from ctr.torch.measure.rehearsal import Rehearsal
 from ctr.torch.measure.trace import Trace, TraceEvent
+from ctr.torch.measure.workspaces import CUBLAS_WORKSPACES
 from ctr.torch.runtime.ledger import has_counter
 from ctr.torch.runtime.objects import bytes_of, tensors_in
 
@@ -38,7 +39,7 @@ def resident_footprint(rehearsal: Rehearsal, used_storages: Iterable[Any]) -> Fo
     if has_counter(rehearsal.device) and not rehearsal.is_fake:
         other = torch.cuda.memory_allocated(rehearsal.device) - parameters - buffers - state - buckets
     else:
-        other = storage_bytes(used_storages)
+        other = storage_bytes(used_storages) + CUBLAS_WORKSPACES * has_counter(rehearsal.device)
     return Footprint(parameters, buffers, state, other, buckets=buckets)
 
 

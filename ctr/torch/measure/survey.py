@@ -48,8 +48,8 @@ _FEWEST_FOLDED, _LARGEST_FOLDED = 16, 2**20
 _ENTRY_BYTES = 500
 """For an operation, a saved tensor or a call, by tracemalloc on cells and transformers."""
 _GENERATOR_BYTES = 5500
-_FAKE_MARGIN = 0.02
-"""For what real kernels take for themselves beyond the estimates."""
+_FAKE_MARGINS = {"cpu": 0.02, "cuda": 0.03}
+"""For what real kernels take for themselves beyond the estimates, and for the blocks that CUDA leaves unsplit."""
 
 
 class Gradients(Enum):
@@ -103,11 +103,11 @@ class Survey:
 
     def usable(self, budget: int) -> int:
         """How much of a budget a step may be seen to use."""
-        return int(budget / (1 + _FAKE_MARGIN)) if self.is_fake else budget
+        return int(budget / (1 + _FAKE_MARGINS[self.device.type])) if self.is_fake else budget
 
     def needed(self, peak: int) -> int:
         """The least budget for a step that was seen to use this much."""
-        return ceil((peak + 1) * (1 + _FAKE_MARGIN)) if self.is_fake else peak
+        return ceil((peak + 1) * (1 + _FAKE_MARGINS[self.device.type])) if self.is_fake else peak
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What PyTorch's kernels for CPU allocate for themselves, which fake tensors do not show.
+"""What PyTorch's kernels allocate for themselves, which fake tensors do not show.
 
 The rules are rounded up from the profiler's events. Kernels that are not named here took next to nothing.
 """
@@ -11,12 +11,14 @@ import torch
 from ctr.torch.runtime.objects import flat_tensors
 from ctr.torch.runtime.operators import traits_of
 
+CUBLAS_WORKSPACES = 2 * (32 + 1) * 2**20
+"""cuBLAS and cuBLASLt each keep one for the forward pass's thread and one for the backward pass's, as on an H100."""
 _RNN_RESERVE, _RNN_SCRATCH = 16, 5
 """Times the size of a layer's output."""
 
 
 def workspace(operator: Any, args: Sequence[Any], result: Any) -> int:
-    """In bytes, beyond its results."""
+    """On CPU, in bytes, beyond its results."""
     traits, given, made = traits_of(operator), flat_tensors(args), flat_tensors(result)
     if traits is None or not given or not made:
         return 0

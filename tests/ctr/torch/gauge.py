@@ -1,5 +1,6 @@
 """Measure memory with PyTorch's own profiler, as a check on the planner's measurements."""
 
+from contextlib import ExitStack
 from itertools import accumulate
 
 import torch
@@ -10,6 +11,11 @@ from ctr.torch.runtime.objects import tensors_in
 
 def start_profiler():
     profiler = torch.autograd.profiler.profile(profile_memory=True, use_kineto=True).__enter__()
+    profiler.scope = ExitStack()
+    if torch.cuda.is_available():  # It shows a GPU's allocations only within a range, which covers only its thread.
+        profiler.scope.enter_context(torch.autograd.set_multithreading_enabled(False))
+        profiler.scope.enter_context(torch.profiler.record_function("gauge"))
+        return profiler
     # The allocations are still recorded. The operators would take most of the time.
     profiler.toggle_collection_dynamic(False, [torch.profiler.ProfilerActivity.CPU])
     return profiler
@@ -17,6 +23,7 @@ def start_profiler():
 
 def most_allocated(profiler, model):
     """Stop it, and return the most that has been allocated at once on the model's device since it started."""
+    profiler.scope.close()
     profiler.__exit__(None, None, None)
     device = next(model.parameters(), torch.empty(0)).device
     events, pending = [], profiler.kineto_results.experimental_event_tree()

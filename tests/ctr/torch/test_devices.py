@@ -1,8 +1,10 @@
 """What accelerators and other versions of PyTorch do differently, emulated on CPU."""
 
+import ctypes
 import random
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -159,6 +161,40 @@ def test_an_allocator_that_does_not_report_is_refused(cuda, monkeypatch, reporte
         with meter.recording():
             pass
         assert meter.heap.live().max() == reported
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it calls a C++ function by its mangled name")
+def test_a_gpus_allocations_are_recorded_outside_pauses_and_in_the_backward_pass(cuda):
+    """They are reported to the real profiler, by the function that CUDA's allocator calls."""
+    library = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libc10.so"))
+    report = library._ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE
+    report.argtypes, report.restype = [ctypes.c_int64] * 4 + [ctypes.c_uint16], None
+    first_gpu, cuda.peak, meter, threads = 1, 30 * MIB, Meter(CUDA), []
+
+    def in_backward(gradient):
+        threads.append(torch.autograd.is_multithreading_enabled())  # If so, a GPU's hooks run on a thread of its own.
+        report(1024, 20 * MIB, 0, 0, first_gpu)
+        report(512, -10 * MIB, 0, 0, first_gpu)
+
+    (x := torch.ones((), requires_grad=True)).register_hook(in_backward)
+    with meter.recording():
+        report(512, 10 * MIB, 0, 0, first_gpu)
+        x.backward()
+    assert meter.heap.live().tolist() == [10 * MIB, 30 * MIB, 20 * MIB, 20 * MIB]
+    assert threads == [False]
+    assert torch.autograd.is_multithreading_enabled()
+
+
+def test_a_plan_without_the_hardware_counts_the_workspaces_of_cublas(monkeypatch):
+    def other():
+        with torch.device("meta"):
+            model, step = stack()
+        return ctr.torch.plan(model, step, "min", native=True, progress=False).footprint.other
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    on_cpu = other()
+    monkeypatch.setattr("ctr.torch.runtime.ledger.COUNTING_DEVICES", ("cpu",))
+    assert other() - on_cpu == 66 * MIB  # An H100 had this much left once all tensors were gone.
 
 
 def test_the_guard_asks_the_allocator_what_else_is_in_use(cuda):

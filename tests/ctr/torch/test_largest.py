@@ -88,7 +88,7 @@ def test_the_ends_of_the_sizes():
     [
         ({"budget": "min"}, "grows with the size"),
         ({"budget": "50%"}, "grows with the size"),
-        ({"budget": "auto"}, "needs a CUDA device"),
+        pytest.param({"budget": "auto"}, "needs a CUDA device", marks=pytest.mark.cpu_only),
         ({"costs": "empirical"}, "unknown cost model"),
         *(({"sizes": sizes}, "rising series") for sizes in ([], [4, 2], range(5), range(9, 1, -1), [1.5], 64, "12")),
         ({}, "needs no more at size"),

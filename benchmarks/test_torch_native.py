@@ -7,11 +7,12 @@ Where there is a CUDA device, the models run on it.
 
 import ctypes
 import json
-import resource
+import re
 import subprocess
 import sys
 import time
 from functools import cache, partial
+from pathlib import Path
 from statistics import median
 
 import pytest
@@ -182,7 +183,9 @@ def plan_70_billion(budget, **options):
         time.process_time(),
     )
     ctr.torch.plan(model, lambda: model(tokens, labels=tokens).loss.backward(), budget, optimizer=optimizer, **options)
-    print(json.dumps([time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024]))
+    # The peak that `resource` gives is inherited from the parent process.
+    peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]
+    print(json.dumps([time.process_time() - began, int(peak) * 1024]))
 
 
 @pytest.mark.parametrize("arguments", ["'560GiB'", "'560GiB', native=True", "'min', native=True", "'70GiB', ranks=16"])

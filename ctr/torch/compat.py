@@ -234,6 +234,7 @@ def set_version(tensor: Tensor, version: int) -> None:
 
 without_modes = _function("torch._C._DisableTorchDispatch")
 without_subclasses = _function("torch._C.DisableTorchFunctionSubclass")
+without_function_modes = _function("torch._C.DisableTorchFunction")
 without_autocast = _function("torch._C._DisableAutocast")
 _show_to_profiler = _function("torch.autograd._enable_record_function")
 mode_depth = _function("torch._C._len_torch_dispatch_stack")
@@ -391,6 +392,16 @@ def underneath_all(mode: Mode) -> Iterator[None]:
                 _push_mode(each)
 
     with mock.patch.dict(globals(), without_modes=without_others, _outermost=mode), mode:
+        yield
+
+
+@contextmanager
+def fakes_in_foreach() -> Iterator[None]:
+    """On a GPU, optimizers and clipping work on all tensors at once, with temporaries to match; but not on fakes."""
+    with ExitStack() as stack:
+        for module in map(import_module, ("torch.optim.optimizer", "torch.utils._foreach_utils")):
+            module._foreach_supported_types.append(_FAKE)
+            stack.callback(module._foreach_supported_types.remove, _FAKE)
         yield
 
 

@@ -42,6 +42,6 @@ EXECUTORS: dict[str, Executor] = {NATIVE: NativeExecutor(), LOG: LogExecutor()}
 
 
 def remove_plans(model: nn.Module) -> None:
+    first_step.remove(model)
     for executor in EXECUTORS.values():
         executor.remove(model)
-    first_step.remove(model)

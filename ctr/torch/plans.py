@@ -173,7 +173,7 @@ class Plan:
 
     def apply(self, model: nn.Module) -> None:
         """Make the model follow this plan, in place of any other. It must be built like the one that was planned."""
-        model = unwrapped(model)
+        outermost, model = model, unwrapped(model)
         self.model.check(model)
         footprint = self.footprint
         barred = (frozenset(map(path_of, calls)) for calls in (self.unsafe, self.alone))
@@ -184,7 +184,7 @@ class Plan:
             reading = vars(self).setdefault("_reading", Reading())
             check = FirstStep(model, self.budget, self.measured_peak, footprint.optimizer_state, reading)
             first = dict(model.named_modules(prefix="model"))[next(iter(self.schedule.calls), "model")]
-            first.register_forward_pre_hook(check, prepend=True, with_kwargs=True)
+            check.attach(first, outermost)
 
     @staticmethod
     def remove(model: nn.Module) -> None:

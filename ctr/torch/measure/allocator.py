@@ -17,10 +17,21 @@ from ctr.torch.measure.clock import Stopwatch
 
 _PAUSE = "ctr.pause"
 CUDA_ROUNDING = 512
-_CUDA_UNSPLIT = 2**20
+CUDA_UNSPLIT = 2**20
 """CUDA's allocator leaves up to this much on a block that is larger than this, rather than split it off."""
+_CUDA_OWN_SEGMENT, _CUDA_PAGE = 10 * 2**20, 2 * 2**20
+"""From the first size on, a block gets a segment of its own, in whole multiples of the second."""
 _DISORDER = 8
 """By how many places the allocations of two runs may differ."""
+
+
+def block_size(size: int, device: torch.device) -> int:
+    """What the allocator counts for so many bytes, if it has nothing cached."""
+    if device.type != "cuda":
+        return size
+    size += -size % CUDA_ROUNDING
+    rest = -size % _CUDA_PAGE
+    return size + rest if size >= _CUDA_OWN_SEGMENT and rest <= CUDA_UNSPLIT else size
 
 
 @dataclass
@@ -50,7 +61,7 @@ class Heap:
         size, pending = self.size.copy(), deque(tensor_sizes)
         for block, given in enumerate(self.size.tolist()):
             for place, asked in enumerate(islice(pending, 2 * _DISORDER)):
-                if 0 <= given - asked < CUDA_ROUNDING + _CUDA_UNSPLIT * (asked > _CUDA_UNSPLIT):
+                if 0 <= given - asked < CUDA_ROUNDING + CUDA_UNSPLIT * (asked > CUDA_UNSPLIT):
                     size[block] = asked
                     del pending[place]
                     for _ in range(place - _DISORDER):  # Those so far back had no block in this run.
@@ -185,7 +196,7 @@ def is_shortage(error: BaseException) -> bool:
 def check_reported(events: list[compat.Allocation], true_growth: int) -> None:
     """Refuse an allocator that keeps its blocks from the profiler, rather than confirm a budget that does not hold."""
     reported = max(accumulate((change for _, _, change, _ in events), initial=0))
-    if reported < true_growth - max(_CUDA_UNSPLIT, true_growth // 100):
+    if reported < true_growth - max(CUDA_UNSPLIT, true_growth // 100):
         raise InputError(
             f"the device's allocator reported {reported} bytes to the profiler while it handed out {true_growth}, as "
             "cudaMallocAsync does; plan with PYTORCH_CUDA_ALLOC_CONF=backend:native, and apply the saved plan"

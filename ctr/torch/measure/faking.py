@@ -19,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 
 from ctr import InputError
 from ctr.torch import compat
-from ctr.torch.measure.allocator import CUDA_ROUNDING
+from ctr.torch.measure.allocator import block_size
 from ctr.torch.measure.attributes import remember, walk
 from ctr.torch.measure.fake_kernels import FakeKernels
 from ctr.torch.measure.reach import reachable_instances
@@ -61,7 +61,6 @@ class FakeAllocator:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self._rounding = CUDA_ROUNDING if device.type == "cuda" else 1
         self._blocks: dict[int, list[Any]] = {}
         """By a storage's id: a weak reference to it, its address and its size."""
         self._events: list[compat.Allocation] | None = None
@@ -87,7 +86,7 @@ class FakeAllocator:
 
     def see(self, storage: UntypedStorage, is_new: bool) -> None:
         """One that is not new was there before, unless it has since changed its size."""
-        key, size = id(storage), -(-storage.nbytes() // self._rounding) * self._rounding
+        key, size = id(storage), block_size(storage.nbytes(), self.device)
         if (block := self._blocks.get(key)) is None:
             block = self._blocks[key] = [weakref.ref(storage, partial(self._free, key)), 0, 0 if is_new else size]
         if block[2] != size:
@@ -141,7 +140,12 @@ class _Faker(compat.Mode):
 
     @compat.never_compiled
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        with (
+            compat.without_function_modes()
+        ):  # In a backward pass the stand-ins would replace the kernels' own tensors.
+            return self._dispatch(func, types, args, kwargs or {})
+
+    def _dispatch(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if any(map(compat.has_own_dispatch, types)):
             return NotImplemented  # The subclass goes first, and its operators on plain tensors come back here.
         if func is _DEVICE:
@@ -162,7 +166,7 @@ class _Faker(compat.Mode):
         is_constant = func is _CONSTANT
         if is_constant or traits_of(func) is not None:
             self._count(result, [] if is_constant else given)
-            self.allocator.borrow(workspace(func, args, result) if self.device.type == "cpu" else 0)
+            self.allocator.borrow(workspace(func, args, result, self.device))
         return result
 
     def _run(self, func: Any, args: Any, kwargs: dict[str, Any], given: list[Tensor], is_known: bool) -> Any:
@@ -201,6 +205,11 @@ class _StandIns(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return func(*_mapped(self.faker.stand_in, args), **_mapped(self.faker.stand_in, kwargs or {}))
 
+    def run_backward(self, engine: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """The mode is off while it handles `backward`, but a checkpoint's second run needs it as the first did."""
+        with self:
+            return engine(*args, **kwargs)
+
 
 @contextmanager
 def faking(model: nn.Module, others: list[Any], ranks: int) -> Iterator[FakeAllocator]:
@@ -217,6 +226,7 @@ def faking(model: nn.Module, others: list[Any], ranks: int) -> Iterator[FakeAllo
         for module in model.modules():
             _give_fakes(module, faker)
         stack.enter_context(compat.underneath_all(faker))
+        stack.enter_context(compat.fakes_in_foreach())
         stack.enter_context(compat.around_resizing(partial(allocator.see, is_new=False)))
         stack.enter_context(mock.patch("torch.get_rng_state", partial(_counted_state, allocator)))
         if ranks > 1:
@@ -227,7 +237,8 @@ def faking(model: nn.Module, others: list[Any], ranks: int) -> Iterator[FakeAllo
             for group in optimizer.param_groups:
                 group["params"] = [present[names[p]] if p in names else faker.fake_of(p) for p in group["params"]]
         faker.replace({parameter: present[name] for parameter, name in names.items()})
-        stack.enter_context(_StandIns(faker))
+        stand_ins = stack.enter_context(_StandIns(faker))
+        stack.enter_context(compat.around_backward(stand_ins.run_backward))
         yield allocator
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ctr.torch import compat
 from ctr.torch.footprint import Footprint
-from ctr.torch.measure.allocator import Heap
+from ctr.torch.measure.allocator import Heap, block_size
 from ctr.torch.measure.parts import storages_of
 from ctr.torch.measure.rehearsal import Rehearsal
 from ctr.torch.measure.trace import Trace, TraceEvent
@@ -19,8 +19,8 @@ from ctr.torch.runtime.ledger import has_counter
 from ctr.torch.runtime.objects import bytes_of, tensors_in
 
 
-def resident_footprint(rehearsal: Rehearsal, used_storages: Iterable[Any]) -> Footprint:
-    """Count what is on the device between steps, each storage once."""
+def resident_footprint(rehearsal: Rehearsal, used_storages: Iterable[Any]) -> tuple[Footprint, list[int]]:
+    """Count what is on the device between steps, each storage once. The list has the sizes of their blocks."""
     counted: set[Any] = set()
 
     def storage_bytes(storages: Iterable[Any]) -> int:
@@ -36,11 +36,14 @@ def resident_footprint(rehearsal: Rehearsal, used_storages: Iterable[Any]) -> Fo
     state = tensor_bytes(tensor for entry in states for tensor in tensors_in(entry))
     wrapped = (p for wrapper in rehearsal.snapshot.parallel_wrappers for p in wrapper.parameters())
     buckets = bytes_of([parameter for parameter in wrapped if parameter.requires_grad])
+    storage_bytes(used_storages)
+    blocks = [block_size(storage.nbytes(), rehearsal.device) for storage in counted]
     if has_counter(rehearsal.device) and not rehearsal.is_fake:
-        other = torch.cuda.memory_allocated(rehearsal.device) - parameters - buffers - state - buckets
+        total = torch.cuda.memory_allocated(rehearsal.device)
     else:
-        other = storage_bytes(used_storages) + CUBLAS_WORKSPACES * has_counter(rehearsal.device)
-    return Footprint(parameters, buffers, state, other, buckets=buckets)
+        total = sum(blocks) + buckets + CUBLAS_WORKSPACES * has_counter(rehearsal.device)
+    other = total - parameters - buffers - state - buckets
+    return Footprint(parameters, buffers, state, other, buckets=buckets), blocks
 
 
 def with_allocations(footprint: Footprint, trace: Trace, heap: Heap, renewed: int) -> Footprint:

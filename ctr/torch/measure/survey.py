@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
 from itertools import groupby
-from math import ceil
 
 import torch
 from torch import Tensor
@@ -24,6 +23,7 @@ from ctr.torch.measure.accounting import Lifetimes, freed_when_accumulating
 from ctr.torch.measure.allocator import Meter
 from ctr.torch.measure.effects import Effects
 from ctr.torch.measure.graph import OperatorGraph, graph_of
+from ctr.torch.measure.margins import Margin, margin_of
 from ctr.torch.measure.native_tracing import NativeTracer
 from ctr.torch.measure.obstacles import Obstacles
 from ctr.torch.measure.outcome import Outcome, Reference
@@ -48,8 +48,6 @@ _FEWEST_FOLDED, _LARGEST_FOLDED = 16, 2**20
 _ENTRY_BYTES = 500
 """For an operation, a saved tensor or a call, by tracemalloc on cells and transformers."""
 _GENERATOR_BYTES = 5500
-_FAKE_MARGINS = {"cpu": 0.02, "cuda": 0.03}
-"""For what real kernels take for themselves beyond the estimates, and for the blocks that CUDA leaves unsplit."""
 
 
 class Gradients(Enum):
@@ -74,6 +72,7 @@ class Survey:
     """With no joint call yet."""
     gradients: Gradients
     footprint: Footprint
+    margin: Margin
     plain_peak: int
     plain_peak_accumulating: int
     reference: Reference
@@ -100,14 +99,6 @@ class Survey:
     @property
     def is_compiled(self) -> bool:
         return self.schedule.compiled
-
-    def usable(self, budget: int) -> int:
-        """How much of a budget a step may be seen to use."""
-        return int(budget / (1 + _FAKE_MARGINS[self.device.type])) if self.is_fake else budget
-
-    def needed(self, peak: int) -> int:
-        """The least budget for a step that was seen to use this much."""
-        return ceil((peak + 1) * (1 + _FAKE_MARGINS[self.device.type])) if self.is_fake else peak
 
 
 @dataclass(frozen=True)
@@ -213,7 +204,7 @@ def _survey(rehearsal: Rehearsal, step: Step, schedule: StepSchedule, wishes: Wi
     untouched.note_later_run()
 
     rehearsal.reset("measuring its memory")
-    resident = resident_footprint(rehearsal, watcher.older)
+    resident, blocks = resident_footprint(rehearsal, watcher.older)
     meter, obstacles = rehearsal.meter(), Obstacles(rehearsal.model, rehearsal.device, watcher.older)
     with meter.recording():
         renewed = rehearsal.allocate_leftovers(with_gradients=gradients is Gradients.KEPT)
@@ -259,6 +250,7 @@ def _survey(rehearsal: Rehearsal, step: Step, schedule: StepSchedule, wishes: Wi
         ),
         gradients=gradients,
         footprint=footprint,
+        margin=margin_of(rehearsal.device, rehearsal.is_fake, blocks, heap),
         plain_peak=footprint.resident + lifetimes.plain_peak(),
         plain_peak_accumulating=footprint.resident + footprint.gradients + accumulating.plain_peak(),
         reference=reference,

@@ -18,7 +18,7 @@ _CHUNKS = 8
 def advice(search: Chooser, planned: Candidate, memory: Breakdown, budget: int) -> list[str]:
     if planned.flops < _NOTABLE * search.counted.plain or search.survey.is_compiled:  # The estimates are eager.
         return []
-    bound, now = search.survey.usable(budget), f"this plan's {_percent(search, planned)} more FLOPs"
+    bound, now = search.survey.margin.usable(budget), f"this plan's {_percent(search, planned)} more FLOPs"
     lines = []
     for parts, peak in search.survey.split_peaks.items():
         if peak <= bound:

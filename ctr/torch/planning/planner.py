@@ -108,20 +108,21 @@ def plan(
         survey = modelled.survey
         # The scheme for the steps that need more comes first, since it decides whether the budget can be met.
         search = modelled.search(accumulating=accumulate and survey.gradients is not Gradients.KEPT)
-        limit = read_budget(budget, survey.device, survey.needed(search.plain_peak))
+        limit = read_budget(budget, survey.device, survey.margin.needed(search.plain_peak))
         is_least, timer = limit is None, Timer(rehearsal, modelled.step, survey, search.accumulating)
         if costs != "analytic" and not native and limit is not None and limit < search.plain_peak:
             search.plain_seconds = timer.plain_seconds()  # Beside a traced step, all schemes would look alike.
         found, limit = _fit(search, limit)
+        usable = survey.margin.usable(limit)
         if isinstance(search, NativeSearch) and survey.is_compiled:
-            found = search.with_policy(found, limit) if costs != "analytic" else found
+            found = search.with_policy(found, usable) if costs != "analytic" else found
         elif candidates > 1 and not survey.is_fake:
-            found = _fastest(modelled, search, found, limit, candidates)
-        other = _fit_other_steps(modelled, search, found, survey.usable(limit))
+            found = _fastest(modelled, search, found, usable, candidates)
+        other = _fit_other_steps(modelled, search, found, usable)
         notes = _notes(search, bool(rehearsal.snapshot.optimizers), found, other, is_least)
         made = _untimed_plan(identity, search, found, other, limit, costs)
         if isinstance(search, NativeSearch) and not survey.is_compiled:
-            later = search.once_compiled(found, survey.usable(limit), _block_gradients(rehearsal.model))
+            later = search.once_compiled(found, usable, _block_gradients(rehearsal.model))
             made = replace(made, schedule=replace(made.schedule, once_compiled=later))
         if native and any(type(module).train is not nn.Module.train for module in rehearsal.model.modules()):
             made = replace(made, schedule=replace(made.schedule, has_own_train=True))
@@ -195,18 +196,18 @@ def _timing_notes(timing: Timing | None) -> tuple[str, ...]:
 def _fit(search: PlanSearch, budget: int | None) -> tuple[Found, int]:
     """A scheme and its budget. The least one is that of whole calls and stretches, within which operators then gain."""
     survey = search.survey
-    if budget is not None and (found := search.fit(survey.usable(budget))):
+    if budget is not None and (found := search.fit(survey.margin.usable(budget))):
         return found, budget
     # The prediction leans to the safe side, so only a real step can tell that the leanest scheme does not fit.
     try:
         found = search.fit_leanest()
     except ShortageError as error:
         raise _budget_error("the device", search.least(), search, error.memory) from None
-    least = survey.needed(found.peak)
+    least = survey.margin.needed(found.peak)
     if budget is not None and least > budget:
         raise _budget_error(format_bytes(budget), least, search, found.confirmation.memory)
     limit = least if budget is None else budget
-    return search.fit_operators(found.choice, survey.usable(limit), search.counted) or found, limit
+    return search.fit_operators(found.choice, survey.margin.usable(limit), search.counted) or found, limit
 
 
 def _budget_error(room: str, least: int, search: PlanSearch, memory: Breakdown) -> BudgetError:

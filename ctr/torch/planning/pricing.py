@@ -35,16 +35,17 @@ class Pricing:
     def __call__(self, rows: int) -> TradeOff:
         chooser = self.chooser
         survey = chooser.survey
-        plain = Option(survey.needed(chooser.plain_peak), 1.0, 0.0)
+        plain = Option(survey.margin.needed(chooser.plain_peak), 1.0, 0.0)
         planned = self._option(self.budget, self.planned) if self.planned.scheme else plain
         # What a run has shown counts for more than the prediction.
-        least = planned.budget if self.is_least else min(survey.needed(chooser.least()), planned.budget)
+        least = planned.budget if self.is_least else min(survey.margin.needed(chooser.least()), planned.budget)
         # The cost rises fastest near the least memory, so the budgets lie closest there.
         span = plain.budget - least
         spread = [least + int(span * (row / (rows - 1)) ** 1.5) for row in range(1, rows - 1)]
         budgets = {least, *(budget for budget in spread if abs(budget - planned.budget) > span / (4 * rows))}
         choices = {
-            budget: self.estimator.predict(survey.usable(budget)) for budget in sorted(budgets - {planned.budget})
+            budget: self.estimator.predict(survey.margin.usable(budget))
+            for budget in sorted(budgets - {planned.budget})
         }
         options = [planned, *(self._option(budget, choice) for budget, choice in choices.items() if choice)]
         lean = undominated(option for option in options if option.budget < plain.budget)

@@ -134,7 +134,7 @@ def _try(
     with Rehearsal(model, step, optimizer, is_native=native, ranks=ranks) as rehearsal:
         modelled = measure(rehearsal, step, "analytic", Wishes(accumulate))
         search = modelled.search(accumulating=accumulate and modelled.survey.gradients is not Gradients.KEPT)
-        needed = modelled.survey.needed
+        needed = modelled.survey.margin.needed
         return Trial(size, needed(search.fit_leanest().peak), needed(search.plain_peak)), modelled.survey
 
 

@@ -14,6 +14,7 @@ from torch import nn
 from ctr._base.units import format_bytes
 from ctr.torch import compat
 from ctr.torch.runtime.guard import BudgetWarning
+from ctr.torch.runtime.identity import unwrapped
 from ctr.torch.runtime.objects import bytes_of, tensors_in
 
 _OVER = (
@@ -36,10 +37,24 @@ class FirstStep:
         """`unseen` is what later steps will have beside the model and its batch: the optimizer's state."""
         self.model, self.budget, self.predicted, self.unseen, self.reading = model, budget, predicted, unseen, reading
 
+    def attach(self, first: nn.Module, outermost: nn.Module) -> None:
+        """Compiled code cannot be measured from within, so that of a whole model is measured from outside."""
+        self._first = first
+        wrappers = [module for module in outermost.modules() if _compiles(module, self.model)]
+        for module in (first, *wrappers):
+            module.register_forward_pre_hook(self, prepend=True, with_kwargs=True)
+        if (compiled := vars(self.model).get(compat.COMPILED_CALL)) is not None:
+            vars(self.model)[compat.COMPILED_CALL] = _AroundCompiled(self, compiled)
+
     def __call__(self, module: nn.Module, args: Any, kwargs: Any) -> None:
-        # Compiled code cannot be measured from within.
-        if not torch.compiler.is_compiling() and Measurement.can_begin(self.model):
-            Measurement(self.model, (args, kwargs), lambda peak: self._conclude(peak + self.unseen)).follow(module)
+        if not torch.compiler.is_compiling() and (measurement := self.begin(args, kwargs)):
+            measurement.follow(module)
+
+    def begin(self, args: Any, kwargs: Any) -> "Measurement | None":
+        # The hook on a wrapper around the model outlasts the plan, since the model does not know its wrappers.
+        if self not in compat.forward_hooks(self._first) or not Measurement.can_begin(self.model):
+            return None
+        return Measurement(self.model, (args, kwargs), lambda peak: self._conclude(peak + self.unseen))
 
     def _conclude(self, peak: int) -> None:
         remove(self.model)
@@ -47,6 +62,26 @@ class FirstStep:
         if peak > self.budget:
             sizes = map(format_bytes, (peak, self.predicted, self.budget))
             warnings.warn(_OVER.format(*sizes), BudgetWarning, stacklevel=1)
+
+
+def _compiles(module: nn.Module, model: nn.Module) -> bool:
+    return compat.inside_compile(module) is not None and unwrapped(module) is model
+
+
+class _AroundCompiled:
+    """For `model.compile()`, which compiles the model's hooks too."""
+
+    def __init__(self, check: FirstStep, inner: Callable[..., Any]) -> None:
+        vars(self).update(vars(inner))  # By these it is known as compiled.
+        self.check, self.inner = check, inner
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        measurement, result = self.check.begin(args, kwargs), None
+        try:
+            return (result := self.inner(*args, **kwargs))
+        finally:
+            if measurement is not None:
+                measurement.note_result(result)
 
 
 class Measurement:
@@ -114,3 +149,5 @@ class _Witness:
 def remove(model: nn.Module) -> None:
     for module in model.modules():
         compat.remove_pre_hooks(module, FirstStep)
+        if isinstance(around := vars(module).get(compat.COMPILED_CALL), _AroundCompiled):
+            vars(module)[compat.COMPILED_CALL] = around.inner

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from unittest import mock
 
 import pytest
 
@@ -27,18 +28,19 @@ def has_cuda(request):
     torch.utils.deterministic.fill_uninitialized_memory = False
     # cuBLAS takes a workspace for each thread at its first product, which no measurement should hold.
     torch.nn.Linear(8, 8, device="cuda")(torch.ones(8, 8, device="cuda", requires_grad=True)).sum().backward()
-    yield True
+    # Tests keep reference models beside the planned one, so a step is charged only with what it uses, as on CPU.
+    with mock.patch("ctr.torch.runtime.ledger.COUNTING_DEVICES", ()):
+        yield True
     torch.use_deterministic_algorithms(False)
     torch.set_default_device(None)
 
 
 @pytest.fixture(autouse=True)
 def device(request, has_cuda, monkeypatch):
-    """Tests keep reference models beside the planned one, so a step is charged only with what it uses, as on CPU."""
     if has_cuda:
         sys.modules["torch"].set_default_device(default_for(request.node))
-        if not request.node.get_closest_marker("whole_device"):
-            monkeypatch.setattr("ctr.torch.runtime.ledger.COUNTING_DEVICES", ())
+        if request.node.get_closest_marker("whole_device"):
+            monkeypatch.setattr("ctr.torch.runtime.ledger.COUNTING_DEVICES", ("cuda",))
     yield
     if has_cuda:
         sys.modules["torch"].set_default_device(default_for(request.node.parent))

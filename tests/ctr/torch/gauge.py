@@ -9,6 +9,12 @@ from torch._C._profiler import _EventType
 from ctr.torch.runtime.objects import tensors_in
 
 
+def allocated(*items):
+    """The bytes of these tensors or storages, which CUDA's allocator rounds up."""
+    sizes = [(item.nbytes if torch.is_tensor(item) else item.nbytes(), item.device.type) for item in items]
+    return sum(size + (-size % 512 if device == "cuda" else 0) for size, device in sizes)
+
+
 def start_profiler():
     profiler = torch.autograd.profiler.profile(profile_memory=True, use_kineto=True).__enter__()
     profiler.scope = ExitStack()
@@ -47,7 +53,7 @@ class Gauge:
         states = [list(optimizer.state.values()) for optimizer in optimizers]
         tensors = [*model.parameters(), *model.buffers(), *tensors_in(states), *tensors_in(batches)]
         storages = {tensor.untyped_storage() for tensor in tensors if tensor.device == tensors[0].device}
-        self._resident = sum(storage.nbytes() for storage in storages)
+        self._resident = allocated(*storages)
         self._model, self._profiler = model, start_profiler()
         for parameter in model.parameters():  # The profiler sees a block go only if it saw it come.
             if parameter.grad is not None:

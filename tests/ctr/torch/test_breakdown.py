@@ -12,6 +12,7 @@ from torch import nn
 import ctr.torch
 from ctr.torch.measure.recording import Recorder
 from tests.ctr.torch.blocks import WIDTH, Normalised, Wide, stack
+from tests.ctr.torch.gauge import allocated
 from tests.ctr.torch.models import build
 from tests.ctr.torch.training import step_peak
 
@@ -21,7 +22,7 @@ LOGITS = "logits and loss"
 
 
 def bytes_in(module):
-    return sum(parameter.nbytes for parameter in module.parameters())
+    return allocated(*module.parameters())
 
 
 def test_the_plain_step_by_kind_and_by_module(tmp_path):

@@ -142,6 +142,38 @@ def test_a_first_step_over_the_budget_warns_once():
         step()
 
 
+@each_kind
+@pytest.mark.parametrize("is_in_place", [False, True], ids=["torch.compile(model)", "model.compile()"])
+def test_the_first_step_of_a_compiled_model_is_checked(is_in_place, native):
+    torch.compiler.reset()
+    model, x, options = stack()[0], torch.randn(512, WIDTH), {"backend": "aot_eager", "fullgraph": native}
+    compiled = (model.compile(**options) or model) if is_in_place else torch.compile(model, **options)
+    before = vars(model).get("_compiled_call_impl")
+
+    def step():
+        compiled(x).square().mean().backward()
+        model.zero_grad()
+
+    (withdrawn := plan_of(*meta_stack(batch=128), "90%", native=native)).apply(compiled)
+    (plan := plan_of(*meta_stack(), "70%", native=native)).apply(compiled)
+    compiled(x)  # No backward pass follows.
+    with pytest.warns(ctr.torch.BudgetWarning) as caught:
+        step()
+    assert sum("first real step needed" in str(warning.message) for warning in caught) == 1
+    assert withdrawn.first_step_peak is None
+    assert vars(model).get("_compiled_call_impl") is before
+    if native:  # The log makes room once it has seen the larger batch.
+        assert plan.first_step_peak == pytest.approx(peak_of(model, step) + x.nbytes, rel=0.01)
+
+
+def test_a_module_that_is_given_a_meta_batch_can_be_recomputed():
+    with torch.device("meta"):
+        model, x = nn.Sequential(*(Wide() for _ in range(3))), torch.empty(1024, WIDTH)
+    plan = plan_of(model, lambda: model(x).square().mean().backward(), "min", native=True)
+    assert not plan.unsafe
+    assert "model.0" in plan.joint
+
+
 class Scaled(Wide):
     scale = 1.0
 

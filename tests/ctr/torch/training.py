@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ctr.torch.measure.flops import product_flops
 from ctr.torch.runtime.replay.frames import Recomputation
-from tests.ctr.torch.gauge import most_allocated, start_profiler
+from tests.ctr.torch.gauge import allocated, most_allocated, start_profiler
 
 
 def autocast(dtype=torch.bfloat16, enabled=True):
@@ -21,7 +21,7 @@ def autocast(dtype=torch.bfloat16, enabled=True):
 
 def peak_of(model, action):
     """The model's own bytes, plus the most that `action` has allocated at once."""
-    resident = sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))
+    resident = allocated(*model.parameters(), *model.buffers())
     gc.collect()
     profiler = start_profiler()
     try:
@@ -35,7 +35,7 @@ def step_peak(model, step, *data, optimizer=None):
     """As `peak_of`, with the gradients and the optimizer's state that exist already, and the batch."""
     state = [tensor for entry in optimizer.state.values() for tensor in entry.values()] if optimizer else []
     gradients = [parameter.grad for parameter in model.parameters() if parameter.grad is not None]
-    return sum(tensor.nbytes for tensor in (*state, *gradients, *data)) + peak_of(model, step)
+    return allocated(*state, *gradients, *data) + peak_of(model, step)
 
 
 def checkpoint_by_hand(blocks):

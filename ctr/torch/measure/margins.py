@@ -1,0 +1,43 @@
+"""The part of a budget that a plan leaves free, since a later step may need more than the run that was measured."""
+
+from dataclasses import dataclass, replace
+from math import ceil
+
+import numpy as np
+import torch
+
+from ctr.torch.measure.allocator import CUDA_UNSPLIT, Heap
+
+_FOR_KERNELS = 0.02
+"""For what real kernels take for themselves beyond the estimates that fake ones go by."""
+_UNSPLIT = CUDA_UNSPLIT // 8
+"""For each of CUDA's large blocks. Where that lands in the allocator's cache decides how much is left on it."""
+_UNSPLIT_VARIES = _UNSPLIT // 2
+"""A real run has shown how much that is, but another history of the cache changes it by up to about this much."""
+
+
+@dataclass(frozen=True)
+class Margin:
+    share: float = 0.0
+    """Of the peak."""
+    fixed: int = 0
+
+    def usable(self, budget: int) -> int:
+        """How much of a budget a step may be seen to use."""
+        return int((budget - self.fixed) / (1 + self.share))
+
+    def needed(self, peak: int) -> int:
+        """The least budget for a step that was seen to use this much."""
+        return self.fixed + (ceil((peak + 1) * (1 + self.share)) if self.share else peak)
+
+
+def margin_of(device: torch.device, is_fake: bool, resident: list[int], heap: Heap) -> Margin:
+    """From the sizes of the blocks that outlast a step, and from a run that keeps no activations on the device."""
+    share = _FOR_KERNELS * is_fake
+    if device.type != "cuda":
+        return Margin(share)
+    each, is_large = _UNSPLIT if is_fake else _UNSPLIT_VARIES, heap.size > CUDA_UNSPLIT
+    always = sum(size > CUDA_UNSPLIT for size in resident) + replace(heap, size=is_large.astype(np.int64)).live().max()
+    # How many activations there are beside those is up to the scheme, but they are as large as the run's blocks.
+    for_activations = each * int(is_large.sum()) / max(int(heap.size.sum()), 1)
+    return Margin(share + for_activations, max(int(each * always - for_activations * sum(resident)), 0))

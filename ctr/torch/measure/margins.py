@@ -11,9 +11,7 @@ from ctr.torch.measure.allocator import CUDA_UNSPLIT, Heap
 _FOR_KERNELS = 0.02
 """For what real kernels take for themselves beyond the estimates that fake ones go by."""
 _UNSPLIT = CUDA_UNSPLIT // 8
-"""For each of CUDA's large blocks. Where that lands in the allocator's cache decides how much is left on it."""
-_UNSPLIT_VARIES = _UNSPLIT // 2
-"""A real run has shown how much that is, but another history of the cache changes it by up to about this much."""
+"""For each of CUDA's large blocks. What the allocator leaves on it depends on the history of its cache."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +34,8 @@ def margin_of(device: torch.device, is_fake: bool, resident: list[int], heap: He
     share = _FOR_KERNELS * is_fake
     if device.type != "cuda":
         return Margin(share)
-    each, is_large = _UNSPLIT if is_fake else _UNSPLIT_VARIES, heap.size > CUDA_UNSPLIT
+    is_large = heap.size > CUDA_UNSPLIT
     always = sum(size > CUDA_UNSPLIT for size in resident) + replace(heap, size=is_large.astype(np.int64)).live().max()
     # How many activations there are beside those is up to the scheme, but they are as large as the run's blocks.
-    for_activations = each * int(is_large.sum()) / max(int(heap.size.sum()), 1)
-    return Margin(share + for_activations, max(int(each * always - for_activations * sum(resident)), 0))
+    for_activations = _UNSPLIT * int(is_large.sum()) / max(int(heap.size.sum()), 1)
+    return Margin(share + for_activations, max(int(_UNSPLIT * always - for_activations * sum(resident)), 0))

@@ -15,6 +15,13 @@ def has_counter(device: torch.device) -> bool:
     return device.type in COUNTING_DEVICES
 
 
+def counted_on(device: torch.device) -> tuple[int, int]:
+    """The bytes in use, and how many of them the allocator has added to what was asked for."""
+    counts = torch.cuda.memory_stats_as_nested_dict(device)
+    allocated, asked = (counts[f"{kind}_bytes"]["all"]["current"] for kind in ("allocated", "requested"))
+    return allocated, allocated - (asked or allocated)  # cudaMallocAsync does not count what is asked for.
+
+
 class _Counted(weakref.ref[UntypedStorage]):
     __slots__ = ("key", "size")
     key: int

@@ -116,7 +116,7 @@ def test_dropout_is_replayed_with_the_generator_of_the_device(kind, monkeypatch)
 @pytest.fixture
 def cuda(monkeypatch):
     """A device whose queue of kernels runs behind the host, and whose memory the test states."""
-    state = SimpleNamespace(now=0.0, waits=0, peak=0, allocated=0)
+    state = SimpleNamespace(now=0.0, waits=0, peak=0, allocated=0, unsplit=0)
 
     class Event:
         def __init__(self, enable_timing):
@@ -129,7 +129,12 @@ def cuda(monkeypatch):
             assert state.waits
             return later.milliseconds - self.milliseconds
 
+    def counts(device):
+        sizes = {"allocated_bytes": state.allocated, "requested_bytes": state.allocated - state.unsplit}
+        return {kind: {"all": {"current": size}} for kind, size in sizes.items()}
+
     monkeypatch.setattr(torch.cuda, "Event", Event)
+    monkeypatch.setattr(torch.cuda, "memory_stats_as_nested_dict", counts)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: None)
     monkeypatch.setattr(torch.cuda, "synchronize", lambda device: setattr(state, "waits", state.waits + 1))
     monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", lambda device: None)
@@ -202,10 +207,19 @@ def test_the_guard_asks_the_allocator_what_else_is_in_use(cuda):
     plan = ctr.torch.plan(model, step, "min")
     plan.apply(model)
     step()
-    guard, router = Guard(Limits(plan.budget), Ledger(CUDA)), model.forward.router
+    free = 100_000
+    guard, router = Guard(Limits(plan.budget + free), Ledger(CUDA)), model.forward.router
     call = ModuleCall("model", "model", None, 0, 0, 0)
     resident, scalars = plan.footprint.resident, 3 * 512  # A training loop keeps its last loss, a total and a norm.
-    for cuda.allocated, is_crowded in ((resident, False), (resident + scalars, False), (plan.budget, True)):
+    cases = (
+        (0, 0, False),
+        (free // 2 + scalars, 0, False),
+        (free, 0, True),
+        (free, free, False),
+        (2 * free, 2 * free, True),
+    )
+    for more, cuda.unsplit, is_crowded in cases:
+        cuda.allocated = resident + more
         guard.begin_round(plan.schedule.baseline, router.inventory)
         guard.note_tape(router.new_tape(), 0)
         guard.note_entry(call, model, 0)

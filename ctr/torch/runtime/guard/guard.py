@@ -13,7 +13,6 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from ctr._base.units import format_bytes
@@ -25,7 +24,7 @@ from ctr.torch.runtime.guard.forecast import BackwardForecast, Need, forward_nee
 from ctr.torch.runtime.guard.inventory import Inventory
 from ctr.torch.runtime.guard.monitor import OutsideUsage
 from ctr.torch.runtime.guard.overruns import Overruns
-from ctr.torch.runtime.ledger import Ledger, has_counter
+from ctr.torch.runtime.ledger import Ledger, counted_on, has_counter
 from ctr.torch.runtime.operators import Traits
 from ctr.torch.runtime.replay.calls import ModuleCall
 from ctr.torch.runtime.replay.frames import Recomputation
@@ -51,6 +50,8 @@ class Guard:
         """The most that this step has likely needed."""
         self.unseen = 0
         """In use, and not in the ledger."""
+        self._unsplit = 0
+        """How much more of that than planned is put down to the allocator's history, for which the plan left room."""
         self.returned = 0
         """By the model, in this round."""
         self.outside = OutsideUsage(ledger)
@@ -113,7 +114,9 @@ class Guard:
         self._tapes[tape], self._enclosing_pass = None, compat.backward_pass()
         self.ledger.peak = self.ledger.live
         if self._has_counter:  # It knows of all, also what this step is the first to have.
-            self.unseen = max(torch.cuda.memory_allocated(self.ledger.device) - self.ledger.live, self.baseline.unseen)
+            allocated, unsplit = counted_on(self.ledger.device)
+            self.unseen = max(allocated - self.ledger.live, self.baseline.unseen)
+            self._unsplit = min(unsplit, int(self.drift.slack), self.unseen - self.baseline.unseen - self._scalars())
         elif self._data_to_place:
             self.unseen += max(self._data_to_place - given, 0)
             self._data_to_place = 0
@@ -124,7 +127,7 @@ class Guard:
 
     def _in_use(self) -> int:
         """What the ledger would have if all that is unseen were as in the baseline."""
-        return self.ledger.live + self.unseen - self.baseline.unseen - self._scalars()
+        return self.ledger.live + self.unseen - self.baseline.unseen - self._scalars() - self._unsplit
 
     def note_entry(self, call: ModuleCall, module: nn.Module, given: int) -> None:
         self.drift.note_entry(call, module, given, self._in_use(), self._has_put_off and bool(self._backlog))

@@ -6,8 +6,8 @@ what only planning needs.
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache, partial, reduce, wraps
 from importlib import import_module
@@ -358,12 +358,12 @@ def is_faking() -> bool:
 
 
 fake_device = attrgetter("fake_device")
-_without_any_mode = without_modes
+without_any_mode = without_modes
 
 
 def fake_on(mode: Any, storage: UntypedStorage, dtype: torch.dtype, device: torch.device, geometry: Any) -> Tensor:
     """The geometry is the offset, the shape and the strides."""
-    with _without_any_mode():
+    with without_any_mode():
         return _FAKE(mode, torch.empty(0, dtype=dtype, device="meta").set_(storage, *geometry), device)
 
 
@@ -405,6 +405,20 @@ def fakes_in_foreach() -> Iterator[None]:
         yield
 
 
+def foreach_on_cpu() -> AbstractContextManager[object]:
+    optimizers = import_module("torch.optim.optimizer")
+    return mock.patch.object(optimizers, "_get_foreach_kernels_supported_devices", return_value=["cpu"])
+
+
+@contextmanager
+def overriding_kernels(key: str, kernels: Mapping[str, Callable[..., Any]]) -> Iterator[None]:
+    """Those of PyTorch's own operators, at one dispatch key."""
+    with _find("torch.library._scoped_library")("aten", "IMPL") as library:
+        for name, kernel in kernels.items():
+            library.impl(name, kernel, key)
+        yield
+
+
 @contextmanager
 def around_resizing(note: Callable[[UntypedStorage], object]) -> Iterator[None]:
     """FSDP frees and gathers weights by resizing their storages, which no mode sees. Note each before and after."""
@@ -412,7 +426,7 @@ def around_resizing(note: Callable[[UntypedStorage], object]) -> Iterator[None]:
 
     def noted(storage: UntypedStorage, size: int) -> UntypedStorage:
         note(storage)
-        with _without_any_mode():
+        with without_any_mode():
             resize(storage, size)
         note(storage)
         return storage

@@ -182,7 +182,7 @@ class Plan:
         EXECUTORS[self.executor].apply(model, self.schedule, limits)
         if not self.confirmed:
             reading = vars(self).setdefault("_reading", Reading())
-            check = FirstStep(model, self.budget, self.measured_peak, footprint.optimizer_state, reading)
+            check = FirstStep(model, self.budget, self.measured_peak, footprint.optimizer_state, reading, self.device)
             first = dict(model.named_modules(prefix="model"))[next(iter(self.schedule.calls), "model")]
             check.attach(first, outermost)
 

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from math import nan
-from typing import Any
+from numbers import Integral
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -17,11 +18,12 @@ from torch import Tensor, UntypedStorage, nn
 from torch.optim import Optimizer
 from torch.overrides import TorchFunctionMode
 
-from ctr import InputError
+from ctr._base.errors import InputError, quoted, unknown
 from ctr.torch import compat
 from ctr.torch.measure.allocator import block_size
 from ctr.torch.measure.attributes import remember, walk
 from ctr.torch.measure.fake_kernels import FakeKernels
+from ctr.torch.measure.imitation import imitating_cuda
 from ctr.torch.measure.reach import reachable_instances
 from ctr.torch.measure.workspaces import workspace
 from ctr.torch.runtime.objects import flat_tensors
@@ -43,9 +45,35 @@ def is_on_meta(model: nn.Module) -> bool:
     return real < _MOST_REAL_WEIGHTS * sum(weight.numel() for weight in weights)
 
 
-def device_for_meta() -> torch.device:
-    """The one whose kernels are planned for. PyTorch cannot differentiate for a device that it lacks."""
-    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+class Hardware(NamedTuple):
+    """What a model on the meta device is planned for."""
+
+    device: torch.device
+    ranks: int = 1
+
+    @property
+    def present(self) -> torch.device:
+        """The device of the fake tensors, which must be one that this machine has."""
+        is_gpu = self.device.type == "cuda" and torch.cuda.is_available()
+        return torch.device("cuda", torch.cuda.current_device()) if is_gpu else torch.device("cpu")
+
+
+def hardware_for(model: nn.Module, device: str | torch.device | None = None, ranks: int = 1) -> Hardware | None:
+    """None for a real model."""
+    if not isinstance(ranks, Integral) or ranks < 1:
+        raise InputError(f"ranks: {quoted(ranks)} is not a whole number from 1 up")
+    if not is_on_meta(model):
+        if ranks > 1:
+            raise InputError(
+                "`ranks` is for a model on the meta device; shard a real one, and plan it with native=True"
+            )
+        if device is not None:
+            raise InputError("`device` is for a model on the meta device; a real one is planned where it is")
+        return None
+    kind = ("cuda" if torch.cuda.is_available() else "cpu") if device is None else str(device).partition(":")[0]
+    if kind not in ("cpu", "cuda"):
+        raise unknown("device", str(device), ("cpu", "cuda"))
+    return Hardware(torch.device(kind), ranks)
 
 
 def _mapped(function: Callable[[Tensor], Tensor], item: Any) -> Any:
@@ -107,9 +135,9 @@ class FakeAllocator:
 class _Faker(compat.Mode):
     """It lies underneath all other modes, where the device's kernels would be."""
 
-    def __init__(self, allocator: FakeAllocator) -> None:
+    def __init__(self, allocator: FakeAllocator, device: torch.device) -> None:
         super().__init__()
-        self.allocator, self.device, self.kernels = allocator, allocator.device, FakeKernels()
+        self.allocator, self.device, self.kernels = allocator, device, FakeKernels()
         self._unknown: weakref.WeakSet[UntypedStorage] = weakref.WeakSet()
         """Real storages that something fake was written to."""
         self._stand_ins: dict[int, tuple[Tensor, Tensor]] = {}
@@ -166,7 +194,7 @@ class _Faker(compat.Mode):
         is_constant = func is _CONSTANT
         if is_constant or traits_of(func) is not None:
             self._count(result, [] if is_constant else given)
-            self.allocator.borrow(workspace(func, args, result, self.device))
+            self.allocator.borrow(workspace(func, args, result, self.allocator.device))
         return result
 
     def _run(self, func: Any, args: Any, kwargs: dict[str, Any], given: list[Tensor], is_known: bool) -> Any:
@@ -212,11 +240,11 @@ class _StandIns(TorchFunctionMode):
 
 
 @contextmanager
-def faking(model: nn.Module, others: list[Any], ranks: int) -> Iterator[FakeAllocator]:
+def faking(model: nn.Module, others: list[Any], hardware: Hardware) -> Iterator[FakeAllocator]:
     """Meanwhile the model, and the optimizers that the `others` reach, have fake weights, sharded over the ranks."""
     if any(map(compat.is_sharded, model.modules())):
         raise InputError("plan a model on the meta device before sharding it, and give the number of `ranks`")
-    faker = _Faker(allocator := FakeAllocator(device_for_meta()))
+    faker = _Faker(allocator := FakeAllocator(hardware.device), hardware.present)
     optimizers = reachable_instances(others, (Optimizer,))
     with ExitStack() as stack:
         for item in walk([*model.modules(), *optimizers], {}):
@@ -229,14 +257,16 @@ def faking(model: nn.Module, others: list[Any], ranks: int) -> Iterator[FakeAllo
         stack.enter_context(compat.fakes_in_foreach())
         stack.enter_context(compat.around_resizing(partial(allocator.see, is_new=False)))
         stack.enter_context(mock.patch("torch.get_rng_state", partial(_counted_state, allocator)))
-        if ranks > 1:
-            stack.enter_context(_sharded(model, ranks, allocator.device))
+        if hardware.ranks > 1:
+            stack.enter_context(_sharded(model, hardware.ranks, faker.device))
         present = dict(model.named_parameters())
         for optimizer in optimizers:
             optimizer.state.clear()
             for group in optimizer.param_groups:
                 group["params"] = [present[names[p]] if p in names else faker.fake_of(p) for p in group["params"]]
         faker.replace({parameter: present[name] for parameter, name in names.items()})
+        if faker.device.type != hardware.device.type:
+            stack.enter_context(imitating_cuda())
         stand_ins = stack.enter_context(_StandIns(faker))
         stack.enter_context(compat.around_backward(stand_ins.run_backward))
         yield allocator

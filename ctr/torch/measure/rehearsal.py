@@ -17,7 +17,7 @@ from ctr.torch import compat
 from ctr.torch.executors import remove_plans
 from ctr.torch.measure import collectives
 from ctr.torch.measure.allocator import Allocations, Meter
-from ctr.torch.measure.faking import device_for_meta, faking, is_on_meta
+from ctr.torch.measure.faking import Hardware, faking, hardware_for
 from ctr.torch.measure.outcome import GRADIENT, LOSS, OUTSIDE, Outcome
 from ctr.torch.measure.parts import storages_of
 from ctr.torch.measure.progress import ProgressLine
@@ -46,11 +46,11 @@ class BackwardPass(NamedTuple):
     creates_graph: bool
 
 
-def device_of(model: nn.Module) -> torch.device:
-    """For a model on the meta device, the one that it is planned for."""
+def device_of(model: nn.Module, hardware: Hardware | None = None) -> torch.device:
+    """For a model on the meta device, that of its fake tensors."""
     check_model(model)
-    if is_on_meta(model):
-        return device_for_meta()
+    if hardware := hardware or hardware_for(model):
+        return hardware.present
     devices = {tensor.device for tensor in model.parameters()} or {torch.get_default_device()}
     if len(devices) > 1 or next(iter(devices)).type not in ("cpu", "cuda"):
         raise InputError(
@@ -111,14 +111,17 @@ class Rehearsal:
         optimizer: Optimizer | None,
         progress: bool = False,
         is_native: bool = False,
-        ranks: int = 1,
+        hardware: Hardware | None = None,
     ) -> None:
         self._reach, self.is_native = [model, step, optimizer], is_native
         model = unwrapped(model)
-        self.device, self.is_sharded = device_of(model), is_sharded(model)
+        hardware = hardware or hardware_for(model)
+        self.device, self.is_sharded = device_of(model, hardware), is_sharded(model)
+        self.target = self.device if hardware is None else hardware.device
+        """The device whose memory is counted."""
         if self.is_sharded and not is_native:
             raise InputError("a sharded model needs native=True; for the log, plan before sharding it")
-        self.is_fake, self._ranks = is_on_meta(model), ranks
+        self.is_fake, self._hardware = hardware is not None, hardware
         self._allocations: Allocations | None = None
         if not callable(step):
             raise InputError(f"the step must be a function that runs forward and backward, not {type(step).__name__}")
@@ -144,9 +147,9 @@ class Rehearsal:
     def __enter__(self) -> "Rehearsal":
         with ExitStack() as stack:
             stack.callback(self.progress.close)
-            if self.is_fake:
-                self._allocations = stack.enter_context(faking(self.model, self._reach, self._ranks))
-                self.is_sharded = self._ranks > 1
+            if self._hardware is not None:
+                self._allocations = stack.enter_context(faking(self.model, self._reach, self._hardware))
+                self.is_sharded = self._hardware.ranks > 1
             if self.is_sharded:
                 stack.enter_context(collectives.alone())
                 _reshard(self.model)

@@ -37,11 +37,11 @@ def resident_footprint(rehearsal: Rehearsal, used_storages: Iterable[Any]) -> tu
     wrapped = (p for wrapper in rehearsal.snapshot.parallel_wrappers for p in wrapper.parameters())
     buckets = bytes_of([parameter for parameter in wrapped if parameter.requires_grad])
     storage_bytes(used_storages)
-    blocks = [block_size(storage.nbytes(), rehearsal.device) for storage in counted]
+    blocks = [block_size(storage.nbytes(), rehearsal.target) for storage in counted]
     if has_counter(rehearsal.device) and not rehearsal.is_fake:
         total = torch.cuda.memory_allocated(rehearsal.device)
     else:
-        total = sum(blocks) + buckets + CUBLAS_WORKSPACES * has_counter(rehearsal.device)
+        total = sum(blocks) + buckets + CUBLAS_WORKSPACES * has_counter(rehearsal.target)
     other = total - parameters - buffers - state - buckets
     return Footprint(parameters, buffers, state, other, buckets=buckets), blocks
 

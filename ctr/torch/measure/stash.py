@@ -84,8 +84,9 @@ class Stash:
         if stashed.fake is not None:
             return stashed.fake.new_empty_strided(stashed.shape, stashed.stride)
         tensor = torch.empty_strided(stashed.shape, stashed.stride, dtype=stashed.dtype, device=stashed.device)
-        self._make_room(tensor.nbytes)
-        self.fill(tensor, stashed)
+        if not compat.is_fake(tensor):  # Among fake tensors a large one is fake, even if it expands a real one.
+            self._make_room(tensor.nbytes)
+            self.fill(tensor, stashed)
         return tensor
 
     def holds(self, stashed: Stashed, tensor: Tensor) -> bool:
@@ -97,14 +98,15 @@ class Stash:
 
     def fill(self, tensor: Tensor, stashed: Stashed) -> None:
         """Write the stored values into a tensor that has the shape and strides they were stored with."""
-        target = _without_repeats(tensor)
-        if not _is_dense(target):
-            staging = torch.empty(target.shape, dtype=target.dtype, device="cpu")
-        else:
-            staging = target if target.is_cpu else torch.empty_like(target, device="cpu")
-        self._read(stashed.contents, _bytes_of(staging))
-        if staging is not target:
-            target.copy_(staging)
+        with compat.without_any_mode():
+            target = _without_repeats(tensor)
+            if not _is_dense(target):
+                staging = torch.empty(target.shape, dtype=target.dtype, device="cpu")
+            else:
+                staging = target if target.is_cpu else torch.empty_like(target, device="cpu")
+            self._read(stashed.contents, _bytes_of(staging))
+            if staging is not target:
+                target.copy_(staging)
 
     def _make_room(self, size: int) -> None:
         self._unseen += size
@@ -159,8 +161,9 @@ def _is_dense(tensor: Tensor) -> bool:
 
 
 def _on_host(tensor: Tensor) -> Tensor:
-    values = _without_repeats(tensor)
-    return (values if _is_dense(values) else values.contiguous()).cpu()
+    with compat.without_any_mode():  # Or the copy could be fake, and have no bytes to read.
+        values = _without_repeats(tensor)
+        return (values if _is_dense(values) else values.contiguous()).cpu()
 
 
 def _bytes_of(dense: Tensor) -> memoryview:

@@ -250,7 +250,7 @@ def _survey(rehearsal: Rehearsal, step: Step, schedule: StepSchedule, wishes: Wi
         ),
         gradients=gradients,
         footprint=footprint,
-        margin=margin_of(rehearsal.device, rehearsal.is_fake, blocks, heap),
+        margin=margin_of(rehearsal.target, rehearsal.is_fake, blocks, heap),
         plain_peak=footprint.resident + lifetimes.plain_peak(),
         plain_peak_accumulating=footprint.resident + footprint.gradients + accumulating.plain_peak(),
         reference=reference,

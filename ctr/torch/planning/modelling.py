@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Integral
 from statistics import median
 
-from torch import nn
-
-from ctr._base.errors import InputError, quoted, unknown
+from ctr._base.errors import InputError, unknown
 from ctr.torch.measure.allocator import CUDA_ROUNDING
 from ctr.torch.measure.confirming import Confirmation, Refutation, confirm, time_scheme
-from ctr.torch.measure.faking import is_on_meta
+from ctr.torch.measure.faking import Hardware
 from ctr.torch.measure.passes import Work
 from ctr.torch.measure.rehearsal import Rehearsal, Step
 from ctr.torch.measure.survey import Survey, Wishes, survey_step
@@ -20,7 +17,6 @@ from ctr.torch.planning.empirical import Extrapolation, check_sizes
 from ctr.torch.planning.native import NativeSearch
 from ctr.torch.planning.search import PlanSearch
 from ctr.torch.planning.trees import StepTree
-from ctr.torch.runtime.identity import unwrapped
 from ctr.torch.runtime.schedule import ModuleScheme
 
 COST_MODELS = ("analytic", "profile", "empirical")
@@ -95,15 +91,9 @@ def check_measured_costs(costs: str) -> None:
         raise unknown("cost model", costs, COST_MODELS[:2])
 
 
-def settle_for_meta(model: nn.Module, costs: str, ranks: int = 1) -> str:
+def costs_on(hardware: Hardware | None, costs: str) -> str:
     """The cost model to use. Fake tensors take no time."""
-    if not isinstance(ranks, Integral) or ranks < 1:
-        raise InputError(f"ranks: {quoted(ranks)} is not a whole number from 1 up")
-    if not is_on_meta(unwrapped(model)):
-        if ranks > 1:
-            raise InputError(
-                "`ranks` is for a model on the meta device; shard a real one, and plan it with native=True"
-            )
+    if hardware is None:
         return costs
     if costs == "empirical":
         raise InputError("a model on the meta device has no times to extrapolate; plan for the large size itself")

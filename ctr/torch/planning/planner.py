@@ -14,12 +14,13 @@ from ctr._base.units import format_bytes
 from ctr.torch.breakdown import Breakdown
 from ctr.torch.executors import LOG, NATIVE
 from ctr.torch.measure.confirming import ShortageError
+from ctr.torch.measure.faking import hardware_for
 from ctr.torch.measure.rehearsal import Rehearsal, Step, device_of
 from ctr.torch.measure.survey import Gradients, Survey, Wishes
 from ctr.torch.measure.timing import Timer, Timing
 from ctr.torch.planning.advice import advice
 from ctr.torch.planning.budget import read_budget
-from ctr.torch.planning.modelling import StepModel, check_cost_model, extrapolate, measure, settle_for_meta
+from ctr.torch.planning.modelling import StepModel, check_cost_model, costs_on, extrapolate, measure
 from ctr.torch.planning.native import NativeSearch
 from ctr.torch.planning.pricing import Pricing
 from ctr.torch.planning.search import Found, PlanSearch
@@ -46,6 +47,7 @@ def profile(
     costs: str = "profile",
     sizes: Sequence[int] | None = None,
     size: int | None = None,
+    device: str | torch.device | None = None,
     progress: bool = True,
 ) -> Tree:
     """The call tree of `step()`, which runs the forward and the backward pass of `model`.
@@ -54,14 +56,14 @@ def profile(
     those of `plan`. Of a step with several backward passes, this is the one that needs the most memory.
     """
     check_cost_model(costs, sizes, size)
-    costs = settle_for_meta(model, costs)
-    with Rehearsal(model, step, optimizer, progress) as rehearsal:
+    costs = costs_on(hardware := hardware_for(unwrapped(model), device), costs)
+    with Rehearsal(model, step, optimizer, progress, hardware=hardware) as rehearsal:
         if costs == "empirical":
             modelled = extrapolate(rehearsal, step, sizes, size)
         else:
             modelled = measure(rehearsal, step, costs)
             modelled = modelled.calibrated() if costs == "profile" else modelled
-    origin = f"A step of {type(rehearsal.model).__name__} on {rehearsal.device}, torch {torch.__version__}"
+    origin = f"A step of {type(rehearsal.model).__name__} on {rehearsal.target}, torch {torch.__version__}"
     return replace(modelled.tree().compact(), description=f"{origin}, {costs} costs")
 
 
@@ -77,6 +79,7 @@ def plan(
     candidates: int = 1,
     accumulate: bool = False,
     native: bool = False,
+    device: str | torch.device | None = None,
     ranks: int = 1,
     progress: bool = True,
 ) -> Plan:
@@ -92,14 +95,16 @@ def plan(
     the fastest is kept. Raises BudgetError if nothing fits.
 
     A `native` plan is carried out by PyTorch's own `checkpoint` around modules, and holds for no larger step.
-    A model on the meta device is planned on fake tensors, by FLOP counts; for several `ranks` of FSDP, natively.
+    A model on the meta device is planned on fake tensors, by FLOP counts, for a `device` that this machine need not
+    have; for several `ranks` of FSDP, natively.
     """
     check_cost_model(costs, sizes, size)
-    read_budget(budget, device_of(unwrapped(model)))
+    hardware = hardware_for(unwrapped(model), device, ranks)
+    read_budget(budget, device_of(unwrapped(model), hardware))
     if not isinstance(candidates, Integral) or candidates < 1:
         raise InputError(f"candidates: {quoted(candidates)} is not a whole number from 1 up")
-    costs, native = settle_for_meta(model, costs, ranks), native or ranks > 1
-    with Rehearsal(model, step, optimizer, progress, native, ranks) as rehearsal:
+    costs, native = costs_on(hardware, costs), native or ranks > 1
+    with Rehearsal(model, step, optimizer, progress, native, hardware) as rehearsal:
         identity = Identity.of(rehearsal.model)  # A run may add modules.
         if costs == "empirical":
             modelled = extrapolate(rehearsal, step, sizes, size, accumulate)
@@ -139,6 +144,7 @@ def plan(
         measured_slowdown=timing.slowdown if timing else predicted,
         notes=notes,
         advice=tuple(advice(search, found.choice, found.confirmation.memory, limit)),
+        device=str(rehearsal.target),
         ranks=ranks,
     ).priced_by(Pricing(search, found.choice, limit, is_least))
 

@@ -17,11 +17,12 @@ from torch.optim import Optimizer
 from ctr._base.errors import InputError, quoted
 from ctr._base.text import printable
 from ctr._base.units import format_bytes
+from ctr.torch.measure.faking import Hardware, hardware_for
 from ctr.torch.measure.rehearsal import Rehearsal, Step, device_of
 from ctr.torch.measure.survey import Gradients, Survey, Wishes
 from ctr.torch.planning.budget import AUTO, is_relative, read_budget
 from ctr.torch.planning.costs import StepPrices
-from ctr.torch.planning.modelling import check_measured_costs, measure, settle_for_meta
+from ctr.torch.planning.modelling import check_measured_costs, costs_on, measure
 from ctr.torch.planning.planner import plan
 from ctr.torch.plans import Plan
 from ctr.torch.runtime.identity import unwrapped
@@ -78,6 +79,7 @@ def largest(
     costs: str = "profile",
     accumulate: bool = False,
     native: bool = False,
+    device: str | torch.device | None = None,
     ranks: int = 1,
     progress: bool = True,
 ) -> Largest:
@@ -88,18 +90,18 @@ def largest(
     """
     check_measured_costs(costs)
     _check_sizes(sizes)
-    costs = settle_for_meta(model, costs, ranks)
+    costs = costs_on(hardware := hardware_for(unwrapped(model), device, ranks), costs)
     if is_relative(budget):
         raise InputError(f'budget: {quoted(budget)} grows with the size; give bytes, a size such as "6GiB", or "auto"')
     if not callable(step):
         raise InputError(f"the step must be a function that takes a size, not {type(step).__name__}")
-    limit = read_budget(budget, device_of(unwrapped(model)))
+    limit = read_budget(budget, device_of(unwrapped(model), hardware))
     assert limit is not None
 
     bracket = _Bracket(sizes, limit)
     while (size := bracket.next_size()) is not None:
         try:
-            trial, survey = _try(model, step, size, optimizer, accumulate, native or ranks > 1, ranks)
+            trial, survey = _try(model, step, size, optimizer, accumulate, native or ranks > 1, hardware)
         except (torch.OutOfMemoryError, MemoryError):
             trial, survey = Trial(size, None, None, "runs out of memory"), None
         except Exception as error:
@@ -120,6 +122,7 @@ def largest(
         costs=costs,
         accumulate=accumulate,
         native=native,
+        device=device,
         ranks=ranks,
         progress=False,
     )
@@ -127,11 +130,17 @@ def largest(
 
 
 def _try(
-    model: nn.Module, step: Step, size: int, optimizer: Optimizer | None, accumulate: bool, native: bool, ranks: int
+    model: nn.Module,
+    step: Step,
+    size: int,
+    optimizer: Optimizer | None,
+    accumulate: bool,
+    native: bool,
+    hardware: Hardware | None,
 ) -> tuple[Trial, Survey]:
     """Run the leanest scheme, whose peak is the least budget that `plan` takes."""
     step = partial(step, size)
-    with Rehearsal(model, step, optimizer, is_native=native, ranks=ranks) as rehearsal:
+    with Rehearsal(model, step, optimizer, is_native=native, hardware=hardware) as rehearsal:
         modelled = measure(rehearsal, step, "analytic", Wishes(accumulate))
         search = modelled.search(accumulating=accumulate and modelled.survey.gradients is not Gradients.KEPT)
         needed = modelled.survey.margin.needed

@@ -21,6 +21,7 @@ _OVER = (
     "The first real step needed {}, where planning on fake tensors predicted {} within a budget of {}. "
     "Plan again with this step's sizes, types and device, or for a smaller budget."
 )
+_OTHER_DEVICE = 'This plan was made for the CPU, and a step on CUDA needs other memory. Plan again with device="cuda".'
 
 
 @dataclass
@@ -33,9 +34,12 @@ class Reading:
 class FirstStep:
     """For a plan made on fake tensors: a hook before the step's first call, which goes once it has measured a step."""
 
-    def __init__(self, model: nn.Module, budget: int, predicted: int, unseen: int, reading: Reading) -> None:
+    def __init__(
+        self, model: nn.Module, budget: int, predicted: int, unseen: int, reading: Reading, device: str
+    ) -> None:
         """`unseen` is what later steps will have beside the model and its batch: the optimizer's state."""
         self.model, self.budget, self.predicted, self.unseen, self.reading = model, budget, predicted, unseen, reading
+        self.planned_for = torch.device(device).type
 
     def attach(self, first: nn.Module, outermost: nn.Module) -> None:
         """Compiled code cannot be measured from within, so that of a whole model is measured from outside."""
@@ -62,6 +66,8 @@ class FirstStep:
         if peak > self.budget:
             sizes = map(format_bytes, (peak, self.predicted, self.budget))
             warnings.warn(_OVER.format(*sizes), BudgetWarning, stacklevel=1)
+        if self.planned_for == "cpu" and any(weight.is_cuda for weight in self.model.parameters()):
+            warnings.warn(_OTHER_DEVICE, BudgetWarning, stacklevel=1)
 
 
 def _compiles(module: nn.Module, model: nn.Module) -> bool:

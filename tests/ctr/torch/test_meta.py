@@ -166,6 +166,17 @@ def test_the_first_step_of_a_compiled_model_is_checked(is_in_place, native):
         assert plan.first_step_peak == pytest.approx(peak_of(model, step) + x.nbytes, rel=0.01)
 
 
+class Masked(Wide):
+    def inside(self, hidden):
+        return hidden * torch.ones(hidden.shape[1]).expand_as(hidden)
+
+
+@each_kind
+def test_a_small_real_tensor_may_be_saved_as_a_large_view(native):
+    meta, real = (plan_of(*make(Masked, batch=2048), "min", native=native) for make in (meta_stack, stack))
+    assert meta.plain_peak == pytest.approx(real.plain_peak, rel=0.05)
+
+
 def test_a_module_that_is_given_a_meta_batch_can_be_recomputed():
     with torch.device("meta"):
         model, x = nn.Sequential(*(Wide() for _ in range(3))), torch.empty(1024, WIDTH)
@@ -250,6 +261,36 @@ def test_the_largest_size_the_breakdown_and_the_trade_off_are_the_real_ones(nati
         assert theirs.budget <= ours.budget <= 1.03 * theirs.budget
 
 
+@pytest.mark.cpu_only
+@each_kind
+def test_planning_for_cuda_counts_its_kernels_and_leaves_the_cpus_as_they_were(native):
+    """`test_cuda.py` holds such plans against CUDA's allocator."""
+
+    def planned(length, **options):
+        with torch.device("meta"):
+            model = nn.TransformerEncoderLayer(256, 4, 512, batch_first=True)
+
+        def step():
+            with torch.autocast("cuda"):
+                x = torch.randn(2, length, 256, device="cuda") + torch.ones(length, 256).to("cuda:0").cuda()
+                model(x).sum().backward()
+
+        return plan_of(model, step, "100%", optimizer=torch.optim.Adam(model.parameters()), native=native, **options)
+
+    def on_cpu():
+        heads = torch.ones(1, 1, 4, 8, dtype=torch.bfloat16, requires_grad=True)
+        with torch.autocast("cpu"):
+            results = F.dropout(heads), heads.exp(), F.scaled_dot_product_attention(heads, heads, heads, dropout_p=0.5)
+        return [(result.dtype, result.grad_fn.name()) for result in results]
+
+    before = on_cpu()
+    tiny, short, long = (planned(length, device="cuda") for length in (1, 4096, 8192))
+    assert "on cuda" in str(tiny)
+    assert tiny.footprint.temporaries >= tiny.footprint.parameters  # Adam takes all square roots at once.
+    assert long.plain_peak - tiny.plain_peak < 2.2 * (short.plain_peak - tiny.plain_peak)  # No scores are kept.
+    assert on_cpu() == before
+
+
 def test_more_ranks_take_a_larger_batch():
     with torch.device("meta"):
         model = nn.Sequential(*(nn.Sequential(nn.Linear(512, 512), nn.GELU()) for _ in range(12)))
@@ -269,6 +310,8 @@ def test_more_ranks_take_a_larger_batch():
     ("make", "options", "message"),
     [
         (stack, {"ranks": 2}, "meta device"),
+        (stack, {"device": "cuda"}, "meta device"),
+        (meta_stack, {"device": "gpu"}, "device.*gpu"),
         (meta_stack, {"ranks": 0}, "whole number"),
         (meta_stack, {"costs": "empirical", "sizes": [1, 2, 3, 4], "size": 9}, "no times"),
     ],

@@ -155,8 +155,9 @@ class Snapshot:
             _run_all([*(partial(_set, leaf, "grad", None) for leaf in self.leaves), *reversed(self._undo)])
 
     def discard(self) -> None:
+        """It lets go of all at once. Left to the collector, a rehearsed optimizer's state would stay on the device."""
         self._stash.close()
-        self._undo.clear()
+        self._undo, self._seen, self._storages = [], {}, set()
 
     def close(self) -> None:
         _run_all([self.restore, *reversed(self._undo_at_last), self.discard])

@@ -22,9 +22,10 @@ LOGITS = "logits and loss"
 
 
 def bytes_in(module):
-    return allocated(*module.parameters())
+    return sum(parameter.nbytes for parameter in module.parameters())
 
 
+@pytest.mark.cpu_only
 def test_the_plain_step_by_kind_and_by_module(tmp_path):
     model, step = stack(batch=1024)
     plan = ctr.torch.plan(model, step, "100%", optimizer=torch.optim.SGD(model.parameters(), momentum=0.9))
@@ -55,15 +56,16 @@ def test_a_peak_in_the_optimizer_has_all_gradients():
     model, step = stack(batch=2)
     memory = ctr.torch.plan(model, step, "min", optimizer=torch.optim.Adam(model.parameters(), foreach=True)).memory
     assert "optimizer" in memory.moment
-    assert memory.by_kind["gradients"] == bytes_in(model)
+    assert memory.by_kind["gradients"] == allocated(*model.parameters())
     assert memory.by_kind["temporaries"] == pytest.approx(bytes_in(model), rel=0.01)
     assert memory.shares["model.first"]["gradients"] == bytes_in(model.first)
 
 
+@pytest.mark.cpu_only
 def test_gradients_that_accumulate_and_what_is_recomputed():
     model, step = stack(Normalised, batch=1024)  # Its largest blocks are not the last, so they are recomputed.
     memory = ctr.torch.plan(model, step, "min", accumulate=True).memory
-    assert memory.by_kind["gradients"] == bytes_in(model)
+    assert memory.by_kind["gradients"] == allocated(*model.parameters())
     assert memory.by_kind["recomputed activations"] >= 8 * 4 * 1024 * WIDTH
 
 

@@ -14,6 +14,7 @@ from torch import nn
 from torch.distributed.fsdp import fully_shard
 
 import ctr.torch
+from ctr._base.bulk import paused_gc
 from ctr.torch import compat
 from tests.ctr.torch.models import MODELS
 from tests.ctr.torch.training import assert_same_state
@@ -73,6 +74,7 @@ def without_a_gpu():
 @pytest.mark.whole_device
 @each_kind
 def test_the_least_budget_holds_whatever_the_allocator_has_cached(native):
+    in_use()
     plan = plan_of(*(planned := trainee(**SIZES)), "min", native=native)
     plan.apply(planned[0])
     assert 0.9 * plan.budget < peak_in_training(*planned) <= plan.budget < plan.plain_peak
@@ -141,7 +143,9 @@ def test_a_rank_keeps_its_budget(where):
         before = in_use()
         model, step, optimizer = trainee(prepare=shard, **SIZES)
         if where == "cuda":
-            plan = plan_of(model, step, optimizer, "min", native=True)
+            with paused_gc():  # Planning must leave nothing on the device, not even for the collector.
+                built, plan = in_use(), plan_of(model, step, optimizer, "min", native=True)
+                assert torch.cuda.memory_allocated() == built
         plan.apply(model)
         assert 0.9 * plan.budget <= peak_in_training(model, step, optimizer) - before <= plan.budget < plan.plain_peak
 

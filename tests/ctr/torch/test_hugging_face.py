@@ -195,7 +195,7 @@ def test_the_trainers_checkpointing_is_taken_over_and_put_back(kind, build, tmp_
         dropout.register_forward_pre_hook(lambda *_: calls.append(len(watching.plans)))
         trainer.train()
         during = calls.count(2)
-        batch = padded(texts([40]))
+        batch = {name: tensor.to(trainer.args.device) for name, tensor in padded(texts([40])).items()}
         trainer.model.train()(**batch).loss.backward()
         return trainer.model, during, calls.count(2) - during
 

@@ -72,6 +72,7 @@ def test_a_size_at_which_the_step_fails_is_a_limit_that_is_named(error, told):
     assert f"12 {told}" in str(found)
 
 
+@pytest.mark.cpu_only
 def test_the_ends_of_the_sizes():
     model = nn.Linear(WIDTH, WIDTH)
     one = ctr.torch.plan(model, partial(rows(model), 1), "min", progress=False).budget

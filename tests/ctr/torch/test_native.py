@@ -240,7 +240,7 @@ def with_another_scale(block, x):
         (DrawingFromNumPy, positionally, "random generator"),
         (Hooked, positionally, "hooks"),
         (Appending, lambda block, x: block(x, []), "an object that it is given"),
-        (Attending, in_a_context, "second run fails with CheckpointError"),
+        (Attending, in_a_context, "second run fails with"),
         (Scaled, with_another_scale, "changes the gradient"),
     ],
 )

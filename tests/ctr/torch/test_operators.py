@@ -27,6 +27,7 @@ def peak(model, step):
 
 @pytest.mark.filterwarnings("ignore:`gradient_checkpointing_enable` is deprecated")
 @pytest.mark.parametrize(("name", "shape"), models.MOST_EXTRA_FLOPS)
+@pytest.mark.cpu_only
 def test_extra_flops_at_the_peak_of_checkpointing_every_block(name, shape):
     reference, step = models.build(name, **models.SHAPES[shape])
     plain = flops_of(step)

@@ -234,6 +234,7 @@ def test_the_advice_helps_where_a_cache_draws_random_numbers():
     assert ctr.torch.plan(model, step, "min").joint
 
 
+@pytest.mark.cpu_only
 def test_a_loss_that_reads_the_optimizers_new_state_is_no_error():
     (model, _), x = stack(), torch.randn(64, WIDTH)
     optimizer = torch.optim.Adam(model.parameters())

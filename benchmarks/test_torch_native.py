@@ -188,7 +188,17 @@ def plan_70_billion(budget, **options):
     print(json.dumps([time.process_time() - began, int(peak) * 1024]))
 
 
-@pytest.mark.parametrize("arguments", ["'560GiB'", "'560GiB', native=True", "'min', native=True", "'70GiB', ranks=16"])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "'560GiB'",
+        "'560GiB', native=True",
+        "'min', native=True",
+        "'70GiB', ranks=16",
+        "'70GiB', ranks=16, device='cuda'",
+        "'min', device='cuda'",
+    ],
+)
 def test_a_llama_of_70_billion_parameters(benchmark, arguments, pytestconfig):
     command = [sys.executable, "-c", f"from benchmarks.test_torch_native import *; plan_70_billion({arguments})"]
     run = partial(subprocess.run, command, capture_output=True, check=True, cwd=pytestconfig.rootpath)

@@ -9,5 +9,6 @@ planned, or saves little.
 
 For a native plan, `native_tracing` follows the step without a log and looks for `effects`, `native_recording` runs a
 scheme, and `collectives` lets a rank run alone. For a model on the meta device, `faking` stands in for the device, with
-`fake_kernels` and their `workspaces`. `splitting` estimates what a smaller batch would need.
+`fake_kernels` and their `workspaces`, and with an `imitation` of CUDA where there is no GPU. `margins` says what a plan
+leaves free, and `splitting` estimates what a smaller batch would need.
 """

@@ -48,7 +48,7 @@ class FakeKernels:
             return results[0] if len(results) == 1 else tuple(results)
         before = list(map(_geometry, operands))
         try:
-            result = with_reserve(operator, compat.run_faked(self._mode, operator, args, kwargs))
+            result = with_reserve(operator, operands, compat.run_faked(self._mode, operator, args, kwargs))
         except Exception as error:
             if not compat.is_about_data(error):
                 raise

@@ -24,7 +24,7 @@ _IN_SINGLE_PRECISION = (
     *("layer_norm", "group_norm", "softmax.int", "log_softmax.int", "logsumexp", "softplus", "cosine_similarity"),
     *("pow.Tensor_Scalar", "exp", "expm1", "log", "log1p", "rsqrt", "reciprocal", "linalg_vector_norm"),
     *("sum", "sum.dim_IntList", "cumsum", "cumprod", "upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d"),
-    *("upsample_linear1d", "upsample_bilinear2d", "upsample_bicubic2d", "upsample_trilinear3d"),
+    *("upsample_linear1d", "upsample_bilinear2d", "upsample_bicubic2d", "upsample_trilinear3d", "rms_norm"),
 )
 """Under CUDA's autocast, but not under the CPU's."""
 

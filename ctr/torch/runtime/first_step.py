@@ -15,6 +15,7 @@ from ctr._base.units import format_bytes
 from ctr.torch import compat
 from ctr.torch.runtime.guard import BudgetWarning
 from ctr.torch.runtime.identity import unwrapped
+from ctr.torch.runtime.ledger import has_counter
 from ctr.torch.runtime.objects import bytes_of, tensors_in
 
 _OVER = (
@@ -58,7 +59,7 @@ class FirstStep:
         # The hook on a wrapper around the model outlasts the plan, since the model does not know its wrappers.
         if self not in compat.forward_hooks(self._first) or not Measurement.can_begin(self.model):
             return None
-        return Measurement(self.model, (args, kwargs), lambda peak: self._conclude(peak + self.unseen))
+        return Measurement(self.model, (args, kwargs), self._conclude, self.unseen)
 
     def _conclude(self, peak: int) -> None:
         remove(self.model)
@@ -91,16 +92,19 @@ class _AroundCompiled:
 
 
 class Measurement:
-    """Of the weights, the `given` tensors, and all that is allocated from now on.
+    """Of the weights, the `given` tensors, what else CUDA has in use, and all that is allocated from now on.
 
     It ends with the next backward pass, or without a result once none can follow.
     """
 
-    def __init__(self, model: nn.Module, given: object, conclude: Callable[[int], None]) -> None:
+    def __init__(self, model: nn.Module, given: object, conclude: Callable[[int], None], state: int = 0) -> None:
+        """`state` is the size of an optimizer's state, which may be there already or still to come."""
         weights = [*model.parameters(), *model.buffers()]
         present = [*weights, *(weight.grad for weight in weights if weight.grad is not None), *tensors_in(given)]
         self._resident = bytes_of([compat.local_part(each) for each in dict.fromkeys(present) if not each.is_nested])
         self._conclude, self._events, device = conclude, list[compat.Allocation](), weights[0].device
+        others = max(torch.cuda.memory_allocated(device) - self._resident, 0) if has_counter(device) else 0
+        self._resident += others + state * (others < state)
         self._running = ExitStack()
         compat.start_profiler()
         self._running.callback(lambda: self._events.extend(compat.stop_profiler(device, "")))

@@ -16,6 +16,7 @@ from torch.distributed.fsdp import fully_shard
 import ctr.torch
 from ctr._base.bulk import paused_gc
 from ctr.torch import compat
+from ctr.torch.measure.imitation import imitating_cuda
 from tests.ctr.torch.models import MODELS
 from tests.ctr.torch.training import assert_same_state
 
@@ -119,6 +120,32 @@ def test_a_plan_from_a_machine_without_a_gpu_holds_on_one(name, native, is_cast)
     plan.apply((real := trainee(name, "cuda", is_cast, **SIZES))[0])
     assert 0.9 * plan.budget <= peak_in_training(*real) - before <= plan.budget
     assert plan.first_step_peak <= plan.budget
+
+
+@pytest.mark.parametrize(
+    "layer", [nn.RMSNorm(8), nn.LayerNorm(8), nn.GroupNorm(2, 8), nn.Softmax(-1), nn.Upsample(4), nn.GELU()], ids=str
+)
+def test_the_imitation_of_autocast_gives_cudas_types(layer):
+    def result_on(device):
+        with torch.autocast("cuda", torch.bfloat16):
+            return layer.to(device)(torch.ones(2, 8, 8, dtype=torch.bfloat16, device=device))
+
+    with imitating_cuda():
+        imitated = result_on("cpu")
+    assert imitated.dtype == result_on("cuda").dtype
+
+
+@pytest.mark.whole_device
+@pytest.mark.parametrize("has_state", [False, True])
+def test_the_first_step_is_charged_with_all_that_is_on_the_device(has_state):
+    plan = plan_of(*trainee(device="meta", **SIZES), "1GiB", native=True)
+    real, other = trainee(**SIZES), torch.empty(8 * MIB, dtype=torch.uint8)
+    if has_state:
+        peak_in_training(*real)
+    in_use()
+    plan.apply(real[0])
+    peak = peak_in_training(*real)
+    assert plan.first_step_peak == pytest.approx(peak, abs=other.nbytes / 2)
 
 
 def test_a_plan_for_the_cpu_says_so_on_a_gpu():

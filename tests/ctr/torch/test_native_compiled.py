@@ -80,6 +80,8 @@ def test_equal_blocks_share_their_compiled_code(way):
     assert counters["stats"]["unique_graphs"] == 1
 
 
+# On CUDA each compiled graph would have generators of its own, which a later seed does not reach.
+@torch._functorch.config.patch(graphsafe_rng_functionalization=False)
 @pytest.mark.parametrize("share", [0.9, 1.0])
 def test_a_policy_is_used_only_if_it_is_timed_faster(share, monkeypatch):
     run = confirming._run_compiled
@@ -88,8 +90,6 @@ def test_a_policy_is_used_only_if_it_is_timed_faster(share, monkeypatch):
         return replace(run(rehearsal, step, survey, scheme, accumulating), seconds=share if scheme.selections else 1.0)
 
     monkeypatch.setattr(confirming, "_run_compiled", timed)
-    # On CUDA each compiled graph would have generators of its own, which a later seed does not reach.
-    monkeypatch.setattr(torch._functorch.config, "graphsafe_rng_functionalization", False)
     (model, step), (other, other_step) = (build("gpt2", layers=2, width=32) for _ in range(2))
     for each in model, other:
         each.loss_type = "ForCausalLM"
